@@ -1,0 +1,121 @@
+"""All that the maths needs from one backend in particular."""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import keras
+from keras import ops
+
+Tensor: TypeAlias = Any  # of whichever backend is in use
+Step: TypeAlias = Callable[[Tensor, Sequence[Tensor]], tuple[Tensor, Sequence[Tensor]]]
+
+_portable = contextvars.ContextVar("portable", default=False)
+
+
+@contextlib.contextmanager
+def portable() -> Iterator[None]:
+    """Trace with ordinary operations alone, for a runtime that may not have XLA."""
+    token = _portable.set(True)
+    try:
+        yield
+    finally:
+        _portable.reset(token)
+
+
+def is_portable() -> bool:
+    return _portable.get()
+
+
+@functools.cache
+def on_cpu() -> bool:
+    """Whether the backend has no accelerator to compute on."""
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        return not tf.config.get_visible_devices("GPU")
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.default_backend() == "cpu"
+    return bool(ops.zeros(()).device.type != "cuda")
+
+
+def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """On TensorFlow, run `function` under XLA even inside an uncompiled model.
+
+    XLA speeds capsule arithmetic up several times on a CPU, but slows convolutions down, so
+    compiling the whole model is no substitute. JAX compiles everything already.
+    """
+    if keras.backend.backend() != "tensorflow":
+        return function
+    import tensorflow as tf
+
+    compiled = tf.function(function, jit_compile=True, autograph=False)
+
+    @functools.wraps(function)
+    def wrapper(*args: Any) -> Tensor:
+        args = keras.tree.map_structure(
+            lambda x: tf.convert_to_tensor(x) if isinstance(x, keras.Variable) else x, args
+        )
+        return (function if is_portable() or tf.executing_eagerly() else compiled)(*args)
+
+    return wrapper
+
+
+def scan(step: Step, carry: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+    """Loop over the first axis of `inputs`, one slice at a time, and stack what `step` emits.
+
+    `keras.ops.scan` would do, but on TensorFlow it can only emit the carry's own shape.
+    """
+    count = inputs[0].shape[0]
+    if count == 1 or keras.backend.backend() == "torch":
+        emitted = []
+        for index in range(count):
+            carry, outputs = step(carry, [x[index] for x in inputs])
+            emitted.append(outputs)
+        return carry, [ops.stack(column) for column in zip(*emitted, strict=True)]
+    if keras.backend.backend() == "jax":
+        return ops.scan(step, carry, inputs)
+    import tensorflow as tf
+
+    def body(index: Tensor, carry: Tensor, stacks: list[Tensor]) -> tuple[Tensor, ...]:
+        carry, outputs = step(carry, [x[index] for x in inputs])
+        return index + 1, carry, [s.write(index, y) for s, y in zip(stacks, outputs, strict=True)]
+
+    _, examples = step(carry, [x[0] for x in inputs])  # for their types; pruned from the graph
+    stacks = [tf.TensorArray(y.dtype, count) for y in examples]
+    _, carry, stacks = tf.while_loop(
+        lambda index, *_: index < count,
+        body,
+        (0, carry, stacks),
+        parallel_iterations=1,
+        maximum_iterations=count,
+    )
+    return carry, [stack.stack() for stack in stacks]
+
+
+def require(condition: Tensor, message: str) -> None:
+    """Raise with `message` unless the scalar `condition` holds, also from a compiled step."""
+
+    def fail() -> None:
+        raise ValueError(message)
+
+    if keras.backend.backend() == "jax":
+        import jax
+
+        if isinstance(condition, jax.core.Tracer):
+            jax.lax.cond(condition, lambda: None, lambda: jax.debug.callback(fail))
+            return
+    elif keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        if not tf.executing_eagerly():
+            tf.debugging.Assert(condition, [message])
+            return
+    elif condition.is_meta:  # torch is only inferring shapes
+        return
+    if not condition:
+        fail()

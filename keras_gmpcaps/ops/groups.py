@@ -1,0 +1,96 @@
+"""Co-groups. Capsules stay flat; a static tuple of counts says which of them belong together."""
+
+import numbers
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+from keras import ops
+
+from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.vectors import length
+
+Counts: TypeAlias = tuple[int, ...]
+Prototypes: TypeAlias = int | Sequence[int]  # one count for all groups, or one for each
+
+_EPSILON = 1e-12  # the loss ignores the lengths' scale, and training may take it down to 1e-3
+
+
+def positive(name: str, value: object) -> int:
+    """`value` as an int, or an error that names the argument."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise ValueError(f"`{name}` must be a positive integer. Received: {value!r}")
+    return int(value)
+
+
+def checked(num_prototypes: Prototypes) -> int | Counts:
+    """`num_prototypes` as a positive int or a tuple of them."""
+    if np.ndim(num_prototypes) == 0 or np.size(num_prototypes) == 0:
+        return positive("num_prototypes", num_prototypes)
+    return tuple(positive("num_prototypes", n) for n in np.asarray(num_prototypes).tolist())
+
+
+def total(num_prototypes: Prototypes, num_groups: int) -> int:
+    """Eq. 9: the number of capsules in `num_groups` groups."""
+    counts = checked(num_prototypes)
+    if isinstance(counts, int):
+        return counts * num_groups
+    if len(counts) != num_groups:
+        raise ValueError(
+            f"`num_prototypes` must be one count, or one for each of the {num_groups} groups. "
+            f"Received: {len(counts)} counts"
+        )
+    return sum(counts)
+
+
+def partition(num_prototypes: Prototypes, num_capsules: int) -> Counts:
+    """The count of each group among `num_capsules`. The counts repeat, position by position."""
+    counts = checked(num_prototypes)
+    pattern = (counts,) if isinstance(counts, int) else counts
+    repeats, rest = divmod(num_capsules, sum(pattern))
+    if rest:
+        raise ValueError(
+            f"{num_capsules} capsules do not fall into groups of num_prototypes={counts}. "
+            "Pass the `num_prototypes` of the layer that made them."
+        )
+    return pattern * repeats
+
+
+def members(counts: Counts) -> np.ndarray:
+    """`(g,k)` booleans: which places hold a prototype when all groups are padded to the largest."""
+    return np.arange(max(counts)) < np.array(counts)[:, None]
+
+
+def by_group(x: Tensor, counts: Counts) -> Tensor:
+    """`(b, capsules, ...)` to `(b, g, k, ...)`, with zeros after the end of a smaller group."""
+    real, rest = members(counts), tuple(x.shape[2:])
+    if not real.all():
+        x = ops.take(x, (np.cumsum(real) - 1).astype("int32"), axis=1)
+        x = x * ops.cast(real.reshape(-1, *[1] * len(rest)), x.dtype)
+    return ops.reshape(x, (-1, *real.shape, *rest))
+
+
+def first_largest(scores: Tensor) -> Tensor:
+    """One-hot over the last axis. Float `argmax` would give ONNX and LiteRT files that fail."""
+    size = scores.shape[-1]
+    tied = ops.cast(scores >= ops.max(scores, axis=-1, keepdims=True), scores.dtype)
+    rank = tied * ops.cast(np.arange(size, 0, -1), scores.dtype)
+    return ops.cast(rank >= ops.max(rank, axis=-1, keepdims=True), scores.dtype)
+
+
+def select_winners(capsules: Tensor, counts: Counts) -> Tensor:
+    """Section 3: the longest capsule of each group, `(b,g,d)`. The first wins a tie."""
+    grouped = by_group(capsules, counts)
+    winners = first_largest(length(ops.stop_gradient(grouped)))
+    return ops.sum(grouped * ops.cast(winners, grouped.dtype)[..., None], axis=2)
+
+
+def shares(x: Tensor) -> Tensor:
+    """Non-negative `x` over its sum along the last axis; even where all are zero."""
+    x = x + _EPSILON
+    return x / ops.sum(x, axis=-1, keepdims=True)
+
+
+def class_probabilities(lengths: Tensor, counts: Counts) -> Tensor:
+    """Eq. 5, summed over each class's prototypes: `(b, prototypes)` to `(b, classes)`."""
+    return shares(ops.sum(by_group(lengths, counts), axis=2))

@@ -1,0 +1,79 @@
+"""Dynamic routing (Eq. 1-3): the plain formulation, and the fast one that users get."""
+
+from keras import ops
+
+from keras_gmpcaps.ops import chunked
+from keras_gmpcaps.ops.backend import Tensor, fused
+from keras_gmpcaps.ops.vectors import squash, widen
+
+
+def plain_routing(
+    children: Tensor,
+    kernel: Tensor,
+    num_iterations: int = 3,
+    *,
+    gain: float = 1.0,
+    exact_gradients: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """The reference for `dynamic_routing`: the parents `(b,j,e)` and last couplings `(b,i,j)`."""
+    votes = ops.einsum("bid,ijde->bije", children, kernel)  # Eq. 1
+    logits = ops.zeros_like(votes[..., 0])
+    for remaining in reversed(range(num_iterations)):
+        couplings = ops.softmax(logits, axis=2)  # Eq. 2: a child shares itself among the parents
+        if not exact_gradients:
+            couplings = ops.stop_gradient(couplings)
+        parents = squash(gain * ops.einsum("bij,bije->bje", couplings, votes))  # Eq. 1 and 3
+        if remaining:
+            logits = logits + ops.einsum("bije,bje->bij", votes, parents)
+    return parents, couplings
+
+
+def dynamic_routing(
+    children: Tensor,
+    kernel: Tensor,
+    num_iterations: int = 3,
+    *,
+    gain: float = 1.0,
+    exact_gradients: bool = True,
+) -> Tensor:
+    """Route child capsules to parent capsules by agreement (Eq. 1-3), in at least float32.
+
+    >>> tuple(dynamic_routing(ops.ones((2, 5, 4)), ops.ones((5, 3, 4, 6))).shape)
+    (2, 3, 6)
+
+    Args:
+        children: `(batch, children, child_dim)`.
+        kernel: `(children, parents, child_dim, parent_dim)`, a matrix for each pair.
+        num_iterations: Rounds of routing. With one, all couplings are equal.
+        gain: Multiplies each parent's weighted sum before the squash.
+        exact_gradients: `False` treats the couplings as constants, so that only the last round
+            carries gradients. The values stay the same.
+
+    Returns:
+        The parents, `(batch, parents, parent_dim)`.
+    """
+    children, kernel = widen(children), widen(kernel)
+    shapes = tuple(children.shape), tuple(kernel.shape)
+    if tuple(map(len, shapes)) != (3, 4) or shapes[0][1:] != shapes[1][::2]:
+        raise ValueError(
+            "Routing needs children (batch, i, d) and a kernel (i, j, d, e) with the same i and d. "
+            f"Received: children {shapes[0]}, kernel {shapes[1]}"
+        )
+    if num_iterations < 1:
+        raise ValueError(f"`num_iterations` must be at least 1. Received: {num_iterations}")
+    return _route(children, kernel, num_iterations, float(gain), exact_gradients)
+
+
+@fused
+def _route(children: Tensor, kernel: Tensor, rounds: int, gain: float, exact: bool) -> Tensor:
+    children, kernel = chunked.split(children, kernel)
+    parents = squash(gain * chunked.even_sum(children, kernel))
+    # Agreement is linear in the parents, so the logits of any round are the votes' agreement
+    # with the sum of all earlier parents. Nothing of size (b,i,j) has to outlive a chunk.
+    history = parents
+    for _ in range(rounds - 1):
+        if not exact:
+            history = ops.stop_gradient(history)
+        parents = squash(gain * chunked.coupled_sum(children, kernel, history, exact))
+        history = history + parents
+    return ops.transpose(parents, (1, 0, 2))
