@@ -1,0 +1,17 @@
+"""Capsule layers for any Keras model. Capsules are flat: `(batch, capsules, dim)`."""
+
+from keras_gmpcaps.layers.appearance_guide import AppearanceGuide
+from keras_gmpcaps.layers.capsule_length import CapsuleLength
+from keras_gmpcaps.layers.class_probabilities import ClassProbabilities
+from keras_gmpcaps.layers.dense_capsules import DenseCapsules
+from keras_gmpcaps.layers.primary_capsules import PrimaryCapsules
+from keras_gmpcaps.layers.prototype_selection import PrototypeSelection
+
+__all__ = [
+    "AppearanceGuide",
+    "CapsuleLength",
+    "ClassProbabilities",
+    "DenseCapsules",
+    "PrimaryCapsules",
+    "PrototypeSelection",
+]

@@ -1,0 +1,38 @@
+"""What the capsule layers share: full precision, and checks of shape and size."""
+
+import math
+from typing import Any, TypeAlias
+
+import keras
+
+Shape: TypeAlias = tuple[Any, ...]
+
+MOST_WEIGHTS = 500_000_000  # in one kernel; 2 GB, and about seven times that to train
+
+
+class FullPrecisionLayer(keras.layers.Layer):
+    """A layer that ignores a global mixed-precision policy: lengths can be far below 1e-3."""
+
+    def __init__(self, *, dtype: Any = None, **kwargs: Any) -> None:
+        policy = keras.dtype_policies.get(dtype)
+        super().__init__(dtype="float64" if policy.name == "float64" else "float32", **kwargs)
+
+
+def check_axes(layer: keras.layers.Layer, shape: Shape, *axes: str) -> None:
+    """Refuse an input that does not have a batch axis and then `axes`, all of known size."""
+    if len(shape) != len(axes) + 1 or None in shape[1:]:
+        raise ValueError(
+            f"{type(layer).__name__} expects inputs of shape (batch, {', '.join(axes)}), where "
+            f"only the batch size may be unknown. Received: {tuple(shape)}"
+        )
+
+
+def check_size(what: str, cure: str, **axes: int) -> None:
+    """Refuse a kernel of more than `MOST_WEIGHTS`, before anything is allocated."""
+    weights = math.prod(axes.values())
+    if weights > MOST_WEIGHTS:
+        factors = " x ".join(f"{size:,} {name.replace('_', ' ')}" for name, size in axes.items())
+        raise ValueError(
+            f"{what} is too large: {factors} is {weights:,} weights ({4 * weights / 1e9:,.1f} GB), "
+            f"and the limit is {MOST_WEIGHTS:,}. Reduce {cure}."
+        )

@@ -1,0 +1,72 @@
+"""What the layers that hold a competition share."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_gmpcaps.layers.base import FullPrecisionLayer
+from keras_gmpcaps.ops import competition, groups
+from keras_gmpcaps.ops.backend import Tensor
+
+PART_WEIGHT, CLASS_WEIGHT = 0.02, 0.2  # of the competition's loss, at `competition=1`
+
+
+class CompetingLayer(FullPrecisionLayer):
+    """Adds the competition's loss in training. What the layer returns never depends on it."""
+
+    def __init__(
+        self, num_prototypes: groups.Prototypes, *, competition: float = 1.0, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.num_prototypes = groups.checked(num_prototypes)
+        if not 0 <= competition < math.inf:
+            raise ValueError(f"`competition` must be zero or more. Received: {competition}")
+        self.competition = float(competition)
+
+    def _build_groups(self, num_capsules: int) -> None:
+        self.counts = groups.partition(self.num_prototypes, num_capsules)
+        self._contested = self.competition > 0 and max(self.counts) > 1
+        if self._contested:
+            self.bonus = self._statistic("bonus", (len(self.counts), max(self.counts)))
+
+    def _statistic(self, name: str, shape: tuple[int, ...], start: Any = "zeros") -> keras.Variable:
+        return self.add_weight(
+            name=name, shape=shape, initializer=start, trainable=False, aggregation="mean"
+        )
+
+    def _competes(self, training: bool | None) -> bool:
+        return bool(training) and self.trainable and self._contested
+
+    def _compete(self, lengths: Tensor, scores: Tensor, weights: Tensor, scale: float) -> Tensor:
+        """Ask the best-scoring prototype of each group to be the longest. Returns the targets."""
+        counts = tuple(self.counts)
+        targets, bonus = competition.assign(scores, weights, self.bonus, counts)
+        self.bonus.assign(bonus)
+        loss = competition.loss(lengths, ops.stop_gradient(targets), weights, counts)
+        self.add_loss(ops.cast(self.competition * scale * loss, keras.config.floatx()))
+        return targets
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "num_prototypes": self.num_prototypes,
+            "competition": self.competition,
+        }
+
+
+class SelfCompetingLayer(CompetingLayer):
+    """A competition that needs nothing but the prototypes' own lengths."""
+
+    def _build_groups(self, num_capsules: int) -> None:
+        super()._build_groups(num_capsules)
+        if self._contested:
+            self.usual_odds = self._statistic("usual_odds", self.bonus.shape)
+
+    def _compete_on_lead(self, lengths: Tensor, weights: Tensor, scale: float) -> None:
+        weights = ops.stop_gradient(weights)
+        scores, usual = competition.own_lead(
+            ops.stop_gradient(lengths), weights, self.usual_odds, tuple(self.counts)
+        )
+        self.usual_odds.assign(usual)
+        self._compete(lengths, scores, weights, scale)

@@ -1,0 +1,130 @@
+"""The competitive cross-entropy (Eq. 5-8) and the 2017 margin loss."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_gmpcaps.ops import groups
+from keras_gmpcaps.ops.backend import Tensor, require
+
+_TINY = 1e-30  # keeps the logarithm finite without clipping away any gradient
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class CompetitiveCrossEntropy(keras.losses.Loss):
+    """The paper's loss, for integer or one-hot labels.
+
+    With the targets τ held constant, Eq. 7 is `-log P(class)` plus the entropy of τ, and has the
+    gradient of `-log P(class)`. So by default this loss takes class probabilities.
+
+    >>> round(float(CompetitiveCrossEntropy()([1], [[0.5, 0.5]])), 3)
+    0.693
+    >>> round(float(CompetitiveCrossEntropy(num_prototypes=2)([1], [[0.3, 0.3, 0.3, 0.3]])), 3)
+    1.386
+
+    Args:
+        num_prototypes: If given, the loss takes flat prototype lengths, class by class, and
+            returns Eq. 7 itself. One count, or a count for each class.
+    """
+
+    def __init__(
+        self,
+        num_prototypes: groups.Prototypes | None = None,
+        *,
+        name: str = "competitive_cross_entropy",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        self.num_prototypes = None if num_prototypes is None else groups.checked(num_prototypes)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        _check_predictions(y_pred)
+        if self.num_prototypes is None:
+            per_class = -ops.log(y_pred + _TINY)
+        else:
+            counts = groups.partition(self.num_prototypes, y_pred.shape[1])
+            y = groups.by_group(groups.shares(y_pred), counts)  # Eq. 5
+            tau = ops.stop_gradient(y / ops.sum(y, axis=2, keepdims=True))  # Eq. 6
+            per_class = -ops.sum(tau * ops.log(y + _TINY), axis=2)  # Eq. 7
+        targets, valid = _targets(y_true, per_class.shape[1], multi_hot=False)
+        return ops.sum(targets * per_class, axis=1) * valid
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"num_prototypes": self.num_prototypes}
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class MarginLoss(keras.losses.Loss):
+    """The loss of Sabour et al. (2017) on capsule lengths, for integer, one- or multi-hot labels.
+
+    >>> round(float(MarginLoss()([0], [[0.7, 0.3]])), 3)
+    0.06
+
+    Args:
+        positive_margin: m+, the length that a present class should reach.
+        negative_margin: m-, the length that an absent class should stay below.
+        negative_weight: λ, the weight of the absent classes.
+    """
+
+    def __init__(
+        self,
+        positive_margin: float = 0.9,
+        negative_margin: float = 0.1,
+        negative_weight: float = 0.5,
+        *,
+        name: str = "margin_loss",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        self.positive_margin, self.negative_margin = positive_margin, negative_margin
+        self.negative_weight = negative_weight
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        _check_predictions(y_pred)
+        targets, valid = _targets(y_true, y_pred.shape[1], multi_hot=True)
+        present = targets * ops.square(ops.relu(self.positive_margin - y_pred))
+        absent = (1 - targets) * ops.square(ops.relu(y_pred - self.negative_margin))
+        return ops.sum(present + self.negative_weight * absent, axis=1) * valid
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "positive_margin": self.positive_margin,
+            "negative_margin": self.negative_margin,
+            "negative_weight": self.negative_weight,
+        }
+
+
+def _check_predictions(y_pred: Tensor) -> None:
+    if len(y_pred.shape) != 2:
+        raise ValueError(
+            "The model's output must have shape (batch, classes). End it with CapsuleLength, and "
+            f"ClassProbabilities if classes have prototypes. Received: {tuple(y_pred.shape)}"
+        )
+
+
+def _targets(labels: Tensor, num_classes: int, multi_hot: bool) -> tuple[Tensor, Tensor]:
+    """Labels as `(batch, classes)`, and a factor that is one, or NaN if they are invalid.
+
+    Invalid labels raise. TensorFlow drops assertions under XLA, and there the NaN tells.
+    """
+    shape = tuple(labels.shape)
+    if shape[1:] in ((), (1,)):
+        classes = ops.cast(ops.arange(num_classes), labels.dtype)
+        targets = ops.cast(ops.reshape(labels, (-1, 1)) == classes, labels.dtype)
+        valid = ops.all(ops.sum(targets, axis=1) == 1)
+        problem = f"Labels must be whole numbers from 0 to {num_classes - 1}."
+    elif shape[1:] in ((num_classes,), (None,)):
+        targets = labels
+        valid = ops.all((labels >= 0) & (labels <= 1))
+        problem = "One-hot labels must lie between 0 and 1."
+        if not multi_hot:
+            valid = valid & ops.all(ops.abs(ops.sum(labels, axis=1) - 1) < 1e-2)
+            problem = "Each row of one-hot labels must sum to 1. Multi-hot labels need MarginLoss."
+    else:
+        raise ValueError(
+            f"Labels must have shape (batch,) or (batch, {num_classes}), since the model has "
+            f"{num_classes} classes. Received: {shape}"
+        )
+    require(valid, problem)
+    return targets, ops.cast(ops.where(valid, 1.0, float("nan")), labels.dtype)
