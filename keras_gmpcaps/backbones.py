@@ -1,0 +1,55 @@
+"""Networks from pixels, 0 to 1, to the feature map that primary capsules are cut from."""
+
+import keras
+from keras import layers
+
+from keras_gmpcaps.layers.wide_convolution import WideConvolution
+from keras_gmpcaps.ops.groups import positive
+
+__all__ = ["compact", "paper_stem"]
+
+LARGEST_MAP = 8  # rows or columns
+
+
+def compact(input_shape: tuple[int, ...], width: int = 32, depth: int = 2) -> keras.Model:
+    """Stages of `depth` convolutions, each stage halving the image until it is at most 8x8.
+
+    The first stage has `width` filters, the second twice that, and any others three times.
+
+    >>> compact((28, 28, 1)).output_shape
+    (None, 7, 7, 64)
+    """
+    width, depth = positive("width", width), positive("depth", depth)
+    x = images = keras.Input(input_shape)
+    stage = 0
+    while stage == 0 or max(x.shape[1:3]) > LARGEST_MAP:
+        stage += 1
+        filters = width * min(stage, 3)
+        stride = 2 if max(x.shape[1:3]) > LARGEST_MAP else 1
+        x = _convolution(x, filters, 5 if (stage, stride) == (1, 2) else 3, stride)
+        for _ in range(depth - 1):
+            x = _convolution(x, filters, 3, 1)
+    return keras.Model(images, x, name="backbone")
+
+
+def paper_stem(input_shape: tuple[int, ...], width: int = 256, kernel_size: int = 9) -> keras.Model:
+    """Section 4.2: two convolutions of `width` filters, with strides one and two.
+
+    >>> paper_stem((28, 28, 1), width=16).output_shape
+    (None, 6, 6, 16)
+    """
+    if min(input_shape[:2]) < 2 * kernel_size - 1:
+        raise ValueError(
+            f"Two {kernel_size}x{kernel_size} convolutions need images of at least "
+            f"{2 * kernel_size - 1} pixels a side. Received: {input_shape}"
+        )
+    images = keras.Input(input_shape)
+    x = layers.Conv2D(width, kernel_size, activation="relu")(images)
+    x = WideConvolution(width, kernel_size, strides=2, activation="relu")(x)
+    return keras.Model(images, x, name="backbone")
+
+
+def _convolution(x: keras.KerasTensor, filters: int, size: int, stride: int) -> keras.KerasTensor:
+    x = layers.Conv2D(filters, size, stride, padding="same", use_bias=False)(x)
+    # Keras's momentum of 0.99 would leave the statistics unsettled after a short run.
+    return layers.ReLU()(layers.BatchNormalization(momentum=0.9)(x))

@@ -1,0 +1,207 @@
+"""The networks, as plain functional Keras models that take pixels from 0 to 255."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import keras
+from keras import KerasTensor
+
+from keras_gmpcaps import backbones, layers
+from keras_gmpcaps.layers.dense_capsules import check_kernel
+from keras_gmpcaps.ops import groups
+from keras_gmpcaps.regularizers import NormalizedFrobenius
+
+__all__ = ["Parts", "capsnet", "gmp_capsnet"]
+
+_PAPER_FILTERS = 256
+
+
+class Parts(NamedTuple):
+    """A capsule layer below the class layer. The first one counts its parts per position."""
+
+    num_parts: int
+    num_prototypes: int | tuple[int, ...]
+    capsule_dim: int
+
+
+def gmp_capsnet(
+    input_shape: Sequence[int],
+    num_classes: int,
+    *,
+    num_prototypes: groups.Prototypes = 3,
+    parts: Sequence[Parts] | None = None,
+    backbone: Literal["compact", "paper"] | keras.Model = "compact",
+    beta: float = 1e-3,
+    capsule_dim: int = 16,
+    num_iterations: int = 3,
+    competition: float = 1.0,
+    normalize: bool = True,
+    exact_gradients: bool = True,
+) -> keras.Model:
+    """A deep multi-prototype capsule network, from images to class probabilities.
+
+    >>> model = gmp_capsnet((28, 28, 1), 10)
+    >>> model.output_shape, model.get_layer("prototype_lengths").output.shape
+    ((None, 10), (None, 30))
+
+    Args:
+        input_shape: `(rows, columns, channels)`.
+        num_classes: Two or more.
+        num_prototypes: Capsules for each class: one count, or a count for each class.
+        parts: One `Parts` for each layer below the class layer. By default there are three.
+        backbone: `"compact"`, `"paper"`, or a model from pixels in 0 to 1 to a feature map.
+        beta: The weight of the class layer's penalty (Eq. 10).
+        capsule_dim: Numbers in a class capsule.
+        num_iterations: Rounds of routing.
+        competition: The strength of the training loss that makes prototypes specialise. The
+            paper's is 0.
+        normalize: Keep lengths mid-range at any depth. The paper does not.
+        exact_gradients: `False` lets only the last round of routing carry gradients.
+    """
+    images = _input(input_shape, num_classes)
+    primary, *hidden = _checked(_default_parts(num_classes, backbone) if parts is None else parts)
+    routed = [*hidden, Parts(num_classes, groups.checked(num_prototypes), capsule_dim)]
+    names = [*(f"parts_{depth}" for depth in range(2, len(routed) + 1)), "class_capsules"]
+
+    features = _features(images, backbone)
+    x = _primary_capsules(features, primary, backbone == "paper", normalize)
+    x = layers.PrototypeSelection(
+        primary.num_prototypes, competition=competition, name="parts_1_winners"
+    )(x)
+    _check_sizes(x, routed, names)
+
+    guided = []
+    for name, (num_groups, counts, dim) in zip(names, routed, strict=True):
+        last = name == "class_capsules"
+        x = capsules = layers.DenseCapsules(
+            num_groups,
+            dim,
+            counts,
+            num_iterations=num_iterations,
+            normalize=normalize,
+            exact_gradients=exact_gradients,
+            kernel_regularizer=NormalizedFrobenius(beta) if last else None,
+            name=name,
+        )(x)
+        lengths = layers.CapsuleLength(name="prototype_lengths" if last else f"{name}_lengths")(x)
+        if not last:
+            x = layers.PrototypeSelection(counts, competition=0, name=f"{name}_winners")(x)
+        if competition and capsules.shape[1] > num_groups:
+            guided.append((f"{name}_guide", counts, "class" if last else "part", lengths))
+
+    x = layers.ClassProbabilities(num_prototypes, competition=0, name="probabilities")(lengths)
+    appearance = keras.layers.GlobalAveragePooling2D(dtype="float32", name="appearance")(features)
+    for name, counts, level, lengths in guided:
+        guide = layers.AppearanceGuide(counts, level=level, competition=competition, name=name)
+        x = guide(x, lengths, appearance)
+    return keras.Model(images, x, name="gmp_capsnet")
+
+
+def capsnet(
+    input_shape: Sequence[int],
+    num_classes: int,
+    *,
+    num_iterations: int = 3,
+    exact_gradients: bool = True,
+) -> keras.Model:
+    """The encoder of Sabour et al. (2017), from images to class capsule lengths.
+
+    Train it with `MarginLoss`.
+
+    >>> capsnet((28, 28, 1), 10).count_params()
+    6804224
+    """
+    images = _input(input_shape, num_classes)
+    rows, columns = ((side - 17) // 2 + 1 for side in images.shape[1:3])
+    if min(rows, columns) < 1:
+        raise ValueError(f"`capsnet` needs at least 17x17 pixels. Received: {tuple(input_shape)}")
+    check_kernel("class_capsules", 32 * rows * columns, num_classes, 8, 16)
+    x = keras.layers.Rescaling(1 / 255, name="rescaling")(images)
+    x = keras.layers.Conv2D(_PAPER_FILTERS, 9, activation="relu", name="convolution")(x)
+    x = layers.PrimaryCapsules(32, 8, kernel_size=9, strides=2, normalize=False, name="parts_1")(x)
+    x = layers.DenseCapsules(
+        num_classes,
+        16,
+        num_iterations=num_iterations,
+        normalize=False,
+        exact_gradients=exact_gradients,
+        name="class_capsules",
+    )(x)
+    return keras.Model(images, layers.CapsuleLength(name="prototype_lengths")(x), name="capsnet")
+
+
+def _input(input_shape: Sequence[int], num_classes: int) -> KerasTensor:
+    if len(input_shape) != 3 or None in input_shape:
+        raise ValueError(
+            "`input_shape` must be (rows, columns, channels), such as (28, 28, 1) for grey images. "
+            f"Received: {input_shape}"
+        )
+    if keras.config.image_data_format() != "channels_last":
+        raise ValueError("These models need keras.config.set_image_data_format('channels_last').")
+    if groups.positive("num_classes", num_classes) < 2:
+        raise ValueError(f"`num_classes` must be at least 2. Received: {num_classes}")
+    return keras.Input([groups.positive("input_shape", n) for n in input_shape], name="images")
+
+
+def _default_parts(num_classes: int, backbone: object) -> list[Parts]:
+    width = 16 if num_classes <= 32 else 32
+    primary = _PAPER_FILTERS // (2 * 8) if backbone == "paper" else width // 4
+    return [Parts(primary, 2, 8), Parts(width, 2, 8), Parts(width, 2, 8)]
+
+
+def _checked(parts: Sequence[Parts]) -> list[Parts]:
+    if not parts or not all(isinstance(p, Sequence) and len(p) == 3 for p in parts):
+        raise ValueError(
+            "`parts` must be a list of one or more Parts(num_parts, num_prototypes, capsule_dim). "
+            f"Received: {parts!r}"
+        )
+    return [
+        Parts(groups.positive("num_parts", n), groups.checked(k), groups.positive("capsule_dim", d))
+        for n, k, d in parts
+    ]
+
+
+def _check_sizes(children: KerasTensor, routed: Sequence[Parts], names: Sequence[str]) -> None:
+    """Refuse any oversized layer before the first of them is allocated."""
+    _, i, d = children.shape
+    for name, (num_groups, counts, e) in zip(names, routed, strict=True):
+        check_kernel(name, i, groups.total(counts, num_groups), d, e)
+        i, d = num_groups, e
+
+
+def _features(images: KerasTensor, backbone: str | keras.Model) -> KerasTensor:
+    if backbone == "compact":
+        backbone = backbones.compact(images.shape[1:])
+    elif backbone == "paper":
+        backbone = backbones.paper_stem(images.shape[1:])
+    elif not isinstance(backbone, keras.Layer):
+        raise ValueError(
+            f"`backbone` must be 'compact', 'paper' or a Keras model. Received: {backbone!r}"
+        )
+    features = backbone(keras.layers.Rescaling(1 / 255, name="rescaling")(images))
+    if not isinstance(features, KerasTensor) or features.ndim != 4:
+        raise ValueError(
+            "The backbone must give one feature map, (batch, rows, columns, channels): leave off "
+            f"its top and its pooling. Received: {getattr(features, 'shape', features)}"
+        )
+    return features
+
+
+def _primary_capsules(
+    features: KerasTensor, parts: Parts, paper: bool, normalize: bool
+) -> KerasTensor:
+    num_parts, counts, dim = parts
+    if paper:  # its second convolution is the primary layer, if the channels add up
+        fits = groups.total(counts, num_parts) * dim == features.shape[3]
+        window = {"kernel_size": None if fits else 1}
+    else:  # at most 4x4 positions, so that the size of the image does not set the size of routing
+        pool = [math.ceil(side / backbones.LARGEST_MAP) for side in features.shape[1:3]]
+        if pool != [1, 1]:
+            features = keras.layers.AveragePooling2D(pool, padding="same")(features)
+        sides = features.shape[1:3]
+        exact = all(side >= 5 and side % 2 for side in sides)
+        window = {"strides": 2 if max(sides) > 4 else 1, "padding": "valid" if exact else "same"}
+    return layers.PrimaryCapsules(
+        num_parts, dim, counts, normalize=normalize, name="parts_1", **window
+    )(features)
