@@ -1,0 +1,18 @@
+"""Deep multi-prototype capsule networks for Keras 3, on TensorFlow, JAX and torch."""
+
+from keras_gmpcaps import backbones, layers, ops, regularizers, zoo
+from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
+from keras_gmpcaps.models import Parts, capsnet, gmp_capsnet
+
+__all__ = [
+    "CompetitiveCrossEntropy",
+    "MarginLoss",
+    "Parts",
+    "backbones",
+    "capsnet",
+    "gmp_capsnet",
+    "layers",
+    "ops",
+    "regularizers",
+    "zoo",
+]

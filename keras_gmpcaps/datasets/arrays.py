@@ -1,0 +1,86 @@
+"""Labelled images in memory, and the checks that all data passes on its way in."""
+
+import dataclasses
+import hashlib
+from typing import Self
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Images `(count, rows, columns, channels)` with pixels from 0 to 255, and integer labels."""
+
+    images: np.ndarray
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, indices: np.ndarray) -> Self:
+        return type(self)(self.images[indices], self.labels[indices])
+
+    def sample(self, count: int, seed: int = 0) -> Self:
+        """At most `count` images, drawn at random."""
+        return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[:count]))
+
+    def hold_out(self, fraction: float, seed: int) -> tuple[Self, Self]:
+        """The rest, and about `fraction` of each class. No class loses its last image."""
+        rng = np.random.default_rng(seed)
+        held = np.zeros(len(self), bool)
+        for label in np.unique(self.labels):
+            members = rng.permutation(np.flatnonzero(self.labels == label))
+            count = max(round(fraction * len(members)), fraction > 0)
+            held[members[: min(count, len(members) - 1)]] = True
+        return self.take(~held), self.take(held)
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(np.ascontiguousarray(self.images).data)
+        digest.update(self.labels.astype("int64").tobytes())
+        return digest.hexdigest()
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    train: Split
+    test: Split | None
+    terms: str = "The user's own data."
+
+
+def check_images(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """`images` as a batch for a model that takes `shape`. Grey ones may lack the channel axis."""
+    images = np.asarray(images)
+    if images.shape[1:] + (1,) == tuple(shape):
+        images = images[..., None]
+    if images.shape[1:] != tuple(shape) or not len(images):
+        raise ValueError(
+            f"Expected one or more images of shape {tuple(shape)}. Received: {images.shape}"
+        )
+    low, high = images.min(), images.max()
+    if not (low >= 0 and 1 < high <= 255):
+        cure = " Multiply them by 255." if low >= 0 and 0 < high <= 1 else ""
+        raise ValueError(
+            f"Pixels must run from 0 to 255, but these run from {low} to {high}.{cure}"
+        )
+    return images
+
+
+def check_labels(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray:
+    """`labels` as one class index for each of `count` images."""
+    labels = np.asarray(labels)
+    if labels.shape not in ((count,), (count, 1)):
+        raise ValueError(
+            f"Expected one integer label for each of {count} images. Received: shape {labels.shape}"
+        )
+    wrong = ~np.isin(labels, np.arange(num_classes))
+    if wrong.any():
+        raise ValueError(
+            f"Labels must be whole numbers from 0 to {num_classes - 1}. "
+            f"Received: {labels[wrong][0].item()!r} for image {np.flatnonzero(wrong)[0]}"
+        )
+    return labels.reshape(count).astype("int32")
+
+
+def check(split: Split, shape: tuple[int, ...], num_classes: int) -> Split:
+    images = check_images(split.images, shape)
+    return Split(images, check_labels(split.labels, len(images), num_classes))

@@ -1,0 +1,53 @@
+"""Random changes of viewpoint, in NumPy, so that a seed gives the same batches on any backend."""
+
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
+
+
+class Augmentation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The largest change of each kind. Each image draws its own, evenly in both directions."""
+
+    shift: Fraction = 0.0  # of the image's side
+    rotation: Annotated[float, msgspec.Meta(ge=0, le=180)] = 0.0  # degrees
+    zoom: Fraction = 0.0  # rows and columns independently
+    shear: Fraction = 0.0
+
+
+def augment(images: np.ndarray, limits: Augmentation, rng: np.random.Generator) -> np.ndarray:
+    """`(batch, rows, columns, channels)` under random affine maps, in float32."""
+    if limits == Augmentation():
+        return images.astype("float32")
+    count = len(images)
+    angle = np.deg2rad(limits.rotation) * rng.uniform(-1, 1, count)
+    cos, sin = np.cos(angle), np.sin(angle)
+    rotation = np.stack([cos, -sin, sin, cos], axis=1).reshape(count, 2, 2)
+    stretch = np.eye(2) * (1 + limits.zoom * rng.uniform(-1, 1, (count, 2, 1)))
+    stretch[:, 1, 0] = limits.shear * rng.uniform(-1, 1, count)
+    shift = limits.shift * rng.uniform(-1, 1, (count, 2)) * images.shape[1:3]
+    return warp(images, rotation @ stretch, shift)
+
+
+def warp(images: np.ndarray, matrices: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Sample each image bilinearly at `matrix @ (row, column) + shift`, about its centre.
+
+    The edge pixels continue beyond the image, which suits any background.
+    """
+    count, rows, columns, channels = images.shape
+    last = np.array([[rows - 1], [columns - 1]], "float32")
+    grid = np.indices((rows, columns), "float32").reshape(2, -1) - last / 2
+    source = matrices.astype("float32") @ grid + (shifts[..., None] + last / 2).astype("float32")
+    source = np.clip(source, 0, last)
+    corner = np.floor(source)
+    down, right = (source - corner).transpose(1, 0, 2)[..., None]
+    corner = corner.astype("int32")
+
+    padded = np.pad(images.astype("float32"), ((0, 0), (0, 1), (0, 1), (0, 0)))
+    pixels = padded.reshape(-1, channels)
+    index = (np.arange(count)[:, None] * (rows + 1) + corner[:, 0]) * (columns + 1) + corner[:, 1]
+    a, b, c, d = (pixels.take(index + step, axis=0) for step in (0, 1, columns + 1, columns + 2))
+    top, bottom = a + (b - a) * right, c + (d - c) * right
+    return (top + (bottom - top) * down).reshape(images.shape)

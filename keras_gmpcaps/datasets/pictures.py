@@ -1,0 +1,28 @@
+"""One picture file as a model's input."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+
+def read(path: str | Path, shape: tuple[int, ...]) -> np.ndarray:
+    """The picture upright, grey or RGB as `shape` says, and resized to it."""
+    rows, columns, channels = shape
+    if channels not in (1, 3):
+        raise ValueError(f"Picture files need a model of 1 or 3 channels. This one has {channels}.")
+    try:
+        with Image.open(path) as opened:
+            image = ImageOps.exif_transpose(opened)
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ValueError(f"Cannot read {path} as a picture: {reason}") from error
+    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
+        image = Image.fromarray(np.round(np.asarray(image) / 257).clip(0, 255).astype("uint8"))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("L" if channels == 1 else "RGB")
+    pixels = np.asarray(image.resize((columns, rows), Image.Resampling.BILINEAR)).reshape(shape)
+    if pixels.max() <= 1:
+        raise ValueError(f"{path} is black: its pixels never exceed 1, on a scale of 0 to 255.")
+    return pixels

@@ -1,0 +1,136 @@
+"""Find, load and save model folders. The zoo's entries and users' runs have the same format.
+
+A folder holds `recipe.json`, and once trained `model.weights.h5` and `metrics.json`. Loading
+one runs no code from it.
+"""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_gmpcaps.files import atomic
+from keras_gmpcaps.recipes import Recipe
+
+__all__ = ["Entry", "build", "info", "load", "names", "save"]
+
+RECIPE, WEIGHTS, METRICS = "recipe.json", "model.weights.h5", "metrics.json"
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries the zoo inside the package; a checkout has it beside the package.
+_ROOT = _PACKAGE / "zoo_data" if (_PACKAGE / "zoo_data").is_dir() else _PACKAGE.parent / "zoo"
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """What a model folder says about itself. `metrics` is None until it has been trained."""
+
+    name: str
+    folder: Path
+    recipe: Recipe
+    metrics: dict[str, Any] | None
+
+
+def names() -> list[str]:
+    """The zoo's entries.
+
+    >>> "mnist_gmp" in names()
+    True
+    """
+    return sorted(path.parent.name for path in _ROOT.glob(f"*/{RECIPE}"))
+
+
+def info(name: str | Path) -> Entry:
+    """The recipe and measured figures of a zoo entry or a model folder.
+
+    A string that names an entry means that entry. Write `./mnist_gmp` for a folder of that name.
+    """
+    folder = _ROOT / name if name in names() else Path(name).expanduser()
+    if not (folder / RECIPE).is_file():
+        raise ValueError(
+            f"'{name}' is neither a zoo entry ({', '.join(names())}) nor a folder with a {RECIPE}."
+        )
+    metrics = None
+    if (folder / METRICS).exists():
+        try:
+            metrics = dict(json.loads((folder / METRICS).read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"{folder / METRICS} is damaged: {error}") from error
+    return Entry(folder.resolve().name, folder, Recipe.read(folder / RECIPE), metrics)
+
+
+def find_recipe(source: str | Path | Recipe) -> Recipe:
+    """The recipe of a zoo name, a model folder or a recipe file."""
+    if isinstance(source, Recipe):
+        return source
+    if source not in names() and (Path(source).is_file() or Path(source).suffix == ".json"):
+        return Recipe.read(source)
+    return info(source).recipe
+
+
+def build(name: str | Path, **overrides: Any) -> keras.Model:
+    """A compiled network with fresh weights, from a recipe with any of its keys changed.
+
+    >>> build("digits_gmp", num_prototypes=2).get_layer("prototype_lengths").output.shape
+    (None, 20)
+    """
+    recipe = find_recipe(name).replace(**overrides)
+    return recipe.compile(recipe.build())
+
+
+def load(name_or_folder: str | Path) -> keras.Model:
+    """A trained and compiled model, from pixels in 0 to 255 to class probabilities."""
+    entry = info(name_or_folder)
+    weights = entry.folder / WEIGHTS
+    if entry.metrics is None or not weights.exists():
+        raise FileNotFoundError(
+            f"'{name_or_folder}' has a recipe but no {METRICS if weights.exists() else WEIGHTS}. "
+            f"Train it: gmpcaps train {name_or_folder} --out DIR"
+        )
+    if _sha256(weights) != entry.metrics.get("weights_sha256"):
+        raise ValueError(
+            f"{weights} is damaged: its hash is not the one in {METRICS}. "
+            "Copy the folder again, or train it again."
+        )
+    model = entry.recipe.build()
+    try:
+        model.load_weights(weights)
+    except ValueError as error:
+        raise ValueError(
+            f"{weights} does not fit the network in {RECIPE}. Undo any change to the recipe."
+        ) from error
+    return entry.recipe.compile(model)
+
+
+def save(
+    model: keras.Model,
+    recipe: Recipe,
+    folder: str | Path,
+    metrics: dict[str, Any] | None = None,
+    *,
+    overwrite: bool = False,
+) -> None:
+    """Write a model folder. `model` must be the network that `recipe` builds."""
+    folder = Path(folder)
+    if not overwrite and any((folder / name).exists() for name in (RECIPE, WEIGHTS, METRICS)):
+        raise FileExistsError(f"{folder} already holds a model. Pass overwrite=True to replace it.")
+    bare = recipe.build()  # never compiled, so that no optimizer state is stored
+    bare.set_weights(model.get_weights())
+    # Nothing is replaced until all three are written. The metrics, which mark a finished run and
+    # vouch for the weights, are moved into place last.
+    with (
+        atomic(folder / METRICS) as metrics_file,
+        atomic(folder / RECIPE) as recipe_file,
+        atomic(folder / WEIGHTS) as weights_file,
+    ):
+        bare.save_weights(weights_file)
+        recipe_file.write_bytes(recipe.to_json())
+        stored = (metrics or {}) | {"weights_sha256": _sha256(weights_file)}
+        metrics_file.write_text(json.dumps(stored, indent=2) + "\n")
+
+
+def _sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
