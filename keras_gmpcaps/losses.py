@@ -18,9 +18,9 @@ class CompetitiveCrossEntropy(keras.losses.Loss):
     With the targets τ held constant, Eq. 7 is `-log P(class)` plus the entropy of τ, and has the
     gradient of `-log P(class)`. So by default this loss takes class probabilities.
 
-    >>> round(float(CompetitiveCrossEntropy()([1], [[0.5, 0.5]])), 3)
+    >>> round(float(CompetitiveCrossEntropy()(ops.array([1]), ops.array([[0.5, 0.5]]))), 3)
     0.693
-    >>> round(float(CompetitiveCrossEntropy(num_prototypes=2)([1], [[0.3, 0.3, 0.3, 0.3]])), 3)
+    >>> round(float(CompetitiveCrossEntropy(2)(ops.array([1]), ops.full((1, 4), 0.3))), 3)
     1.386
 
     Args:
@@ -58,7 +58,7 @@ class CompetitiveCrossEntropy(keras.losses.Loss):
 class MarginLoss(keras.losses.Loss):
     """The loss of Sabour et al. (2017) on capsule lengths, for integer, one- or multi-hot labels.
 
-    >>> round(float(MarginLoss()([0], [[0.7, 0.3]])), 3)
+    >>> round(float(MarginLoss()(ops.array([0]), ops.array([[0.7, 0.3]]))), 3)
     0.06
 
     Args:

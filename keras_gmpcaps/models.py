@@ -91,10 +91,10 @@ def gmp_capsnet(
             guided.append((f"{name}_guide", counts, "class" if last else "part", lengths))
 
     x = layers.ClassProbabilities(num_prototypes, competition=0, name="probabilities")(lengths)
-    appearance = keras.layers.GlobalAveragePooling2D(dtype="float32", name="appearance")(features)
+    looks = layers.Texture(name="texture")(images)
     for name, counts, level, lengths in guided:
         guide = layers.AppearanceGuide(counts, level=level, competition=competition, name=name)
-        x = guide(x, lengths, appearance)
+        x = guide(x, lengths, looks)
     return keras.Model(images, x, name="gmp_capsnet")
 
 

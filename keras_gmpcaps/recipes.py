@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -59,6 +60,9 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def __post_init__(self) -> None:
         if len(set(self.class_names)) != len(self.class_names) or len(self.class_names) < 2:
             raise ValueError("`class_names` must be two or more different names")
+        for key in ("learning_rate", "beta", "competition"):
+            if math.isinf(getattr(self, key)):
+                raise ValueError(f"`{key}` must be finite")
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
@@ -130,7 +134,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         )
 
     def compile(self, model: keras.Model, total_steps: int | None = None) -> keras.Model:
-        """Compile `model` with Adam. Given `total_steps`, the learning rate follows the schedule."""
+        """Compile `model` with Adam. Given `total_steps`, its rate follows the schedule."""
         rate: Any = self.learning_rate
         if total_steps and self.schedule == "cosine":
             warmup = max(total_steps // 10, 1)

@@ -115,21 +115,34 @@ def save(
 ) -> None:
     """Write a model folder. `model` must be the network that `recipe` builds."""
     folder = Path(folder)
-    if not overwrite and any((folder / name).exists() for name in (RECIPE, WEIGHTS, METRICS)):
-        raise FileExistsError(f"{folder} already holds a model. Pass overwrite=True to replace it.")
+    if not overwrite:
+        check_vacant(folder, recipe)
     bare = recipe.build()  # never compiled, so that no optimizer state is stored
     bare.set_weights(model.get_weights())
     # Nothing is replaced until all three are written. The metrics, which mark a finished run and
     # vouch for the weights, are moved into place last.
     with (
         atomic(folder / METRICS) as metrics_file,
-        atomic(folder / RECIPE) as recipe_file,
         atomic(folder / WEIGHTS) as weights_file,
+        atomic(folder / RECIPE) as recipe_file,
     ):
         bare.save_weights(weights_file)
         recipe_file.write_bytes(recipe.to_json())
         stored = (metrics or {}) | {"weights_sha256": _sha256(weights_file)}
         metrics_file.write_text(json.dumps(stored, indent=2) + "\n")
+
+
+def check_vacant(folder: Path, recipe: Recipe) -> None:
+    """Refuse a folder in which saving `recipe`'s model would lose something."""
+    stored = folder / RECIPE
+    finished = (folder / METRICS).exists()
+    # Weights beside the same recipe, with no metrics yet, are a save that was interrupted.
+    foreign = Recipe.read(stored) != recipe if stored.exists() else (folder / WEIGHTS).exists()
+    if finished or foreign:
+        raise FileExistsError(
+            f"{folder} already holds a {'model' if finished else 'recipe or weights'}."
+            " Choose another folder, or pass --overwrite (overwrite=True) to replace it."
+        )
 
 
 def _sha256(path: Path) -> str:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Split:
     """Images `(count, rows, columns, channels)` with pixels from 0 to 255, and integer labels."""
 
@@ -40,22 +40,29 @@ class Split:
         return digest.hexdigest()
 
 
-@dataclasses.dataclass(frozen=True)
+NOTHING = Split(np.zeros((0, 1, 1, 1), "uint8"), np.zeros(0, "int32"))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
+    """Training images, and test images that only the final measurement sees."""
+
     train: Split
-    test: Split | None
+    test: Split = NOTHING
     terms: str = "The user's own data."
 
 
 def check_images(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """`images` as a batch for a model that takes `shape`. Grey ones may lack the channel axis."""
     images = np.asarray(images)
-    if images.shape[1:] + (1,) == tuple(shape):
+    if (*images.shape[1:], 1) == tuple(shape):
         images = images[..., None]
     if images.shape[1:] != tuple(shape) or not len(images):
         raise ValueError(
             f"Expected one or more images of shape {tuple(shape)}. Received: {images.shape}"
         )
+    if images.dtype.kind not in "iuf":
+        raise ValueError(f"Pixels must be numbers from 0 to 255. Received: {images.dtype}")
     low, high = images.min(), images.max()
     if not (low >= 0 and 1 < high <= 255):
         cure = " Multiply them by 255." if low >= 0 and 0 < high <= 1 else ""
@@ -82,5 +89,7 @@ def check_labels(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray
 
 
 def check(split: Split, shape: tuple[int, ...], num_classes: int) -> Split:
+    if split is NOTHING:
+        return split
     images = check_images(split.images, shape)
     return Split(images, check_labels(split.labels, len(images), num_classes))

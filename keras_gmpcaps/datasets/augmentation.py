@@ -7,6 +7,8 @@ import numpy as np
 
 Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 
+_KNOTS = 5  # rows and columns of the elastic grid
+
 
 class Augmentation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The largest change of each kind. Each image draws its own, evenly in both directions."""
@@ -15,10 +17,11 @@ class Augmentation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     rotation: Annotated[float, msgspec.Meta(ge=0, le=180)] = 0.0  # degrees
     zoom: Fraction = 0.0  # rows and columns independently
     shear: Fraction = 0.0
+    elastic: Fraction = 0.0  # of the image's side, by which each knot of a coarse grid moves
 
 
 def augment(images: np.ndarray, limits: Augmentation, rng: np.random.Generator) -> np.ndarray:
-    """`(batch, rows, columns, channels)` under random affine maps, in float32."""
+    """`(batch, rows, columns, channels)` under random distortions, in float32."""
     if limits == Augmentation():
         return images.astype("float32")
     count = len(images)
@@ -27,19 +30,30 @@ def augment(images: np.ndarray, limits: Augmentation, rng: np.random.Generator) 
     rotation = np.stack([cos, -sin, sin, cos], axis=1).reshape(count, 2, 2)
     stretch = np.eye(2) * (1 + limits.zoom * rng.uniform(-1, 1, (count, 2, 1)))
     stretch[:, 1, 0] = limits.shear * rng.uniform(-1, 1, count)
-    shift = limits.shift * rng.uniform(-1, 1, (count, 2)) * images.shape[1:3]
-    return warp(images, rotation @ stretch, shift)
+    size = np.array(images.shape[1:3])
+    shifts = limits.shift * rng.uniform(-1, 1, (count, 2, 1, 1))
+    if limits.elastic:
+        knots = limits.elastic * rng.uniform(-1, 1, (count, 2, _KNOTS, _KNOTS))
+        shifts = shifts + _interpolation(size[0]) @ knots @ _interpolation(size[1]).T
+    return warp(images, rotation @ stretch, shifts.reshape(count, 2, -1) * size[:, None])
+
+
+def _interpolation(side: int) -> np.ndarray:
+    """`(side, knots)`: each pixel's linear weights on the knots."""
+    distances = np.linspace(0, _KNOTS - 1, side)[:, None] - np.arange(_KNOTS)
+    return np.maximum(1 - np.abs(distances), 0)
 
 
 def warp(images: np.ndarray, matrices: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     """Sample each image bilinearly at `matrix @ (row, column) + shift`, about its centre.
 
-    The edge pixels continue beyond the image, which suits any background.
+    `shifts` are `(batch, 2, 1)`, or `(batch, 2, pixels)`. The edge pixels continue beyond the
+    image, which suits any background.
     """
     count, rows, columns, channels = images.shape
     last = np.array([[rows - 1], [columns - 1]], "float32")
     grid = np.indices((rows, columns), "float32").reshape(2, -1) - last / 2
-    source = matrices.astype("float32") @ grid + (shifts[..., None] + last / 2).astype("float32")
+    source = matrices.astype("float32") @ grid + (shifts + last / 2).astype("float32")
     source = np.clip(source, 0, last)
     corner = np.floor(source)
     down, right = (source - corner).transpose(1, 0, 2)[..., None]

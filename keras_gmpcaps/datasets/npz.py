@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_gmpcaps.datasets.arrays import Dataset, Split
+from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
+
+_KEYS = {"x_train", "y_train", "x_test", "y_test"}
 
 
 def load(path: Path) -> Dataset:
@@ -15,11 +17,14 @@ def load(path: Path) -> Dataset:
             arrays = dict(archive)
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise ValueError(f"{path} is not an .npz file of plain arrays: {error}") from error
-    has_test = "x_test" in arrays or "y_test" in arrays
-    if not {"x_train", "y_train", *(("x_test", "y_test") if has_test else ())} <= arrays.keys():
+    splits = {
+        name: Split(arrays[f"x_{name}"], arrays[f"y_{name}"])
+        for name in ("train", "test")
+        if {f"x_{name}", f"y_{name}"} <= arrays.keys()
+    }
+    if not splits or 2 * len(splits) != len(arrays.keys() & _KEYS):
         raise ValueError(
-            f"{path} must hold x_train and y_train, and may hold x_test with y_test. "
+            f"{path} must hold x_train with y_train, x_test with y_test, or all four. "
             f"It holds: {', '.join(arrays) or 'nothing'}"
         )
-    test = Split(arrays["x_test"], arrays["y_test"]) if has_test else None
-    return Dataset(Split(arrays["x_train"], arrays["y_train"]), test)
+    return Dataset(splits.get("train", NOTHING), splits.get("test", NOTHING))

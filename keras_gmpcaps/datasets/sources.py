@@ -14,15 +14,22 @@ def load(
 ) -> arrays.Dataset:
     """The data at `source`, or else the data set `name`, checked against what a model takes."""
     data = source if isinstance(source, arrays.Dataset) else _read(name, source)
-    test = None if data.test is None else arrays.check(data.test, shape, num_classes)
-    return arrays.Dataset(arrays.check(data.train, shape, num_classes), test, data.terms)
+    train, test = (arrays.check(split, shape, num_classes) for split in (data.train, data.test))
+    return arrays.Dataset(train, test, data.terms)
+
+
+def is_own(source: Source) -> bool:
+    """Whether `source` is the user's own data, and not the files of a named data set."""
+    if isinstance(source, str | Path):
+        return Path(source).suffix.lower() == ".npz"
+    return source is not None
 
 
 def _read(name: Name | None, source: str | Path | None) -> arrays.Dataset:
     path = None if source is None else Path(source).expanduser()
     if path is not None and not path.exists():
         raise FileNotFoundError(f"There is no data at {path}. Check the path given with --data.")
-    if path is not None and path.suffix.lower() == ".npz":
+    if path is not None and is_own(path):
         return npz.load(path)
     if name == "mnist":
         return mnist.load(path)

@@ -6,6 +6,7 @@ from keras_gmpcaps.layers.class_probabilities import ClassProbabilities
 from keras_gmpcaps.layers.dense_capsules import DenseCapsules
 from keras_gmpcaps.layers.primary_capsules import PrimaryCapsules
 from keras_gmpcaps.layers.prototype_selection import PrototypeSelection
+from keras_gmpcaps.layers.texture import Texture
 
 __all__ = [
     "AppearanceGuide",
@@ -14,4 +15,5 @@ __all__ = [
     "DenseCapsules",
     "PrimaryCapsules",
     "PrototypeSelection",
+    "Texture",
 ]

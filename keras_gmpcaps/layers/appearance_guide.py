@@ -1,12 +1,11 @@
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from keras_gmpcaps.layers.base import Shape, check_axes
 from keras_gmpcaps.layers.competing import CLASS_WEIGHT, PART_WEIGHT, CompetingLayer
-from keras_gmpcaps.ops import competition, groups
+from keras_gmpcaps.ops import appearance, competition, groups
 from keras_gmpcaps.ops.backend import Tensor
 from keras_gmpcaps.ops.vectors import length
 
@@ -19,20 +18,20 @@ class AppearanceGuide(CompetingLayer):
     each cluster a prototype. It goes at the end of a model and returns the probabilities
     unchanged. Set `competition=0` in the layer that it relieves.
 
-    >>> probabilities, lengths, looks = keras.Input((10,)), keras.Input((30,)), keras.Input((64,))
-    >>> AppearanceGuide(3, level="class")(probabilities, lengths, looks).shape
+    >>> probabilities, lengths = keras.Input((10,)), keras.Input((30,))
+    >>> AppearanceGuide(3, level="class")(probabilities, lengths, keras.Input((4, 4, 17))).shape
     (None, 10)
 
     Args:
         num_prototypes: As in the layer that made the capsules.
-        level: `"class"` if `lengths` are those of class capsules, or `"part"`.
+        level: `"class"` if `lengths` are those of class capsules. With `"part"`, each part heeds
+            its own region of the image.
         competition: The strength of its training loss.
 
     Call arguments:
         probabilities: The model's output, `(batch, classes)`.
         lengths: The capsule layer's lengths, `(batch, capsules)`.
-        appearance: `(batch, features)`. A feature map averaged over its positions makes winners
-            that survive a shift of the image.
+        looks: A map `(batch, rows, columns, features)`: `Texture` of the images, or any other.
     """
 
     def __init__(self, num_prototypes: groups.Prototypes, *, level: str, **kwargs: Any) -> None:
@@ -41,50 +40,51 @@ class AppearanceGuide(CompetingLayer):
             raise ValueError(f"`level` must be 'class' or 'part'. Received: {level!r}")
         self.level = level
 
-    def build(
-        self, probabilities_shape: Shape, lengths_shape: Shape, appearance_shape: Shape
-    ) -> None:
+    def build(self, probabilities_shape: Shape, lengths_shape: Shape, looks_shape: Shape) -> None:
         check_axes(self, probabilities_shape, "classes")
         check_axes(self, lengths_shape, "capsules")
-        check_axes(self, appearance_shape, "features")
+        check_axes(self, looks_shape, "rows", "columns", "features")
         self._build_groups(lengths_shape[1])
-        classes, features = probabilities_shape[1], appearance_shape[1]
+        classes, (_, rows, columns, features) = probabilities_shape[1], looks_shape
         if self.level == "class":
             groups.total(self.counts, classes)
         if not self._contested:
             return
-        self.usual_looks = self._statistic("usual_looks", (classes, features))
+        regions = 1 if self.level == "class" else len(self.counts)
+        self._windows = appearance.windows(regions, rows, columns)
+        self.usual_looks = self._statistic("usual_looks", (classes, regions, features))
+        self.covariance = self._statistic("covariance", (regions, features, features))
         start = keras.initializers.RandomNormal(stddev=1e-3)
         self.centres = self._statistic("centres", (*self.bonus.shape, features), start)
-        # Each part heeds its own half of the features, or all parts would learn the same split.
-        ranks = np.random.default_rng(0).random((len(self.counts), features)).argsort(axis=1)
-        self._heeded = (ranks < features / 2) | (self.level == "class")
 
     def call(
-        self,
-        probabilities: Tensor,
-        lengths: Tensor,
-        appearance: Tensor,
-        training: bool | None = None,
+        self, probabilities: Tensor, lengths: Tensor, looks: Tensor, training: bool | None = None
     ) -> Tensor:
         if self._competes(training):
-            classes = groups.first_largest(ops.stop_gradient(probabilities))
-            looks, usual = competition.peculiarities(
-                ops.stop_gradient(appearance), classes, self.usual_looks
-            )
-            self.usual_looks.assign(usual)
-            views = looks[:, None] * ops.cast(self._heeded, looks.dtype)
+            classes = groups.first_largest(ops.nan_to_num(ops.stop_gradient(probabilities)))
+            views = self._views(ops.stop_gradient(looks), classes)
             if self.level == "class":
-                weights, scale = classes, CLASS_WEIGHT
+                views, weights = ops.tile(views, (1, len(self.counts), 1)), classes
             else:
-                weights, scale = length(views), PART_WEIGHT
+                weights = length(views)
             scores = competition.resemblance(views, self.centres)
+            scale = CLASS_WEIGHT if self.level == "class" else PART_WEIGHT
             targets = self._compete(lengths, scores, weights, scale)
             self.centres.assign(competition.moved_centres(views, targets, weights, self.centres))
         return probabilities
 
+    def _views(self, looks: Tensor, classes: Tensor) -> Tensor:
+        """What is peculiar to each region of each image, `(b, regions, f)`."""
+        cells = ops.reshape(looks, (-1, self._windows.shape[1], looks.shape[3]))
+        views = ops.einsum("gp,bpf->bgf", ops.cast(self._windows, looks.dtype), cells)
+        views, usual = appearance.peculiarities(views, classes, self.usual_looks)
+        views, covariance = appearance.whiten(views, self.covariance)
+        self.usual_looks.assign(usual)
+        self.covariance.assign(covariance)
+        return views
+
     def compute_output_shape(
-        self, probabilities_shape: Shape, lengths_shape: Shape, appearance_shape: Shape
+        self, probabilities_shape: Shape, lengths_shape: Shape, looks_shape: Shape
     ) -> Shape:
         return probabilities_shape
 

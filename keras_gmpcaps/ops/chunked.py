@@ -35,7 +35,7 @@ def split(children: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
 
 def even_sum(children: Tensor, kernel: Tensor) -> Tensor:
     """Eq. 1 in the first round, where every coupling is `1/j`. Returns `(j,b,e)`."""
-    n, j, e, width = kernel.shape
+    n, j, _, width = kernel.shape
     return ops.einsum("nbw,njew->jbe", ops.reshape(children, (n, -1, width)), kernel) / j
 
 

@@ -32,7 +32,7 @@ def _average(x: Tensor, weights: Tensor) -> Tensor:
     return ops.sum(x * weights[..., None], axis=0) / (ops.sum(weights, axis=0)[:, None] + 1e-12)
 
 
-def _rate(weights: Tensor) -> Tensor:
+def rate(weights: Tensor) -> Tensor:
     """`(g,1)`: a group that the batch does not concern keeps its statistics."""
     return _RATE * ops.cast(ops.max(weights, axis=0) > 0, weights.dtype)[:, None]
 
@@ -59,7 +59,7 @@ def assign(scores: Tensor, weights: Tensor, bonus: Tensor, counts: Counts) -> tu
     """
     targets = groups.first_largest(scores + bonus + _padding(counts, scores))
     owed = ops.cast(_FLOOR * groups.members(counts) / np.array(counts)[:, None], scores.dtype)
-    return targets, ops.relu(bonus + _rate(weights) / 2 * (owed - _average(targets, weights)))
+    return targets, ops.relu(bonus + rate(weights) / 2 * (owed - _average(targets, weights)))
 
 
 @fused
@@ -77,19 +77,6 @@ def own_lead(
 
 
 @fused
-def peculiarities(looks: Tensor, classes: Tensor, usual: Tensor) -> tuple[Tensor, Tensor]:
-    """How `looks` `(b,f)` differ from the `usual` `(c,f)` of one-hot `classes`; the next `usual`.
-
-    Without this, prototypes would only learn the classes again.
-    """
-    unseen = ops.cast(ops.all(usual == 0, axis=1, keepdims=True), usual.dtype)
-    rate = _rate(classes) * (1 + unseen * (1 / _RATE - 1))
-    means = ops.matmul(ops.transpose(classes), looks) / (ops.sum(classes, axis=0)[:, None] + 1e-12)
-    usual = usual + rate * (means - usual)
-    return looks - ops.matmul(classes, usual), usual
-
-
-@fused
 def resemblance(views: Tensor, centres: Tensor) -> Tensor:
     """The cosine `(b,g,k)` between each group's `views` `(b,g,f)` and its `centres` `(g,k,f)`."""
     return ops.einsum("bgf,gkf->bgk", _unit(views), _unit(centres))
@@ -100,4 +87,4 @@ def moved_centres(views: Tensor, targets: Tensor, weights: Tensor, centres: Tens
     """A step of online spherical k-means."""
     portions = targets * (weights / (ops.sum(weights, axis=0) + 1e-12))[..., None]
     means = ops.einsum("bgk,bgf->gkf", portions, _unit(views))
-    return centres + _rate(weights)[..., None] * (means - centres)
+    return centres + rate(weights)[..., None] * (means - centres)

@@ -1,0 +1,3 @@
+from keras_gmpcaps.cli import main
+
+main()

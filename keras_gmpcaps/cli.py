@@ -1,0 +1,184 @@
+"""`gmpcaps`: parsing and printing. Results go to standard output, progress to standard error."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from keras_gmpcaps import evaluation, export, training, zoo
+from keras_gmpcaps.experiments import eyes, prototype_study
+from keras_gmpcaps.experiments.results import Results
+
+app = typer.Typer(
+    help="Train, inspect and export deep multi-prototype capsule networks.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Model = Annotated[str, typer.Argument(help="A zoo name or a model folder.")]
+Data = Annotated[
+    Path | None,
+    typer.Option(help="An .npz file, or a folder with the data set's original files."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
+
+
+@app.command("list")
+def list_entries() -> None:
+    """List the zoo's entries."""
+    table = Table("name", "parameters", "test accuracy", "description", box=None, pad_edge=False)
+    table.columns[0].no_wrap = True
+    for entry in map(zoo.info, zoo.names()):
+        figures = ["", "recipe only"]
+        if entry.metrics:
+            figures = [
+                f"{entry.metrics['parameters']:,}",
+                f"{entry.metrics['test']['accuracy']:.2%}",
+            ]
+        table.add_row(entry.name, *figures, entry.recipe.description)
+    Console(markup=False, highlight=False).print(table)
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, typer.Argument(help="A zoo name or a recipe file.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The model folder to write. [default: runs/RECIPE]")
+    ] = None,
+    data: Data = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe."),
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a recipe. The same command resumes an interrupted run."""
+    changed = zoo.find_recipe(recipe).replace(**dict(map(_setting, settings or [])))
+    out = out or Path("runs", Path(recipe).resolve().stem)
+    metrics = training.train(changed, out, data, overwrite=overwrite).metrics or {}
+    for split in ("validation", "test"):
+        if split in metrics:
+            _print_score(split, metrics[split])
+    _print_usage(metrics["usage"])
+    print(f"Saved {out}")
+
+
+@app.command()
+def evaluate(model: Model, data: Data = None, as_json: Json = False) -> None:
+    """Measure accuracy and prototypes on the test images."""
+    result = evaluation.evaluate(model, data)
+    if as_json:
+        print(json.dumps(result))
+        return
+    _print_score(result["split"], result)
+    _print_usage(result["usage"])
+    if "explained_variance" in result:
+        print(f"Pixel variance explained by the winners: {result['explained_variance']:.1%}")
+        print(f"Winners kept after a one-pixel shift: {result['shift_stability']:.1%}")
+
+
+@app.command()
+def predict(
+    model: Model,
+    files: Annotated[list[str], typer.Argument(help="Picture files.")],
+    as_json: Json = False,
+) -> None:
+    """Label pictures. A bad file gets an error, and the rest still get answers."""
+    failed = False
+    for row in evaluation.predict(model, files):
+        failed |= "error" in row
+        if as_json:
+            print(json.dumps(row))
+        elif "error" in row:
+            print(f"Error: {_visible(row['error'])}", file=sys.stderr)
+        else:
+            figures = f"{row['probability']:.1%}", f"prototype {row['prototype']}"
+            print(_visible(row["file"]), _visible(row["label"]), *figures, sep="\t")
+    raise typer.Exit(int(failed))
+
+
+@app.command()
+def prototypes(
+    model: Model,
+    out: Annotated[Path, typer.Option(help="The picture to write: .png, .svg or .pdf.")],
+    data: Data = None,
+    image: Annotated[
+        str | None, typer.Option(help="Show why this picture file gets its label.")
+    ] = None,
+) -> None:
+    """Draw what each class prototype has learned."""
+    evaluation.draw_prototypes(model, out, data, image)
+    print(f"Saved {out}")
+
+
+@app.command("export")
+def export_model(
+    model: Model,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write.")],
+    format: Annotated[Literal["saved_model"], typer.Option()] = "saved_model",
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a SavedModel, reload it, and compare it with the model."""
+    export.saved_model(model, folder, overwrite=overwrite)
+    print(f"Saved {folder}; reloaded, it agrees with the model.")
+
+
+@app.command()
+def reproduce(
+    table: Annotated[Literal["eyes", "prototypes"], typer.Argument(metavar="eyes|prototypes")],
+    out: Annotated[
+        Path | None, typer.Option(help="The CSV file to fill in. [default: runs/TABLE.csv]")
+    ] = None,
+    data: Annotated[Path | None, typer.Option(help="A folder with MNIST's original files.")] = None,
+    seeds: Annotated[int, typer.Option(min=1)] = 5,
+) -> None:
+    """Measure a table of the docs again. The same command resumes."""
+    figures = eyes.FIGURES if table == "eyes" else prototype_study.FIGURES
+    results = Results(out or Path("runs", f"{table}.csv"), figures)
+    if table == "eyes":
+        runs = eyes.run(results, range(seeds))
+    else:
+        runs = prototype_study.run(results, range(seeds), data)
+    for name in runs:
+        print(name, file=sys.stderr)
+    print(results.summary())
+
+
+def main() -> None:
+    try:
+        app(prog_name="gmpcaps")
+    except (ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:
+        sys.exit(f"Error: {_visible(str(error))}")
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"--set takes KEY=VALUE, such as epochs=5. Received: {text!r}")
+    try:
+        return key, json.loads({"True": "true", "False": "false"}.get(value, value))
+    except json.JSONDecodeError:
+        return key, value
+
+
+def _visible(text: str) -> str:
+    """`text` on one line, with no character that a terminal would act on."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _print_score(split: str, score: dict[str, Any]) -> None:
+    counts = f"{score['errors']:,} errors in {score['images']:,} images"
+    print(f"{split.capitalize()} accuracy: {score['accuracy']:.2%} ({counts})")
+
+
+def _print_usage(usage: dict[str, dict[str, int]]) -> None:
+    if usage:
+        counts = [f"{name} {n['used']}/{n['prototypes']}" for name, n in usage.items()]
+        print("Prototypes in use:", ", ".join(counts))

@@ -1,0 +1,81 @@
+"""A model folder's answers: on a labelled data set, on picture files, and as a picture."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_gmpcaps import prototypes, zoo
+from keras_gmpcaps.datasets import Split, pictures
+from keras_gmpcaps.datasets.sources import Source
+from keras_gmpcaps.prototypes import health, probes, surveys
+
+_FILES_A_BATCH = 256
+_GALLERY_IMAGES = 20_000  # at most
+
+
+def score(survey: prototypes.Survey) -> dict[str, Any]:
+    errors = int(np.sum(survey.probabilities.argmax(axis=1) != survey.labels))
+    count = len(survey.labels)
+    return {"accuracy": (count - errors) / count, "errors": errors, "images": count}
+
+
+def measure(model: keras.Model, split: Split) -> dict[str, Any]:
+    """Accuracy, and all figures of the prototypes."""
+    survey = prototypes.survey(model, split.images, split.labels)
+    return score(survey) | health.figures(model, survey)
+
+
+def evaluate(name: str | Path, data: Source = None) -> dict[str, Any]:
+    """`measure` on the test images of the data, or on its training images if it has no others."""
+    model, dataset = zoo.load(name), zoo.info(name).recipe.load_data(data)
+    split = "test" if dataset.test else "train"
+    return {"split": split} | measure(model, dataset.test or dataset.train)
+
+
+def draw_prototypes(
+    name: str | Path, out: Path, data: Source = None, image: str | None = None
+) -> None:
+    """Draw the gallery of the training images or, for the file `image`, why it gets its label."""
+    from keras_gmpcaps.plots import canvas, gallery  # imports Matplotlib
+
+    canvas.check_format(out)
+    if image and out.exists() and Path(image).exists() and out.samefile(image):
+        raise FileExistsError(f"The picture would replace {image}. Choose another --out.")
+    model, recipe = zoo.load(name), zoo.info(name).recipe
+    pixels = None if image is None else pictures.read(image, recipe.input_shape)
+    dataset = recipe.load_data(data)
+    split = (dataset.train or dataset.test).sample(_GALLERY_IMAGES)
+    survey = prototypes.survey(model, split.images, split.labels)
+    if pixels is None:
+        figure = gallery.gallery(survey, recipe.class_names)
+    else:
+        single = prototypes.survey(model, pixels[None])
+        figure = gallery.explanation(single, survey, recipe.class_names)
+    canvas.save(figure, out)
+
+
+def predict(name: str | Path, files: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """For each file in turn its label, probability and prototype, or else its error."""
+    model, recipe = zoo.load(name), zoo.info(name).recipe
+    tensor, counts = probes.class_lengths(model)
+    probe = probes.probe(model, tensor)
+    for start in range(0, len(files), _FILES_A_BATCH):
+        rows: list[dict[str, Any]] = [{"file": f} for f in files[start : start + _FILES_A_BATCH]]
+        readable, images = [], []
+        for row in rows:
+            try:
+                images.append(pictures.read(row["file"], recipe.input_shape))
+                readable.append(row)
+            except ValueError as error:
+                row["error"] = str(error)
+        lengths = surveys.by_group(probes.run(probe, np.stack(images)), counts) if images else []
+        for row, grouped in zip(readable, lengths, strict=True):
+            totals = grouped.sum(axis=1) + 1e-12
+            label = totals.argmax()
+            row["label"] = recipe.class_names[label]
+            row["probability"] = float(totals[label] / totals.sum())
+            row["prototype"] = int(grouped[label].argmax())
+        yield from rows

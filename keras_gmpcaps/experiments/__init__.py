@@ -1,0 +1,1 @@
+"""The measurements behind the docs' tables, as `gmpcaps reproduce` runs them."""

@@ -1,0 +1,84 @@
+"""When do several prototypes help? One prototype, the paper's loss and ours, at equal size."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from keras_gmpcaps import evaluation, prototypes, zoo
+from keras_gmpcaps.datasets import Split, mnist
+from keras_gmpcaps.experiments.results import Results
+from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.training import fitting
+
+FIGURES = ("parameters", "accuracy", "prototypes_used", "explained_variance", "digits_recovered")
+
+_PER_DIGIT = 100
+_SETTINGS = {
+    "backbone_width": 16,
+    "backbone_depth": 2,
+    "parts": [[4, 2, 8], [8, 2, 8], [8, 2, 8]],
+    "capsule_dim": 8,
+    "epochs": 60,
+    "batch_size": 50,
+    "learning_rate": 0.01,
+    "competition": 1.0,
+}
+# Data set: the classes that the digits fall into, and prototypes for each.
+_TASKS = {"mnist_100": (np.arange(10), 3), "mnist_100_merged": (np.arange(10) // 5, 5)}
+
+
+def recipes(num_classes: int, num_prototypes: int) -> dict[str, Recipe]:
+    """The three methods. All have the same number of trainable weights."""
+    names = [str(label) for label in range(num_classes)]
+    ours = zoo.find_recipe("mnist_gmp").replace(
+        **_SETTINGS, class_names=names, num_prototypes=num_prototypes
+    )
+    # A lone prototype spends the weights of the others on more dimensions. In the layers of parts
+    # that would enlarge the next layer too, so those keep their prototypes and the paper's loss.
+    wide = num_prototypes * ours.capsule_dim
+    return {
+        "one_prototype": ours.replace(competition=0, num_prototypes=1, capsule_dim=wide),
+        "paper_loss": ours.replace(competition=0),
+        "gmp": ours,
+    }
+
+
+def recovery(survey: prototypes.Survey, hidden: np.ndarray) -> float:
+    """The share of images whose winner is their hidden sub-class, matched one to one at best."""
+    from scipy.optimize import linear_sum_assignment
+
+    cells = survey.labels * max(survey.classes.counts) + survey.winners
+    table = np.zeros((cells.max() + 1, hidden.max() + 1))
+    np.add.at(table, (cells, hidden), 1)
+    return float(table[linear_sum_assignment(table, maximize=True)].sum() / len(hidden))
+
+
+def run(results: Results, seeds: range, folder: Path | None) -> Iterator[str]:
+    """Fill in `results`, naming each run as it starts. A seed draws the training images too."""
+    data = mnist.load(folder)
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        members = (np.flatnonzero(data.train.labels == digit) for digit in range(10))
+        train = data.train.take(np.concatenate([rng.permutation(m)[:_PER_DIGIT] for m in members]))
+        for task, (classes, count) in _TASKS.items():
+            for method, recipe in recipes(classes.max() + 1, count).items():
+                yield f"{task}, {method}, seed {seed}"
+                job = partial(measure, recipe.replace(seed=seed), train, data.test, classes)
+                results.ensure(task, method, seed, job)
+
+
+def measure(recipe: Recipe, train: Split, test: Split, classes: np.ndarray) -> dict[str, float]:
+    model = fitting.fit(recipe, Split(train.images, classes[train.labels]))
+    survey = prototypes.survey(model, test.images, classes[test.labels])
+    figures = {
+        "parameters": sum(int(np.prod(weights.shape)) for weights in model.trainable_weights),
+        "accuracy": evaluation.score(survey)["accuracy"],
+    }
+    if recipe.num_prototypes != 1:
+        figures["prototypes_used"] = 1 - len(survey.classes.dead()) / sum(survey.classes.counts)
+        figures["explained_variance"] = survey.explained_variance()
+    if len(recipe.class_names) < len(classes):
+        figures["digits_recovered"] = recovery(survey, test.labels)
+    return figures

@@ -1,0 +1,93 @@
+"""Figures and plain warnings about a model's prototypes."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_gmpcaps.prototypes import probes
+from keras_gmpcaps.prototypes.surveys import Level, Survey, by_group
+
+_DIRECTIONS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
+_VANISHED = 1e-6  # a mean length
+_FROZEN = 1e-3  # the lengths' spread from image to image, relative to their mean
+_WASTED = 0.25  # of a layer's prototypes
+_ENOUGH = 5  # images for each prototype, to judge its use
+
+
+def usage(survey: Survey) -> dict[str, dict[str, int]]:
+    """For each layer with a competition, how many prototypes it has, uses and duplicates."""
+    return {
+        name: {
+            "prototypes": _judged(level),
+            "used": _judged(level) - len(level.dead()),
+            "duplicates": _copies(level),
+        }
+        for name, level in _levels(survey).items()
+        if max(level.counts) > 1
+    }
+
+
+def figures(model: keras.Model, survey: Survey) -> dict[str, Any]:
+    """Usage and, where classes have several prototypes, how distinct and steady the winners are."""
+    result: dict[str, Any] = {"usage": usage(survey)}
+    if max(survey.classes.counts) > 1:
+        result["explained_variance"] = round(survey.explained_variance(), 4)
+        result["shift_stability"] = round(shift_stability(model, survey), 4)
+    return result
+
+
+def shift_stability(model: keras.Model, survey: Survey) -> float:
+    """The share of images that keep their winner after a one-pixel shift.
+
+    This is the lowest share among the eight directions, diagonals included.
+    """
+    tensor, counts = probes.class_lengths(model)
+    probe = probes.probe(model, tensor)
+    count, rows, columns, _ = survey.images.shape
+    padded = np.pad(survey.images, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
+    kept = []
+    for down, right in _DIRECTIONS:
+        shifted = padded[:, 1 - down :, 1 - right :][:, :rows, :columns]
+        lengths = by_group(probes.run(probe, shifted), counts)[np.arange(count), survey.labels]
+        kept.append(np.mean(lengths.argmax(axis=1) == survey.winners))
+    return float(min(kept))
+
+
+def warnings(survey: Survey) -> list[str]:
+    """What has collapsed, and what to try."""
+    found = []
+    for name, level in _levels(survey).items():
+        mean = level.lengths.max(axis=2).mean()
+        enough = np.median(level.concerned.sum(axis=0) / level.counts) >= _ENOUGH
+        if mean < _VANISHED:
+            found.append(
+                f"The capsules of {name} have collapsed to nothing (mean length {mean:.0e}), so "
+                "the network cannot learn. Set normalize=true, or lower beta."
+            )
+        elif len(survey.images) > 1 and level.lengths.std(axis=0).max() < _FROZEN * mean:
+            found.append(
+                f"The capsules of {name} have collapsed: their lengths are the same for every "
+                "image. Lower learning_rate, and check that the images differ."
+            )
+        elif enough and max(len(level.dead()), _copies(level)) > _WASTED * _judged(level):
+            found.append(
+                f"Of the {_judged(level)} prototypes of {name}, {len(level.dead())} almost never "
+                f"win and {_copies(level)} copy another. Train longer, raise competition, or use "
+                "fewer prototypes."
+            )
+    return found
+
+
+def _levels(survey: Survey) -> dict[str, Level]:
+    parts = {name.removesuffix("_winners"): level for name, level in survey.parts.items()}
+    return parts | {"classes": survey.classes}
+
+
+def _judged(level: Level) -> int:
+    """The prototypes of the groups that have images."""
+    return int(np.dot(level.counts, level.concerned.any(axis=0)))
+
+
+def _copies(level: Level) -> int:
+    return len({(group, other) for group, _, other in level.duplicates()})

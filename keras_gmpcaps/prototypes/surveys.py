@@ -1,0 +1,146 @@
+"""Which prototype wins for which image, and what follows from that."""
+
+import dataclasses
+import functools
+import itertools
+
+import keras
+import numpy as np
+
+from keras_gmpcaps import layers
+from keras_gmpcaps.datasets.arrays import check_images, check_labels
+from keras_gmpcaps.ops import groups
+from keras_gmpcaps.prototypes import probes
+
+USED = 0.25  # of its even share, which a prototype must win
+_ALIKE = 0.05  # the mean of |a - b| / (a + b), below which two prototypes' lengths are duplicates
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Level:
+    """The prototypes of one capsule layer. A group is a part or a class.
+
+    Attributes:
+        counts: Prototypes in each group.
+        lengths: `(images, groups, most prototypes)`; zero beyond a group's count.
+        concerned: `(images, groups)`. A part competes on every image, a class on its own.
+    """
+
+    counts: tuple[int, ...]
+    lengths: np.ndarray
+    concerned: np.ndarray
+
+    @functools.cached_property
+    def winners(self) -> np.ndarray:
+        """`(images, groups)`: the longest prototype of each group, numbered within it."""
+        return self.lengths.argmax(axis=2)
+
+    def usage(self) -> list[np.ndarray]:
+        """For each group, the share of its images that each prototype wins; NaN if it has none."""
+        wins = [
+            np.bincount(self.winners[self.concerned[:, group], group], minlength=count)
+            for group, count in enumerate(self.counts)
+        ]
+        return [won / (won.sum() or np.nan) for won in wins]
+
+    def dead(self) -> list[tuple[int, int]]:
+        """`(group, prototype)` of those that win less than a quarter of their even share."""
+        return [
+            (group, int(prototype))
+            for group, shares in enumerate(self.usage())
+            for prototype in np.flatnonzero(shares < USED / len(shares))
+        ]
+
+    def duplicates(self) -> list[tuple[int, int, int]]:
+        """`(group, prototype, other)` of pairs whose lengths are all but the same."""
+        pairs = []
+        for group, count in enumerate(self.counts):
+            lengths = self.lengths[self.concerned[:, group], group].T + 1e-30
+            for a, b in itertools.combinations(range(count), 2):
+                gaps = np.abs(lengths[a] - lengths[b]) / (lengths[a] + lengths[b])
+                if len(gaps) and gaps.mean() < _ALIKE:
+                    pairs.append((group, a, b))
+        return pairs
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Survey:
+    """A model's prototypes on a set of images. Made by `survey`.
+
+    Attributes:
+        images: As given, with a channel axis.
+        labels: The given labels, or else the predictions.
+        probabilities: `(images, classes)`.
+        classes: The class prototypes.
+        parts: The part prototypes, by the name of their `PrototypeSelection` layer.
+    """
+
+    images: np.ndarray
+    labels: np.ndarray
+    probabilities: np.ndarray
+    classes: Level
+    parts: dict[str, Level]
+
+    @property
+    def winners(self) -> np.ndarray:
+        """`(images,)`: the longest prototype of each image's class, numbered within the class."""
+        return self.classes.winners[np.arange(len(self.labels)), self.labels]
+
+    def typical(self, label: int, prototype: int) -> np.ndarray:
+        """Indices of the images that a class prototype wins, from its clearest win down."""
+        counts = self.classes.counts
+        if not (0 <= label < len(counts) and 0 <= prototype < counts[label]):
+            raise ValueError(
+                f"There is no prototype {prototype} of class {label}. The counts are {counts}."
+            )
+        won = np.flatnonzero((self.labels == label) & (self.winners == prototype))
+        lengths = self.classes.lengths[won]
+        share = lengths[:, label, prototype] / (lengths.sum(axis=(1, 2)) + 1e-30)
+        return won[np.argsort(-share, kind="stable")]
+
+    def mean_image(self, label: int, prototype: int) -> np.ndarray | None:
+        """The mean of the images that a class prototype wins, or None if there are none."""
+        won = self.typical(label, prototype)
+        return self.images[won].mean(axis=0, dtype="float32") if len(won) else None
+
+    def explained_variance(self) -> float:
+        """The share of the pixel variance within classes that grouping by winner removes."""
+        within = _scatter(self.images, self.labels)
+        cells = self.labels * max(self.classes.counts) + self.winners
+        return 1 - _scatter(self.images, cells) / within if within else 0.0
+
+
+def survey(model: keras.Model, images: np.ndarray, labels: np.ndarray | None = None) -> Survey:
+    """Run `model` over `images`, with pixels from 0 to 255, and record every layer's prototypes.
+
+    Without `labels`, each image counts for the class that the model predicts.
+    """
+    images = check_images(images, model.inputs[0].shape[1:])
+    tensor, counts = probes.class_lengths(model)
+    if labels is not None:
+        labels = check_labels(labels, len(images), len(counts))
+    selections = probes.of_type(model, layers.PrototypeSelection)
+    tensors = [tensor, *(layers.CapsuleLength()(layer.input) for layer in selections)]
+    flat, *flat_parts = keras.tree.flatten(probes.run(probes.probe(model, tensors), images))
+
+    lengths = by_group(flat, counts)
+    totals = lengths.sum(axis=2) + 1e-12
+    labels = totals.argmax(axis=1) if labels is None else labels
+    parts = {}
+    for layer, part in zip(selections, flat_parts, strict=True):
+        part = by_group(part, tuple(layer.counts))
+        parts[layer.name] = Level(tuple(layer.counts), part, np.ones(part.shape[:2], bool))
+    classes = Level(counts, lengths, labels[:, None] == np.arange(len(counts)))
+    return Survey(images, labels, totals / totals.sum(axis=1, keepdims=True), classes, parts)
+
+
+def by_group(lengths: np.ndarray, counts: groups.Counts) -> np.ndarray:
+    grouped = np.zeros((len(lengths), len(counts), max(counts)), "float32")
+    grouped[:, groups.members(counts)] = lengths
+    return grouped
+
+
+def _scatter(images: np.ndarray, cells: np.ndarray) -> float:
+    """The summed squared distance of the images from the means of their cells."""
+    members = (images[cells == cell] for cell in np.unique(cells))
+    return float(sum(len(x) * x.var(axis=0, dtype="float64").sum() for x in members))

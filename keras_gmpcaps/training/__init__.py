@@ -1,0 +1,5 @@
+"""The one training path: from a recipe to a model folder."""
+
+from keras_gmpcaps.training.runs import train
+
+__all__ = ["train"]

@@ -1,0 +1,131 @@
+"""A whole run: data, fitting, measuring and the model folder."""
+
+import importlib
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+import keras
+from rich.console import Console
+from rich.progress import Progress
+
+from keras_gmpcaps import evaluation, prototypes, zoo
+from keras_gmpcaps.datasets import Split, sources
+from keras_gmpcaps.ops.backend import on_cpu
+from keras_gmpcaps.prototypes import health
+from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.training import fitting
+from keras_gmpcaps.training.checkpoints import Checkpoint
+
+CHECKPOINT, CURVE = "checkpoint.npz", "learning_curve.png"
+
+_SURVEYED = 5000  # training images, to judge the prototypes where there is no validation split
+
+
+def train(
+    recipe: str | Path | Recipe,
+    out: str | Path,
+    data: sources.Source = None,
+    *,
+    overwrite: bool = False,
+    verbose: bool = True,
+    **overrides: Any,
+) -> zoo.Entry:
+    """Train a recipe into the model folder `out`. The same call resumes an interrupted run.
+
+    It sets Keras's global random seed. The weights are those after the last epoch.
+
+    Args:
+        recipe: A zoo name, a model folder or a recipe file.
+        out: The folder to write.
+        data: A path as for `--data`, or a `Dataset`. By default the recipe's own data set.
+        overwrite: Replace a finished run, or an unfinished one with other settings.
+        verbose: Show progress and warnings on standard error.
+        **overrides: Other values for keys of the recipe.
+    """
+    from keras_gmpcaps.plots import curves  # imports Matplotlib
+
+    recipe, out = zoo.find_recipe(recipe).replace(**overrides), Path(out)
+    if sources.is_own(data):
+        recipe = recipe.replace(dataset=None)
+    if not overwrite:
+        zoo.check_vacant(out, recipe)
+    dataset = recipe.load_data(data)
+    if not dataset.train:
+        raise ValueError("The data has test images only. Training needs x_train and y_train.")
+    # Every seed holds out the same images, so that runs can be compared.
+    fitted, validation = dataset.train.hold_out(recipe.validation_fraction, seed=0)
+    model = fitting.prepare(recipe, fitted)
+    out.mkdir(parents=True, exist_ok=True)
+    checkpoint = Checkpoint(out / CHECKPOINT, recipe, fitted)
+    checkpoint.restore(model, overwrite)
+    done = len(checkpoint.history)
+
+    console = Console(stderr=True, quiet=not verbose, markup=False, highlight=False, soft_wrap=True)
+    console.print(
+        f"Training {model.count_params():,} parameters on {len(fitted):,} images, with "
+        f"{len(validation):,} held out." + (f" Resuming after epoch {done}." if done else "")
+    )
+    _finish(model, recipe, fitted, validation, checkpoint, console)
+
+    judged = validation or fitted.sample(_SURVEYED)
+    survey = prototypes.survey(model, judged.images, judged.labels)
+    metrics: dict[str, Any] = {"parameters": model.count_params(), "training_images": len(fitted)}
+    if validation:
+        metrics["validation"] = evaluation.score(survey)
+    if dataset.test:
+        tested = prototypes.survey(model, dataset.test.images, dataset.test.labels)
+        metrics["test"] = evaluation.score(tested)
+    metrics |= {
+        "usage": health.usage(survey),
+        "warnings": health.warnings(survey),
+        "seed": recipe.seed,
+        "seconds": round(checkpoint.history[-1]["seconds"]),
+        "hardware": hardware(),
+        "versions": versions(),
+        "terms": dataset.terms,
+        "history": checkpoint.history,
+    }
+    for warning in metrics["warnings"]:
+        console.print(f"Warning: {warning}")
+    zoo.save(model, recipe, out, metrics, overwrite=overwrite)
+    curves.learning_curve(checkpoint.history, out / CURVE)
+    checkpoint.path.unlink()
+    return zoo.info(out)
+
+
+def _finish(
+    model: keras.Model,
+    recipe: Recipe,
+    fitted: Split,
+    validation: Split,
+    checkpoint: Checkpoint,
+    console: Console,
+) -> None:
+    """Train the epochs that the checkpoint lacks, with a progress bar and a line for each."""
+    done, steps = len(checkpoint.history), fitting.steps_per_epoch(recipe, fitted)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Training", total=recipe.epochs * steps, completed=done * steps)
+        for epoch in range(done, recipe.epochs):
+            logs = fitting.train_epoch(model, recipe, fitted, epoch, lambda: bar.advance(task))
+            line = f"loss {logs['loss']:.4f}, accuracy {logs['accuracy']:.2%}"
+            if validation:
+                logs |= fitting.validate(model, validation)
+                line += f"; held out {logs['val_loss']:.4f}, {logs['val_accuracy']:.2%}"
+            checkpoint.save(model, logs)
+            console.print(f"Epoch {epoch + 1}/{recipe.epochs}: {line}")
+
+
+def hardware() -> str:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"{cores} {platform.machine()} CPU cores" + ("" if on_cpu() else " and an accelerator")
+
+
+def versions() -> dict[str, str]:
+    backend = keras.backend.backend()
+    return {
+        "python": platform.python_version(),
+        "keras": keras.__version__,
+        backend: importlib.import_module(backend).__version__,
+    }

@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import keras
+import pytest
+from hypothesis import settings
+
+import keras_gmpcaps as gmp
+
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(config, items):
+    if keras.backend.backend() != "tensorflow":
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("once")])
+        items[:] = [item for item in items if not item.get_closest_marker("once")]
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    keras.utils.set_random_seed(0)
+    yield
+    keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture(scope="session")
+def mnist_folder():
+    folder = Path(os.environ.get("GMPCAPS_DATA_DIR", "unset"), "mnist")
+    if not folder.is_dir():
+        pytest.skip("GMPCAPS_DATA_DIR has no mnist folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return gmp.zoo.info("digits_gmp").recipe.load_data()
+
+
+@pytest.fixture(scope="session")
+def digits_model():
+    """Shared between tests: do not train it."""
+    return gmp.zoo.load("digits_gmp")

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from keras_gmpcaps.datasets import faces
+from keras_gmpcaps.datasets.augmentation import Augmentation, augment, warp
+
+pytestmark = pytest.mark.once
+
+
+def test_warp_shifts_turns_and_interpolates():
+    images = np.arange(2 * 5 * 5 * 3).reshape(2, 5, 5, 3)
+    matrices = np.array([np.eye(2), [[0, 1], [-1, 0]]])
+    shifted, turned = warp(images, matrices, np.array([[0, 0.5], [0, 0]])[..., None])
+    assert np.allclose(shifted[:, :-1], (images[0, :, :-1] + images[0, :, 1:]) / 2)
+    assert np.allclose(turned, np.rot90(images[1]))
+
+
+def test_a_shift_stays_within_its_share_of_each_side():
+    images = np.zeros((200, 21, 41, 1))
+    images[:, 10, 20] = 1
+    moved = augment(images, Augmentation(shift=0.1), np.random.default_rng(0))[..., 0]
+    assert 1.9 < np.abs(moved.sum(axis=2) @ np.arange(21) - 10).max() <= 2.1
+    assert 3.8 < np.abs(moved.sum(axis=1) @ np.arange(41) - 20).max() <= 4.1
+
+
+def test_elastic_distortion_moves_pixels_smoothly_and_unequally():
+    ramp = np.tile(np.arange(40.0)[:, None], (1, 30, 1, 1)).reshape(1, 30, 40, 1)
+    moved = (augment(ramp, Augmentation(elastic=0.05), np.random.default_rng(0)) - ramp)[0, ..., 0]
+    assert 0.3 < moved.std() < np.abs(moved).max() <= 2
+    assert np.abs(np.diff(moved, axis=0)).max() < 0.6
+
+
+def test_faces_have_two_kinds_of_eye_and_as_much_ink_as_the_noise():
+    images, labels, kinds = faces.generate(40, seed=0)
+    assert images.shape == (80, 64, 64, 1)
+    assert np.bincount(kinds[labels == 1]).tolist() == [20, 20]
+    assert images[labels == 0].mean() == pytest.approx(images[labels == 1].mean(), rel=0.05)
+    assert np.array_equal(images, faces.generate(40, seed=0)[0])
+    assert not np.array_equal(images, faces.generate(40, seed=1)[0])
+
+
+def test_up_to_five_patches_are_dropped():
+    dropped = faces.drop_patches(np.ones((50, 64, 64, 1)), np.random.default_rng(0))
+    assert (dropped == 0).sum(axis=(1, 2, 3)).max() == 500

@@ -1,0 +1,94 @@
+import gzip
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from keras_gmpcaps.datasets import Split, mnist, pictures, sources
+
+pytestmark = pytest.mark.once
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (6, 28, 28), "uint8")
+LABELS = np.arange(6, dtype="uint8")
+
+
+def write_mnist(folder, packed=True, separator="-"):
+    for prefix in ("train", "t10k"):
+        for kind, array in (("images", IMAGES), ("labels", LABELS)):
+            raw = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes() + array.tobytes()
+            name = f"{prefix}-{kind}{separator}idx{array.ndim}-ubyte" + ".gz" * packed
+            (folder / name).write_bytes(gzip.compress(raw) if packed else raw)
+
+
+@pytest.mark.parametrize(("packed", "separator"), [(True, "-"), (False, "-"), (False, ".")])
+def test_original_files_packed_or_not(tmp_path, packed, separator):
+    write_mnist(tmp_path, packed, separator)
+    data = mnist.load(tmp_path)
+    assert np.array_equal(data.test.images[..., 0], IMAGES)
+    assert np.array_equal(data.train.images[..., 0], IMAGES[data.train.labels])
+
+
+def test_missing_and_damaged_files_are_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match="has no train-images"):
+        mnist.load(tmp_path)
+    write_mnist(tmp_path)
+    path = tmp_path / "t10k-images-idx3-ubyte.gz"
+    path.write_bytes(path.read_bytes()[:-99])
+    with pytest.raises(ValueError, match=r"t10k-images-idx3-ubyte\.gz is damaged"):
+        mnist.load(tmp_path)
+
+
+def test_tensorflow_datasets_gives_the_same_data(tmp_path, monkeypatch):
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.utils import gcs_utils
+    from tensorflow_datasets.image_classification import mnist as builder
+
+    def downloaded(self, urls):
+        return {key: tmp_path / url.rpartition("/")[2][:-3] for key, url in urls.items()}
+
+    write_mnist(tmp_path, packed=False)
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "prepared"))
+    monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", downloaded)
+    monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", True)
+    monkeypatch.setattr(builder, "_TRAIN_EXAMPLES", 6)
+    monkeypatch.setattr(builder, "_TEST_EXAMPLES", 6)
+    assert mnist.load(None).train.fingerprint() == mnist.load(tmp_path).train.fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x_train": IMAGES / 255, "y_train": LABELS}, "Multiply them by 255"),
+        ({"x_train": IMAGES * np.nan, "y_train": LABELS}, "from nan to nan"),
+        ({"x_train": IMAGES[:, 1:], "y_train": LABELS}, r"shape \(28, 28, 1\)"),
+        ({"x_train": IMAGES, "y_train": LABELS + 5}, "from 0 to 9. Received: 10 for image 5"),
+        ({"x_train": IMAGES, "y_train": np.eye(6)}, "one integer label for each"),
+        ({"x_train": IMAGES, "y_train": LABELS, "x_test": IMAGES}, "x_test with y_test"),
+        ({"x_train": np.array([{}]), "y_train": LABELS}, "plain arrays"),
+    ],
+)
+def test_bad_arrays_are_named(tmp_path, arrays, message):
+    np.savez(tmp_path / "data.npz", **arrays)
+    with pytest.raises(ValueError, match=message):
+        sources.load(None, tmp_path / "data.npz", (28, 28, 1), 10)
+
+
+def test_hold_out_is_by_class_and_leaves_each_class_an_image():
+    split = Split(np.arange(31), np.repeat([0, 1, 2], [20, 10, 1]))
+    rest, held = split.hold_out(0.2, seed=0)
+    assert np.bincount(held.labels).tolist() == [4, 2]
+    assert sorted([*rest.images, *held.images]) == list(range(31))
+
+
+def test_pictures_as_saved_give_the_same_pixels(tmp_path):
+    clean = Image.fromarray(IMAGES[0])
+    exif = Image.Exif()
+    exif[0x0112] = 6  # "turn me right"
+    clean.rotate(90).save(tmp_path / "turned.png", exif=exif)
+    clean.convert("RGB").save(tmp_path / "colour.BMP")
+    clean.convert("P").save(tmp_path / "palette.gif")
+    Image.fromarray(IMAGES[0].astype("uint16") * 257).save(tmp_path / "deep.png")
+    ink = Image.fromarray(255 - IMAGES[0])
+    Image.merge("LA", [Image.new("L", clean.size), ink]).save(tmp_path / "transparent.png")
+    for path in tmp_path.iterdir():
+        assert np.array_equal(pictures.read(path, (28, 28, 1))[..., 0], IMAGES[0]), path.name

@@ -1,0 +1,79 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+
+import keras_gmpcaps as gmp
+
+ROOT = Path(__file__).parents[1]
+BACKEND = keras.backend.backend()
+# Recipe settings for a network that compiles and trains in seconds.
+TINY = {"backbone_width": 4, "backbone_depth": 1, "parts": [[2, 2, 4]], "num_iterations": 1}
+
+numpy = keras.ops.convert_to_numpy
+
+
+def random(*shape, seed=0, scale=1.0):
+    return (scale * np.random.default_rng(seed).normal(size=shape)).astype("float32")
+
+
+def pixels(*shape):
+    return np.random.default_rng(0).uniform(0, 255, shape).astype("float32")
+
+
+def value_and_gradients(function, *arrays):
+    """Of a scalar function, compiled as `model.fit` would compile it."""
+    if BACKEND == "jax":
+        import jax
+
+        value, gradients = jax.jit(jax.value_and_grad(function, range(len(arrays))))(*arrays)
+    elif BACKEND == "torch":
+        import torch
+
+        tensors = [torch.tensor(array, requires_grad=True) for array in arrays]
+        value = function(*tensors)
+        gradients = torch.autograd.grad(value, tensors)
+    else:
+        import tensorflow as tf
+
+        @tf.function(autograph=False)
+        def step(*tensors):
+            with tf.GradientTape() as tape:
+                tape.watch(tensors)
+                value = function(*tensors)
+            return value, [tf.convert_to_tensor(g) for g in tape.gradient(value, tensors)]
+
+        value, gradients = step(*map(tf.constant, arrays))
+    return float(numpy(value)), [numpy(gradient) for gradient in gradients]
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    """Relative to the largest expected value, so that tiny gradients are still compared."""
+    actual, expected = numpy(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, 0, tolerance * np.abs(expected).max(), False)
+
+
+def small_model(shape=(8, 8, 1), classes=10, **options):
+    options = {"parts": [gmp.Parts(2, 2, 4), gmp.Parts(3, 2, 5)], "capsule_dim": 6} | options
+    return gmp.gmp_capsnet(shape, classes, backbone=gmp.backbones.compact(shape, 8, 1), **options)
+
+
+def compiled(model, rate=1e-2):
+    model.compile(keras.optimizers.Adam(rate), gmp.CompetitiveCrossEntropy(), metrics=["accuracy"])
+    return model
+
+
+def python(*arguments, backend=BACKEND, check=True, **options):
+    process = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | {"KERAS_BACKEND": backend},
+        capture_output=True,
+        text=True,
+        **options,
+    )
+    assert not check or process.returncode == 0, process.stderr
+    return process

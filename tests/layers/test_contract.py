@@ -1,0 +1,76 @@
+"""What every layer must do."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+
+from helpers import assert_close, numpy, random
+from keras_gmpcaps import layers
+from keras_gmpcaps.regularizers import NormalizedFrobenius
+
+CASES = {
+    "primary": (lambda: layers.PrimaryCapsules(2, 4, (1, 2), strides=2), [(7, 5, 3)], (18, 4)),
+    "primary_cut": (lambda: layers.PrimaryCapsules(2, 3, kernel_size=None), [(2, 2, 6)], (8, 3)),
+    "dense": (
+        lambda: layers.DenseCapsules(3, 6, (1, 2, 4), kernel_regularizer=NormalizedFrobenius()),
+        [(5, 4)],
+        (7, 6),
+    ),
+    "selection": (lambda: layers.PrototypeSelection((1, 2)), [(6, 5)], (4, 5)),
+    "length": (layers.CapsuleLength, [(6, 4)], (6,)),
+    "probabilities": (lambda: layers.ClassProbabilities((3, 1, 2)), [(6,)], (3,)),
+    "texture": (layers.Texture, [(9, 70, 3)], (4, 4, 51)),
+    "class_guide": (
+        lambda: layers.AppearanceGuide((3, 1), level="class"),
+        [(2,), (4,), (2, 3, 5)],
+        (2,),
+    ),
+    "part_guide": (lambda: layers.AppearanceGuide(2, level="part"), [(2,), (6,), (2, 3, 5)], (2,)),
+}
+every_layer = pytest.mark.parametrize(("make", "shapes", "output"), CASES.values(), ids=CASES)
+
+
+def inputs(shapes, batch=3):
+    return [np.abs(random(batch, *shape, scale=0.3)) for shape in shapes]
+
+
+def test_every_public_layer_has_a_case():
+    assert {type(make()).__name__ for make, _, _ in CASES.values()} == set(layers.__all__)
+
+
+@every_layer
+def test_shapes_agree_and_images_do_not_mix(make, shapes, output):
+    layer = make()
+    assert layer(*map(keras.Input, shapes)).shape == (None, *output)
+    whole = numpy(layer(*inputs(shapes)))
+    assert whole.shape == (3, *output)
+    assert_close(layer(*(x[:1] for x in inputs(shapes))), whole[:1])
+
+
+@every_layer
+def test_config_survives_json(make, shapes, output):
+    layer = make()
+    expected = numpy(layer(*inputs(shapes)))
+    stored = json.dumps(keras.saving.serialize_keras_object(layer))
+    copy = keras.saving.deserialize_keras_object(json.loads(stored))
+    copy(*inputs(shapes))
+    copy.set_weights(layer.get_weights())
+    assert json.dumps(copy.get_config()) == json.dumps(layer.get_config())
+    assert_close(copy(*inputs(shapes)), expected)
+
+
+@every_layer
+@pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
+def test_training_on_zeros_stays_finite(make, shapes, output, policy):
+    keras.config.set_dtype_policy(policy)
+    layer = make()
+    result = layer(*(0 * x for x in inputs(shapes)), training=True)
+    assert all(np.isfinite(numpy(x)).all() for x in (result, *layer.losses, *layer.weights))
+
+
+@every_layer
+def test_a_wrong_rank_is_named(make, shapes, output):
+    with pytest.raises(ValueError, match=r"expects inputs of shape \(batch, "):
+        make()(*(keras.Input((*shape, 2)) for shape in shapes))

@@ -1,0 +1,21 @@
+import pytest
+
+import keras_gmpcaps as gmp
+from benchmarks import plain
+from helpers import ROOT, assert_close, pixels, python
+
+
+def test_the_baseline_has_our_weights_and_our_outputs():
+    ours, baseline = gmp.capsnet((28, 28, 1), 10), plain.capsnet((28, 28, 1), 10)
+    baseline.set_weights(ours.get_weights())
+    images = pixels(24, 28, 28, 1)
+    assert_close(ours.predict_on_batch(images), baseline.predict_on_batch(images), 1e-3)
+
+
+@pytest.mark.once
+def test_the_benchmark_reports_every_variant():
+    options = ["routing", "--rounds", "1", "--dtype", "bfloat16"]
+    out = python("-m", "benchmarks", *options, backend="jax", cwd=ROOT).stdout
+    rows = [line.strip("| ").split(" | ") for line in out.splitlines() if "| routing" in line]
+    assert [row[1] for row in rows] == ["plain", "ours", "last-round"]
+    assert all(len(row) == 7 and all(row) for row in rows)

@@ -1,0 +1,48 @@
+"""The package as users get it: installed outside the checkout."""
+
+import shutil
+import subprocess
+import zipfile
+
+import pytest
+
+from helpers import ROOT, python
+
+pytestmark = pytest.mark.once
+
+OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet"]
+# `-m` and `-c` put the working directory first, so these import the installed copy.
+WITHOUT_TENSORFLOW = """
+import pathlib, sys
+sys.modules["tensorflow"] = None
+import keras_gmpcaps as gmp, keras_gmpcaps.cli
+assert gmp.zoo.info("mnist_gmp").folder.is_relative_to(pathlib.Path.cwd())
+assert gmp.zoo.load("mnist_gmp").output_shape == (None, 10)
+keras_gmpcaps.cli.main()
+"""
+
+
+def train_in(site, backend):
+    command = ["train", "digits_gmp", "--set", "epochs=1", "--set", "parts=[[2,2,4]]"]
+    out = python("-c", WITHOUT_TENSORFLOW, *command, backend=backend, cwd=site).stdout
+    assert "Test accuracy" in out
+    assert (site / "runs" / "digits_gmp" / "model.weights.h5").exists()
+    assert (site / "bin" / "gmpcaps").exists()
+
+
+def test_from_a_wheel(tmp_path):
+    python("-m", "pip", "wheel", *OFFLINE, "--wheel-dir", tmp_path, ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert all(name.startswith("keras_gmpcaps") for name in archive.namelist())
+    python("-m", "pip", "install", *OFFLINE, "--target", tmp_path / "site", wheel)
+    train_in(tmp_path / "site", "jax")
+
+
+def test_from_a_git_url(tmp_path):
+    if not ((ROOT / ".git").exists() and shutil.which("git")):
+        pytest.skip("not a git checkout")
+    subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path / "clone"], check=True)
+    url = f"git+{(tmp_path / 'clone').as_uri()}"
+    python("-m", "pip", "install", *OFFLINE, "--target", tmp_path / "site", url)
+    train_in(tmp_path / "site", "torch")

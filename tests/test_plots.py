@@ -1,0 +1,37 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from keras_gmpcaps.plots import canvas, gallery
+from keras_gmpcaps.prototypes import Level, Survey
+
+pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("error")]  # as for a missing glyph
+
+NAMES = [r"$\frac{$", "<b>&", "两个", "two\nlines", "W" * 300 + "1", "W" * 300 + "2", "", "Zoë"]
+
+
+def made_up(classes, shape):
+    rng, labels = np.random.default_rng(0), np.arange(2 * classes) % classes
+    lengths = rng.random((len(labels), classes, 2))
+    level = Level((2,) * classes, lengths, labels[:, None] == np.arange(classes))
+    return Survey(rng.integers(0, 256, (len(labels), *shape)), labels, lengths[..., 0], level, {})
+
+
+@pytest.mark.parametrize(("classes", "shape"), [(2, (9, 30, 3)), (110, (8, 8, 1))])
+def test_no_caption_overlaps_or_leaves_the_sheet(classes, shape):
+    names = [*NAMES, *map(str, range(classes))][:classes]
+    figure = gallery.gallery(made_up(classes, shape), names)
+    texts = [text for text in figure.axes[0].texts if text.get_text()]
+    boxes = [text.get_window_extent() for text in texts]
+    assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes)
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    assert min(text.get_size() for text in texts) >= 9
+
+
+def test_names_stay_text_and_stay_apart(tmp_path):
+    figure = gallery.gallery(made_up(len(NAMES), (8, 8, 1)), NAMES)
+    canvas.save(figure, tmp_path / "gallery.png")
+    titles = [text.get_text() for text in figure.axes[0].texts if text.get_size() == 11]
+    assert len(set(titles)) == len(NAMES)
+    assert {r"$\frac{$", "<b>&", r"two\nlines", "Zoë"} <= set(titles)

@@ -1,0 +1,101 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import keras_gmpcaps as gmp
+from helpers import ROOT
+from keras_gmpcaps.recipes import Recipe
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(gmp.zoo.info("digits_gmp").folder, tmp_path / "copy")
+
+
+@pytest.mark.parametrize("name", gmp.zoo.names())
+def test_every_entry_scores_what_it_says(name, request):
+    entry = gmp.zoo.info(name)
+    if entry.metrics is None:
+        assert gmp.zoo.build(name).output_shape == (None, len(entry.recipe.class_names))
+        with pytest.raises(FileNotFoundError, match=f"gmpcaps train {name}"):
+            gmp.zoo.load(name)
+        return
+    assert (entry.folder / "model.weights.h5").stat().st_size <= 5e6
+    source = request.getfixturevalue("mnist_folder") if entry.recipe.dataset == "mnist" else None
+    test, model = entry.recipe.load_data(source).test, gmp.zoo.load(name)
+    accuracy = model.evaluate(test.images, test.labels, 200, verbose=0)[1]
+    assert accuracy == pytest.approx(entry.metrics["test"]["accuracy"], abs=1.5 / len(test))
+    assert model.count_params() == entry.metrics["parameters"]
+
+
+@pytest.mark.once
+def test_mnist_gmp_meets_its_targets(mnist_folder):
+    model, test = (
+        gmp.zoo.load("mnist_gmp"),
+        gmp.zoo.info("mnist_gmp").recipe.load_data(mnist_folder).test,
+    )
+    survey = gmp.prototypes.survey(model, test.images, test.labels)
+    assert model.count_params() <= 500_000
+    assert np.mean(survey.probabilities.argmax(axis=1) == test.labels) >= 0.996
+    assert len(survey.classes.dead()) <= 0.1 * sum(survey.classes.counts)
+    assert all(len(level.dead()) <= 0.2 * sum(level.counts) for level in survey.parts.values())
+    assert survey.explained_variance() >= 0.08
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("damage", [lambda raw: raw[:999], lambda raw: raw[:-9] + b"123456789"])
+def test_damaged_weights_are_named(folder, damage):
+    weights = folder / "model.weights.h5"
+    weights.write_bytes(damage(weights.read_bytes()))
+    with pytest.raises(ValueError, match=r"model\.weights\.h5 is damaged"):
+        gmp.zoo.load(folder)
+
+
+@pytest.mark.once
+def test_a_recipe_that_does_not_fit_its_weights_is_named(folder):
+    path = folder / "recipe.json"
+    path.write_bytes(Recipe.read(path).replace(capsule_dim=5).to_json())
+    with pytest.raises(ValueError, match="does not fit the network"):
+        gmp.zoo.load(folder)
+
+
+@pytest.mark.once
+def test_an_unknown_name_lists_the_entries():
+    with pytest.raises(ValueError, match=r"'mnist' is neither a zoo entry \(.*mnist_gmp"):
+        gmp.zoo.load("mnist")
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"epoch": 3}, "unknown key 'epoch'. Did you mean 'epochs'"),
+        ({"epochs": 0}, ">= 1 - at `epochs`"),
+        ({"learning_rate": "fast"}, "learning_rate"),
+        ({"learning_rate": float("inf")}, "learning_rate"),
+        ({"augmentation.spin": 1}, "unknown field `spin`"),
+        ({"class_names": ["a", "a"]}, "different names"),
+        ({"format_version": 2}, "newer keras-gmpcaps"),
+    ],
+)
+def test_bad_settings_are_named(overrides, message):
+    with pytest.raises(ValueError, match=message):
+        gmp.zoo.build("digits_gmp", **overrides)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_recipe_as_editors_save_it(tmp_path, encoding):
+    recipe = gmp.zoo.info("digits_gmp").recipe.replace(class_names=["é", "字"])
+    path = tmp_path / "recipe.json"
+    path.write_text(recipe.to_json().decode(), encoding, newline="\r\n")
+    assert gmp.zoo.find_recipe(path) == recipe
+
+
+@pytest.mark.once
+def test_every_recipe_key_is_documented():
+    page = (ROOT / "docs" / "recipes.md").read_text()
+    keys = json.loads(gmp.zoo.info("digits_gmp").recipe.to_json())
+    assert [key for key in keys if f"`{key}`" not in page] == []
