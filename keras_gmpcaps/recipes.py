@@ -52,6 +52,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     epochs: Count = 10
     batch_size: Count = 64
     learning_rate: Positive = 4e-3
+    weight_decay: Weight = 0.0
     schedule: Literal["cosine", "constant"] = "cosine"
     validation_fraction: Fraction = 0.1
     augmentation: Augmentation = Augmentation()
@@ -60,7 +61,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def __post_init__(self) -> None:
         if len(set(self.class_names)) != len(self.class_names) or len(self.class_names) < 2:
             raise ValueError("`class_names` must be two or more different names")
-        for key in ("learning_rate", "beta", "competition"):
+        for key in ("learning_rate", "weight_decay", "beta", "competition"):
             if math.isinf(getattr(self, key)):
                 raise ValueError(f"`{key}` must be finite")
 
@@ -142,7 +143,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 rate / 20, max(total_steps - warmup, 1), warmup_target=rate, warmup_steps=warmup
             )
         loss = MarginLoss() if self.network == "capsnet" else CompetitiveCrossEntropy()
-        model.compile(keras.optimizers.Adam(rate, epsilon=1e-8), loss, metrics=["accuracy"])
+        adam = keras.optimizers.Adam(rate, epsilon=1e-8, weight_decay=self.weight_decay or None)
+        model.compile(adam, loss, metrics=["accuracy"])
         return model
 
 

@@ -10,7 +10,7 @@ from keras_gmpcaps.layers.base import FullPrecisionLayer
 from keras_gmpcaps.ops import competition, groups
 from keras_gmpcaps.ops.backend import Tensor
 
-PART_WEIGHT, CLASS_WEIGHT = 0.02, 0.2  # of the competition's loss, at `competition=1`
+PART_WEIGHT, CLASS_WEIGHT = 0.06, 0.2  # of the competition's loss, at `competition=1`
 
 
 class CompetingLayer(FullPrecisionLayer):

@@ -52,10 +52,14 @@ class Level:
         ]
 
     def duplicates(self) -> list[tuple[int, int, int]]:
-        """`(group, prototype, other)` of pairs whose lengths are all but the same."""
+        """`(group, prototype, other)` of pairs whose lengths are all but the same.
+
+        Lengths are compared as they were before the squash, which crowds long ones together.
+        """
         pairs = []
         for group, count in enumerate(self.counts):
-            lengths = self.lengths[self.concerned[:, group], group].T + 1e-30
+            squashed = self.lengths[self.concerned[:, group], group].T.clip(1e-30, 1 - 1e-6)
+            lengths = np.sqrt(squashed / (1 - squashed))
             for a, b in itertools.combinations(range(count), 2):
                 gaps = np.abs(lengths[a] - lengths[b]) / (lengths[a] + lengths[b])
                 if len(gaps) and gaps.mean() < _ALIKE:

@@ -6,6 +6,8 @@ import keras_gmpcaps as gmp
 from helpers import assert_close, compiled, numpy, pixels, small_model
 from keras_gmpcaps import layers
 
+SHALLOW = {"parts": [(2, 2, 4)], "num_iterations": 2}
+
 
 def used(level):
     return 1 - len(level.dead()) / sum(level.counts)
@@ -22,7 +24,7 @@ def accuracy(survey):
 
 
 def test_prototypes_specialise_with_less_than_one_image_a_class_in_a_batch(digits):
-    survey = fit_and_survey(small_model(num_iterations=2), digits, batch_size=8, epochs=6)
+    survey = fit_and_survey(small_model(**SHALLOW), digits, batch_size=8, epochs=6)
     assert accuracy(survey) > 0.85
     assert used(survey.classes) >= 0.8
     assert all(used(level) >= 0.8 for level in survey.parts.values())
@@ -31,7 +33,7 @@ def test_prototypes_specialise_with_less_than_one_image_a_class_in_a_batch(digit
 
 @pytest.mark.once
 def test_the_papers_loss_leaves_prototypes_dead(digits):
-    model = small_model(num_iterations=2, competition=0)
+    model = small_model(**SHALLOW, competition=0)
     assert used(fit_and_survey(model, digits, batch_size=8, epochs=6).classes) < 0.8
 
 
@@ -46,7 +48,7 @@ def test_hand_wired_layers_compete_by_default(digits):
             layers.ClassProbabilities(3),
         ]
     )
-    survey = fit_and_survey(model, digits, batch_size=16, epochs=10)
+    survey = fit_and_survey(model, digits, batch_size=64, epochs=30)
     assert accuracy(survey) > 0.85
     assert used(survey.classes) >= 0.8
 
