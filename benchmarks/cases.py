@@ -85,18 +85,18 @@ def _signature_layer() -> keras.Model:
     return keras.Sequential([keras.Input((4608, 8)), *layers])
 
 
-_LAST_ROUND = {"exact_gradients": False}
-
 CASES: dict[str, dict[str, Variant]] = {
     "routing": {
         "plain": _routed(100, 1152, 10, _plain_parents),
         "ours": _routed(100, 1152, 10),
-        "last-round": _routed(100, 1152, 10, partial(gmp.ops.dynamic_routing, **_LAST_ROUND)),
+        "last-round": _routed(
+            100, 1152, 10, partial(gmp.ops.dynamic_routing, exact_gradients=False)
+        ),
     },
     "train": {
         "plain": _capsnet(100, True, plain.capsnet),
         "ours": _capsnet(100, True),
-        "last-round": _capsnet(100, True, partial(gmp.capsnet, **_LAST_ROUND)),
+        "last-round": _capsnet(100, True, partial(gmp.capsnet, exact_gradients=False)),
     },
     "predict-1": {"plain": _capsnet(1, False, plain.capsnet), "ours": _capsnet(1, False)},
     "predict-100": {"plain": _capsnet(100, False, plain.capsnet), "ours": _capsnet(100, False)},

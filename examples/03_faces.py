@@ -29,14 +29,16 @@ rng = np.random.default_rng(2)
 whole, kinds = faces.draw_faces(6, rng)
 eyes = {"round eyes": whole[kinds == 0], "closed eyes": whole[kinds == 1]}
 noise = faces.draw_noise(3, float(whole.mean()), rng)
+dropped = {kind: faces.drop_patches(images, rng) for kind, images in eyes.items()}
 test = faces.load().test
 eye_areas = test.images[test.labels == 1, 6:36, 4:60]
 
 figure = Figure((11, 3.8), layout="constrained")
-third, fourth, fifth = figure.subfigures(1, 3)
+grid = figure.add_gridspec(1, 3)
+third, fourth, fifth = (figure.add_subfigure(grid[column]) for column in range(3))
 show(third, "Figure 3: the two classes", eyes | {"noise": noise})
-show(fourth, "Figure 4: patches dropped", {k: faces.drop_patches(v, rng) for k, v in eyes.items()})
+show(fourth, "Figure 4: patches dropped", dropped)
 means = {f"prototype {k}": eye_areas[winners == k].mean(axis=0)[None] for k in (0, 1)}
-show(fifth, f"Figure 5: mean eyes, by the winner of part {part}", means)
+show(fifth, "Figure 5: mean eyes, by winner", means)
 figure.savefig("faces.png", dpi=100)
 print("Saved faces.png")

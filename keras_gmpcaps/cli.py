@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from keras_gmpcaps import evaluation, export, training, zoo
-from keras_gmpcaps.experiments import eyes, prototype_study
+from keras_gmpcaps.experiments import TABLES
 from keras_gmpcaps.experiments.results import Results
 
 app = typer.Typer(
@@ -132,7 +132,7 @@ def export_model(
 
 @app.command()
 def reproduce(
-    table: Annotated[Literal["eyes", "prototypes"], typer.Argument(metavar="eyes|prototypes")],
+    table: Annotated[str, typer.Argument(help=f"One of: {', '.join(TABLES)}.")],
     out: Annotated[
         Path | None, typer.Option(help="The CSV file to fill in. [default: runs/TABLE.csv]")
     ] = None,
@@ -140,13 +140,10 @@ def reproduce(
     seeds: Annotated[int, typer.Option(min=1)] = 5,
 ) -> None:
     """Measure a table of the docs again. The same command resumes."""
-    figures = eyes.FIGURES if table == "eyes" else prototype_study.FIGURES
-    results = Results(out or Path("runs", f"{table}.csv"), figures)
-    if table == "eyes":
-        runs = eyes.run(results, range(seeds))
-    else:
-        runs = prototype_study.run(results, range(seeds), data)
-    for name in runs:
+    if table not in TABLES:
+        raise ValueError(f"There is no table '{table}'. Choose from: {', '.join(TABLES)}.")
+    results = Results(out or Path("runs", f"{table}.csv"), TABLES[table].FIGURES)
+    for name in TABLES[table].run(results, range(seeds), data):
         print(name, file=sys.stderr)
     print(results.summary())
 

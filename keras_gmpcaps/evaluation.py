@@ -71,11 +71,19 @@ def predict(name: str | Path, files: Sequence[str]) -> Iterator[dict[str, Any]]:
                 readable.append(row)
             except ValueError as error:
                 row["error"] = str(error)
-        lengths = surveys.by_group(probes.run(probe, np.stack(images)), counts) if images else []
-        for row, grouped in zip(readable, lengths, strict=True):
-            totals = grouped.sum(axis=1) + 1e-12
-            label = totals.argmax()
-            row["label"] = recipe.class_names[label]
-            row["probability"] = float(totals[label] / totals.sum())
-            row["prototype"] = int(grouped[label].argmax())
+        if images:
+            lengths = surveys.by_group(probes.run(probe, np.stack(images)), counts)
+            for row, grouped in zip(readable, lengths, strict=True):
+                row |= _answer(grouped, recipe.class_names)
         yield from rows
+
+
+def _answer(lengths: np.ndarray, class_names: Sequence[str]) -> dict[str, Any]:
+    """For one image's prototype lengths, `(classes, most prototypes)`."""
+    totals = lengths.sum(axis=1) + 1e-12
+    label = totals.argmax()
+    return {
+        "label": class_names[label],
+        "probability": float(totals[label] / totals.sum()),
+        "prototype": int(lengths[label].argmax()),
+    }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import keras
 from keras import KerasTensor
@@ -192,6 +192,7 @@ def _primary_capsules(
     features: KerasTensor, parts: Parts, paper: bool, normalize: bool
 ) -> KerasTensor:
     num_parts, counts, dim = parts
+    window: dict[str, Any]
     if paper:  # its second convolution is the primary layer, if the channels add up
         fits = groups.total(counts, num_parts) * dim == features.shape[3]
         window = {"kernel_size": None if fits else 1}

@@ -3,7 +3,7 @@ import pytest
 
 import keras_gmpcaps as gmp
 from helpers import ROOT
-from keras_gmpcaps.experiments import eyes, prototype_study
+from keras_gmpcaps.experiments import TABLES, eyes, prototype_study
 from keras_gmpcaps.experiments.results import Results
 from keras_gmpcaps.prototypes import Level, Survey
 
@@ -20,11 +20,11 @@ def test_results_resume_and_summarise(tmp_path):
         Results(tmp_path / "r.csv", ["speed"])
 
 
-@pytest.mark.parametrize(("name", "table"), [("eyes", eyes), ("prototypes", prototype_study)])
-def test_the_docs_show_the_committed_results(name, table):
-    results = Results(ROOT / "zoo" / "results" / f"{name}.csv", table.FIGURES)
+@pytest.mark.parametrize("name", TABLES)
+def test_the_docs_show_the_committed_results(name):
+    results = Results(ROOT / "zoo" / "results" / f"{name}.csv", TABLES[name].FIGURES)
     assert results.rows
-    assert results.summary() in (ROOT / "docs" / "prototypes.md").read_text()
+    assert any(results.summary() in page.read_text() for page in (ROOT / "docs").glob("*.md"))
 
 
 def test_the_methods_have_equal_sizes():

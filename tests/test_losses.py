@@ -50,7 +50,9 @@ def test_both_forms_give_the_same_weight_gradients():
 
 def test_a_hopeless_prediction_still_has_a_gradient():
     p = np.array([[1e-9, 1]], "float32")
-    _, (gradient,) = value_and_gradients(lambda p: gmp.CompetitiveCrossEntropy()(np.array([0]), p), p)
+    _, (gradient,) = value_and_gradients(
+        lambda p: gmp.CompetitiveCrossEntropy()(np.array([0]), p), p
+    )
     assert gradient[0, 0] == pytest.approx(-1e9, rel=1e-4)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -35,7 +36,7 @@ def eye_part(model: keras.Model) -> tuple[int, np.ndarray, float]:
     return part, winners[:, part], float(unseen[part] if seen[part] > 0.5 else 1 - unseen[part])
 
 
-def run(results: Results, seeds: range) -> Iterator[str]:
+def run(results: Results, seeds: range, folder: Path | None) -> Iterator[str]:
     """Fill in `results`, naming each run as it starts."""
     data = faces.load()
 

@@ -50,8 +50,10 @@ class Canvas:
         fonts = [_family(character) for character in text]
         pieces = [c if font else ascii(c)[1:-1] for c, font in zip(text, fonts, strict=True)]
         family = [font for font in dict.fromkeys([_FAMILY, *fonts]) if font]
-        style = {"size": 9, "va": "center", "family": family, "parse_math": False} | style
-        artist = self._axes.text(x, y, "".join(pieces), **style)
+        style.setdefault("size", 9)
+        artist = self._axes.text(
+            x, y, "".join(pieces), va="center", family=family, parse_math=False, **style
+        )
         kept = len(pieces)
         while room < np.inf and kept > 2 and (width := artist.get_window_extent().width) > room:
             kept = max(min(int(kept * room / width), kept - 1), 2)

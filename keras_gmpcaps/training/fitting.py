@@ -44,15 +44,15 @@ def train_epoch(
     after_step: Callable[[], None] = lambda: None,
 ) -> dict[str, float]:
     """Returns the epoch's mean loss and accuracy."""
-    model.reset_metrics()
+    steps = []
     for images, labels in batches(recipe, train, epoch):
-        logs = model.train_on_batch(images, labels, return_dict=True)
-        if not math.isfinite(logs["loss"]):
+        steps.append(model.train_on_batch(images, labels, return_dict=True))
+        if not math.isfinite(loss := steps[-1]["loss"]):
             raise FloatingPointError(
-                f"The loss became {logs['loss']} in epoch {epoch + 1}. Lower learning_rate."
+                f"The loss became {loss} in epoch {epoch + 1}. Lower learning_rate."
             )
         after_step()
-    return logs
+    return {key: float(np.mean([step[key] for step in steps])) for key in ("loss", "accuracy")}
 
 
 def validate(model: keras.Model, validation: Split) -> dict[str, float]:

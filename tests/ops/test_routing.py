@@ -31,7 +31,9 @@ def test_values_and_gradients_match_the_equations(routing, rounds, gain, exact):
         return np.sum(reference.route(u, w, rounds, gain, fixed)[0] * PROBE)
 
     assert_close(ours(CHILDREN, KERNEL), parents)
-    _, actual = value_and_gradients(lambda u, w: ops.sum(ours(u, w) * ops.array(PROBE)), CHILDREN, KERNEL)
+    _, actual = value_and_gradients(
+        lambda u, w: ops.sum(ours(u, w) * ops.array(PROBE)), CHILDREN, KERNEL
+    )
     for got, expected in zip(actual, reference.gradients(theirs, CHILDREN, KERNEL), strict=True):
         assert_close(got, expected)
 
@@ -65,7 +67,9 @@ def test_a_child_shares_itself_among_the_parents():
 @pytest.mark.parametrize("scale", [0.0, 1e-30, 1e-12, 1e12, 1e25])
 def test_extreme_children_give_finite_values_and_gradients(scale):
     value, gradients = value_and_gradients(
-        lambda u, w: ops.sum(dynamic_routing(u, w) * ops.array(PROBE)), CHILDREN * np.float32(scale), KERNEL
+        lambda u, w: ops.sum(dynamic_routing(u, w) * ops.array(PROBE)),
+        CHILDREN * np.float32(scale),
+        KERNEL,
     )
     assert all(np.isfinite(x).all() for x in (value, *gradients))
 

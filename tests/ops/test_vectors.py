@@ -21,7 +21,9 @@ def test_length_and_squash_are_right_at_any_scale(exponent):
 @pytest.mark.parametrize("scale", [0.01, 1, 30])
 def test_gradients_match_the_equations(scale):
     x, probe = DIRECTION * np.float32(scale), random(5, seed=1)
-    _, (actual,) = value_and_gradients(lambda x: ops.sum(squash(x) * ops.array(probe)) + length(x) / 100, x)
+    _, (actual,) = value_and_gradients(
+        lambda x: ops.sum(squash(x) * ops.array(probe)) + length(x) / 100, x
+    )
     (expected,) = reference.gradients(
         lambda x: reference.squash(x) @ probe + np.linalg.norm(x) / 100, x
     )

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from PIL import Image
@@ -74,3 +75,15 @@ def test_each_epoch_shows_every_image_in_batches_of_one_shape():
     first, second = (np.array([y for _, y in fitting.batches(recipe, split, n)]) for n in (0, 1))
     assert set(first.flat) == set(second.flat) == set(range(10))
     assert first.tolist() != second.tolist()
+
+
+def test_an_epochs_figures_are_means_over_all_its_batches():
+    model = keras.Sequential(
+        [keras.Input((1, 1, 2)), keras.layers.Flatten(), keras.layers.Dense(2)]
+    )
+    model.set_weights([np.eye(2), np.zeros(2)])
+    model.compile(keras.optimizers.SGD(0.0), gmp.CompetitiveCrossEntropy(), metrics=["accuracy"])
+    split = Split(np.tile([0.75, 0.25], (4, 1, 1, 1)), np.array([0, 0, 0, 1]))
+    recipe = gmp.zoo.info("digits_gmp").recipe.replace(batch_size=1, augmentation={})
+    expected = {"loss": -(3 * np.log(0.75) + np.log(0.25)) / 4, "accuracy": 0.75}
+    assert fitting.train_epoch(model, recipe, split, 0) == pytest.approx(expected, rel=1e-5)

@@ -1,0 +1,57 @@
+"""Do the defaults learn with plain Adam, at any depth and with few or many classes?"""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from keras_gmpcaps import evaluation, prototypes
+from keras_gmpcaps.datasets import Dataset, Split, digits
+from keras_gmpcaps.experiments.results import Results
+from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.training import fitting
+
+FIGURES = ("accuracy",)
+
+_PLAIN_ADAM = {"learning_rate": 1e-3, "schedule": "constant", "batch_size": 32, "epochs": 5}
+
+
+def numbers(split: Split, count: int, num_classes: int) -> Split:
+    """Colour 8x24 images of the numbers below `num_classes`, with a random tint for each digit."""
+    rng = np.random.default_rng(0)
+    labels = np.arange(count) % num_classes
+    members = [np.flatnonzero(split.labels == digit) for digit in range(10)]
+    places = [
+        split.images[[rng.choice(members[digit]) for digit in labels // unit % 10]]
+        * rng.uniform(0.3, 1, (count, 1, 1, 3))
+        for unit in (100, 10, 1)
+    ]
+    return Split(np.concatenate(places, axis=2).astype("uint8"), labels)
+
+
+def run(results: Results, seeds: range, folder: Path | None) -> Iterator[str]:
+    """Fill in `results`, naming each run as it starts."""
+    data = digits.load()
+    runs: list[tuple[str, str, Dataset, dict]] = []
+    for depth in (2, 4, 8):
+        parts = {"parts": [(4, 2, 8)] + [(16, 2, 8)] * (depth - 2)}
+        published = parts | {"normalize": False, "competition": 0}
+        runs.append(("digits", f"published_{depth}_layers", data, published))
+        runs.append(("digits", f"gmp_{depth}_layers", data, parts))
+    for classes, count in ((2, 300), (300, 3000)):
+        colour = Dataset(numbers(data.train, count, classes), numbers(data.test, 900, classes))
+        runs.append((f"numbers_{classes}", "gmp_4_layers", colour, {}))
+    for seed in seeds:
+        for name, method, dataset, changes in runs:
+            yield f"{name}, {method}, seed {seed}"
+            results.ensure(name, method, seed, partial(_measure, dataset, changes | {"seed": seed}))
+
+
+def _measure(data: Dataset, changes: dict) -> dict[str, float]:
+    _, rows, columns, channels = data.train.images.shape
+    names = tuple(map(str, range(data.train.labels.max() + 1)))
+    recipe = Recipe(input_shape=(rows, columns, channels), class_names=names)
+    model = fitting.fit(recipe.replace(**_PLAIN_ADAM, **changes), data.train)
+    survey = prototypes.survey(model, data.test.images, data.test.labels)
+    return {"accuracy": evaluation.score(survey)["accuracy"]}
