@@ -171,7 +171,7 @@ def _visible(text: str) -> str:
 
 
 def _print_score(split: str, score: dict[str, Any]) -> None:
-    counts = f"{score['errors']:,} errors in {score['images']:,} images"
+    counts = f"{score['errors']:,} of {score['images']:,} images wrong"
     print(f"{split.capitalize()} accuracy: {score['accuracy']:.2%} ({counts})")
 
 

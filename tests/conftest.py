@@ -10,6 +10,15 @@ import keras_gmpcaps as gmp
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 
+if keras.backend.backend() == "tensorflow":
+    import tensorflow as tf
+
+    # Otherwise the end of each `fit` can wait up to a minute for tf.data's tuning thread.
+    _iterate = tf.data.Dataset.__iter__
+    _untuned = tf.data.Options()
+    _untuned.autotune.enabled = False
+    tf.data.Dataset.__iter__ = lambda self: _iterate(self.with_options(_untuned))
+
 
 def pytest_collection_modifyitems(config, items):
     if keras.backend.backend() != "tensorflow":

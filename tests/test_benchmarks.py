@@ -14,8 +14,8 @@ def test_the_baseline_has_our_weights_and_our_outputs():
 
 @pytest.mark.once
 def test_the_benchmark_reports_every_variant():
-    options = ["routing", "--rounds", "1", "--dtype", "bfloat16"]
-    out = python("-m", "benchmarks", *options, backend="jax", cwd=ROOT).stdout
-    rows = [line.strip("| ").split(" | ") for line in out.splitlines() if "| routing" in line]
-    assert [row[1] for row in rows] == ["plain", "ours", "last-round"]
+    options = ["predict-1", "--rounds", "1", "--dtype", "bfloat16"]
+    out = python("-m", "benchmarks", *options, backend="torch", cwd=ROOT).stdout
+    rows = [line.strip("| ").split(" | ") for line in out.splitlines() if "| predict-1" in line]
+    assert [row[1] for row in rows] == ["plain", "ours"]
     assert all(len(row) == 7 and all(row) for row in rows)

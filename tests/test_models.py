@@ -67,7 +67,10 @@ def test_mixed_precision_learns(digits, policy):
 
 
 def test_keras_file_reloads_in_a_new_process_on_another_backend(tmp_path, digits):
-    model, train = compiled(small_model(num_prototypes=[1, 2] * 5)), digits.train.sample(33)
+    model, train = (
+        compiled(small_model(num_prototypes=[1, 2] * 5, num_iterations=2)),
+        digits.train.sample(33),
+    )
     model.fit(train.images, train.labels, 32, verbose=0)  # the last batch is one image
     model.save(tmp_path / "model.keras")
     np.save(tmp_path / "images.npy", train.images)
@@ -75,7 +78,7 @@ def test_keras_file_reloads_in_a_new_process_on_another_backend(tmp_path, digits
         "import keras, keras_gmpcaps, numpy as np\n"
         "model = keras.saving.load_model('model.keras')\n"
         "assert isinstance(model.loss, keras_gmpcaps.CompetitiveCrossEntropy)\n"
-        "np.save('out.npy', model.predict(np.load('images.npy'), 5, verbose=0))"
+        "np.save('out.npy', model.predict(np.load('images.npy'), 11, verbose=0))"
     )
     other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[BACKEND]
     python("-c", code, backend=other, cwd=tmp_path)

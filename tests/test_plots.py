@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 
@@ -25,7 +23,7 @@ def test_no_caption_overlaps_or_leaves_the_sheet(classes, shape):
     texts = [text for text in figure.axes[0].texts if text.get_text()]
     boxes = [text.get_window_extent() for text in texts]
     assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes)
-    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)  # itself
     assert min(text.get_size() for text in texts) >= 9
 
 

@@ -54,6 +54,7 @@ def test_damaged_weights_are_named(folder, damage):
 
 
 @pytest.mark.once
+@pytest.mark.filterwarnings("ignore:Skipping nested container")
 def test_a_recipe_that_does_not_fit_its_weights_is_named(folder):
     path = folder / "recipe.json"
     path.write_bytes(Recipe.read(path).replace(capsule_dim=5).to_json())

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from keras_gmpcaps.files import atomic
@@ -29,6 +30,7 @@ def save(figure: Figure, path: Path) -> None:
 class Canvas:
     def __init__(self, width: float, height: float) -> None:
         self.figure = Figure((width / DPI, height / DPI), DPI)
+        FigureCanvasAgg(self.figure)  # keeps one renderer, to measure all text with
         self._axes = self.figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
         self._axes.set_axis_off()
         self._axes.set_autoscale_on(False)
