@@ -91,21 +91,24 @@ class Survey:
         return self.classes.winners[np.arange(len(self.labels)), self.labels]
 
     def typical(self, label: int, prototype: int) -> np.ndarray:
-        """Indices of the images that a class prototype wins, from its clearest win down."""
+        """Indices of the images that a class prototype wins, the nearest to their mean first."""
+        won, mean = self._won(label, prototype), self.mean_image(label, prototype)
+        if mean is None:
+            return won
+        return won[np.square(self.images[won] - mean).sum(axis=(1, 2, 3)).argsort(kind="stable")]
+
+    def mean_image(self, label: int, prototype: int) -> np.ndarray | None:
+        """The mean of the images that a class prototype wins, or None if there are none."""
+        won = self._won(label, prototype)
+        return self.images[won].mean(axis=0, dtype="float32") if len(won) else None
+
+    def _won(self, label: int, prototype: int) -> np.ndarray:
         counts = self.classes.counts
         if not (0 <= label < len(counts) and 0 <= prototype < counts[label]):
             raise ValueError(
                 f"There is no prototype {prototype} of class {label}. The counts are {counts}."
             )
-        won = np.flatnonzero((self.labels == label) & (self.winners == prototype))
-        lengths = self.classes.lengths[won]
-        share = lengths[:, label, prototype] / (lengths.sum(axis=(1, 2)) + 1e-30)
-        return won[np.argsort(-share, kind="stable")]
-
-    def mean_image(self, label: int, prototype: int) -> np.ndarray | None:
-        """The mean of the images that a class prototype wins, or None if there are none."""
-        won = self.typical(label, prototype)
-        return self.images[won].mean(axis=0, dtype="float32") if len(won) else None
+        return np.flatnonzero((self.labels == label) & (self.winners == prototype))
 
     def explained_variance(self) -> float:
         """The share of the pixel variance within classes that grouping by winner removes."""

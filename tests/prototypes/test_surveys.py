@@ -21,12 +21,17 @@ def test_figures_of_a_known_case():
     assert survey.classes.usage()[0].tolist() == [0.5, 0.5, 0]
     assert survey.classes.dead() == [(0, 2)]  # the class without images is not judged
     assert survey.classes.duplicates() == []
-    assert survey.typical(0, 0).tolist() == [1, 0]
+    assert survey.typical(0, 2).tolist() == []
     assert survey.mean_image(0, 1).item() == 5
     assert survey.mean_image(0, 2) is None
     assert survey.explained_variance() == pytest.approx(1 - 4 / 20)
     with pytest.raises(ValueError, match="no prototype 1 of class 1"):
         survey.typical(1, 1)
+
+
+def test_typical_images_are_the_nearest_to_the_mean():
+    survey = made_up([[[0.9, 0.1]]] * 3 + [[[0.1, 0.9]]], [0] * 4, (2,), [0, 30, 12, 14])
+    assert survey.typical(0, 0).tolist() == [2, 0, 1]
 
 
 @pytest.mark.parametrize(
