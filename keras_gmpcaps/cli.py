@@ -48,7 +48,7 @@ def list_entries() -> None:
 
 @app.command()
 def train(
-    recipe: Annotated[str, typer.Argument(help="A zoo name or a recipe file.")],
+    recipe: Annotated[str, typer.Argument(help="A zoo name, a model folder or a recipe file.")],
     out: Annotated[
         Path | None, typer.Option(help="The model folder to write. [default: runs/RECIPE]")
     ] = None,
@@ -152,7 +152,10 @@ def main() -> None:
     try:
         app(prog_name="gmpcaps")
     except (ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:
-        sys.exit(f"Error: {_visible(str(error))}")
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"Cannot use {error.filename2 or error.filename}: {error.strerror}."
+        sys.exit(f"Error: {_visible(message)}")
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -162,6 +165,10 @@ def _setting(text: str) -> tuple[str, Any]:
     try:
         return key, json.loads({"True": "true", "False": "false"}.get(value, value))
     except json.JSONDecodeError:
+        if value.startswith(("[", "{")):
+            raise ValueError(
+                f"""{text} is not JSON. Quote it like this: --set 'class_names=["cat","dog"]'"""
+            ) from None
         return key, value
 
 

@@ -44,6 +44,11 @@ class CompetitiveCrossEntropy(keras.losses.Loss):
             per_class = -ops.log(y_pred + _TINY)
         else:
             counts = groups.partition(self.num_prototypes, y_pred.shape[1])
+            if len(counts) < 2:
+                raise ValueError(
+                    f"With num_prototypes={self.num_prototypes}, the {y_pred.shape[1]} outputs are "
+                    "a single class. Leave it out if the model returns class probabilities."
+                )
             y = groups.by_group(groups.shares(y_pred), counts)  # Eq. 5
             tau = ops.stop_gradient(y / ops.sum(y, axis=2, keepdims=True))  # Eq. 6
             per_class = -ops.sum(tau * ops.log(y + _TINY), axis=2)  # Eq. 7

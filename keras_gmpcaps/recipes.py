@@ -20,6 +20,11 @@ __all__ = ["Recipe"]
 
 FORMAT_VERSION = 1
 
+_ARCHITECTURE = (
+    *("input_shape", "network", "backbone", "backbone_width", "backbone_depth", "parts"),
+    *("num_prototypes", "capsule_dim", "num_iterations", "normalize"),
+)
+
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Weight = Annotated[float, msgspec.Meta(ge=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
@@ -104,6 +109,12 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             return msgspec.convert(fields, cls)
         except msgspec.ValidationError as error:
             raise ValueError(f"{context}: {str(error).replace('$.', '')}") from error
+
+    def architecture(self) -> dict[str, Any]:
+        """In JSON's types, all that trained weights depend on."""
+        fields = json.loads(self.to_json())
+        derived = {"classes": len(self.class_names), "competes": self.competition > 0}
+        return {key: fields[key] for key in _ARCHITECTURE} | derived
 
     def load_data(self, source: sources.Source = None) -> arrays.Dataset:
         """The recipe's data set, or the one at `source`, checked against the recipe."""

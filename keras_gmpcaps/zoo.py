@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_gmpcaps.files import atomic
+from keras_gmpcaps.layers import DenseCapsules
+from keras_gmpcaps.prototypes import probes
 from keras_gmpcaps.recipes import Recipe
 
 __all__ = ["Entry", "build", "info", "load", "names", "save"]
@@ -59,6 +62,8 @@ def info(name: str | Path) -> Entry:
             metrics = dict(json.loads((folder / METRICS).read_bytes()))
         except (ValueError, TypeError) as error:
             raise ValueError(f"{folder / METRICS} is damaged: {error}") from error
+        for key in sorted({"architecture", "weights_sha256"} - metrics.keys()):
+            raise ValueError(f"{folder / METRICS} is damaged: it has no '{key}'.")
     return Entry(folder.resolve().name, folder, Recipe.read(folder / RECIPE), metrics)
 
 
@@ -90,35 +95,43 @@ def load(name_or_folder: str | Path) -> keras.Model:
             f"'{name_or_folder}' has a recipe but no {METRICS if weights.exists() else WEIGHTS}. "
             f"Train it: gmpcaps train {name_or_folder} --out DIR"
         )
-    if _sha256(weights) != entry.metrics.get("weights_sha256"):
+    if _sha256(weights) != entry.metrics["weights_sha256"]:
         raise ValueError(
             f"{weights} is damaged: its hash is not the one in {METRICS}. "
             "Copy the folder again, or train it again."
         )
+    now = entry.recipe.architecture()
+    for key, trained in entry.metrics["architecture"].items():
+        if now.get(key) != trained:
+            raise ValueError(
+                f"{weights} does not fit the network in {RECIPE}: it was trained with "
+                f"{key}={json.dumps(trained)}. Undo the change to the recipe."
+            )
     model = entry.recipe.build()
-    try:
-        model.load_weights(weights)
-    except ValueError as error:
-        raise ValueError(
-            f"{weights} does not fit the network in {RECIPE}. Undo any change to the recipe."
-        ) from error
+    model.load_weights(weights)
     return entry.recipe.compile(model)
 
 
 def save(
     model: keras.Model,
-    recipe: Recipe,
+    recipe: str | Path | Recipe,
     folder: str | Path,
     metrics: dict[str, Any] | None = None,
     *,
     overwrite: bool = False,
 ) -> None:
-    """Write a model folder. `model` must be the network that `recipe` builds."""
-    folder = Path(folder)
+    """Write a model folder. `model` must be the network that `recipe` builds, or pruned from it.
+
+    `recipe` is a zoo name, a model folder, a recipe file, or the `recipe` of an `Entry`.
+    """
+    folder, recipe = Path(folder), find_recipe(recipe)
+    counts = probes.class_lengths(model)[1]
+    pruned = not np.array_equal(counts, np.resize(recipe.num_prototypes, len(counts)))
+    if pruned and recipe.network == "gmp_capsnet":
+        recipe = recipe.replace(num_prototypes=counts)
     if not overwrite:
         check_vacant(folder, recipe)
-    bare = recipe.build()  # never compiled, so that no optimizer state is stored
-    bare.set_weights(model.get_weights())
+    bare = _copy(model, recipe)
     # Nothing is replaced until all three are written. The metrics, which mark a finished run and
     # vouch for the weights, are moved into place last.
     with (
@@ -128,8 +141,8 @@ def save(
     ):
         bare.save_weights(weights_file)
         recipe_file.write_bytes(recipe.to_json())
-        stored = (metrics or {}) | {"weights_sha256": _sha256(weights_file)}
-        metrics_file.write_text(json.dumps(stored, indent=2) + "\n")
+        seal = {"architecture": recipe.architecture(), "weights_sha256": _sha256(weights_file)}
+        metrics_file.write_text(json.dumps((metrics or {}) | seal, indent=2) + "\n")
 
 
 def check_vacant(folder: Path, recipe: Recipe) -> None:
@@ -143,6 +156,24 @@ def check_vacant(folder: Path, recipe: Recipe) -> None:
             f"{folder} already holds a {'model' if finished else 'recipe or weights'}."
             " Choose another folder, or pass --overwrite (overwrite=True) to replace it."
         )
+
+
+def _copy(model: keras.Model, recipe: Recipe) -> keras.Model:
+    """The recipe's network with `model`'s weights. Never compiled, it has no optimizer state."""
+
+    def computation(model: keras.Model) -> tuple:
+        routed = probes.of_type(model, DenseCapsules)
+        shapes = [tuple(weights.shape) for weights in model.weights]
+        return model.input_shape, shapes, [(x.num_iterations, x.normalize) for x in routed]
+
+    copy = recipe.build()
+    if computation(copy) != computation(model):
+        raise ValueError(
+            "The model is not the network that the recipe builds. Pass `recipe.replace(...)` with "
+            "the keys that you changed, or save the model as a .keras file."
+        )
+    copy.set_weights(model.get_weights())
+    return copy
 
 
 def _sha256(path: Path) -> str:

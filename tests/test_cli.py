@@ -65,6 +65,8 @@ def test_prototypes_draws_a_gallery_and_an_explanation(gmpcaps, digits):
         ("train digits_gmp --set epochs", "KEY=VALUE"),
         ("train digits_gmp --set epoch=2", "Did you mean 'epochs'"),
         ("train digits_gmp --set num_prototypes=[1,2]", "one for each of the 10"),
+        ("train digits_gmp --set class_names=[a,b]", "is not JSON. Quote it"),
+        ("train gone.json", "Cannot use gone.json: No such file"),
         ("train mnist_gmp --data .", "four original files"),
         ("evaluate digits_gmp --data gone.npz", "no data at gone.npz"),
         ("prototypes digits_gmp --out gallery", "End it with .png"),

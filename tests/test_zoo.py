@@ -54,11 +54,22 @@ def test_damaged_weights_are_named(folder, damage):
 
 
 @pytest.mark.once
-@pytest.mark.filterwarnings("ignore:Skipping nested container")
-def test_a_recipe_that_does_not_fit_its_weights_is_named(folder):
+@pytest.mark.parametrize("change", [{"capsule_dim": 5}, {"num_iterations": 1}, {"competition": 0}])
+def test_weights_never_meet_another_network(folder, digits_model, change):
     path = folder / "recipe.json"
-    path.write_bytes(Recipe.read(path).replace(capsule_dim=5).to_json())
+    other = Recipe.read(path).replace(**change)
+    with pytest.raises(ValueError, match="not the network that the recipe builds"):
+        gmp.zoo.save(digits_model, other, folder, overwrite=True)
+    path.write_bytes(other.to_json())
     with pytest.raises(ValueError, match="does not fit the network"):
+        gmp.zoo.load(folder)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("text", ["{}", "[1]", '{"test'])
+def test_damaged_metrics_are_named(folder, text):
+    (folder / "metrics.json").write_text(text)
+    with pytest.raises(ValueError, match=r"metrics\.json is damaged"):
         gmp.zoo.load(folder)
 
 

@@ -52,22 +52,29 @@ class Dataset:
     terms: str = "The user's own data."
 
 
-def check_images(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def check_shape(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """`images` as a batch for a model that takes `shape`. Grey ones may lack the channel axis."""
     images = np.asarray(images)
     if (*images.shape[1:], 1) == tuple(shape):
         images = images[..., None]
     if images.shape[1:] != tuple(shape) or not len(images):
         raise ValueError(
-            f"Expected one or more images of shape {tuple(shape)}. Received: {images.shape}"
+            f"Expected one or more images of shape {tuple(shape)}, the model's `input_shape`. "
+            f"Received: {images.shape}"
         )
+    return images
+
+
+def check_images(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """`check_shape`, and that pixels run from 0 to 255."""
+    images = check_shape(images, shape)
     if images.dtype.kind not in "iuf":
         raise ValueError(f"Pixels must be numbers from 0 to 255. Received: {images.dtype}")
     low, high = images.min(), images.max()
     if not (low >= 0 and 1 < high <= 255):
         cure = " Multiply them by 255." if low >= 0 and 0 < high <= 1 else ""
         raise ValueError(
-            f"Pixels must run from 0 to 255, but these run from {low} to {high}.{cure}"
+            f"Pixels must run from 0 to 255, but these run from {low:.3g} to {high:.3g}.{cure}"
         )
     return images
 
@@ -82,8 +89,9 @@ def check_labels(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray
     wrong = ~np.isin(labels, np.arange(num_classes))
     if wrong.any():
         raise ValueError(
-            f"Labels must be whole numbers from 0 to {num_classes - 1}. "
-            f"Received: {labels[wrong][0].item()!r} for image {np.flatnonzero(wrong)[0]}"
+            f"With {num_classes} `class_names`, labels must be whole numbers from 0 to "
+            f"{num_classes - 1}. Received: {labels[wrong][0].item()!r} "
+            f"for image {np.flatnonzero(wrong)[0]}"
         )
     return labels.reshape(count).astype("int32")
 

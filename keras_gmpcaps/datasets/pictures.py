@@ -17,7 +17,8 @@ def read(path: str | Path, shape: tuple[int, ...]) -> np.ndarray:
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ValueError(f"Cannot read {path} as a picture: {reason}") from error
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
+    if image.mode.startswith("I;16") or (image.mode == "I" and np.asarray(image).max() > 255):
+        # 16-bit grey, which Pillow would clip
         image = Image.fromarray(np.round(np.asarray(image) / 257).clip(0, 255).astype("uint8"))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -34,5 +34,7 @@ def _read(name: Name | None, source: str | Path | None) -> arrays.Dataset:
     if name == "mnist":
         return mnist.load(path)
     if path is not None or name is None:
-        raise ValueError("This recipe needs --data with an .npz file of x_train and y_train.")
+        raise ValueError(
+            f"--data must be an .npz file of images and labels. Received: {path or 'nothing'}"
+        )
     return digits.load() if name == "digits" else faces.load()

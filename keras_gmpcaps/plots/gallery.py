@@ -44,12 +44,13 @@ def explanation(single: Survey, training: Survey, class_names: Sequence[str]) ->
     lengths = single.classes.lengths[0, label, : single.classes.counts[label]]
     side, examples = 3 * _STEP, 8
     left, top = side + 3 * _MARGIN, 2 * _TITLE + _MARGIN
-    width = left + 2 * _STEP + (1 + examples) * _STEP + _GAP + _MARGIN
-    canvas = Canvas(width, top + max(side, len(lengths) * _STEP) + _MARGIN)
-    verdict = f"{class_names[label]}: probability {single.probabilities[0, label]:.1%}"
-    canvas.text(f"{verdict}, by prototype #{winner}", _MARGIN, 18, width - 2 * _MARGIN, size=12)
-    canvas.image(single.images[0], _MARGIN, top, side)
     x = left + 2 * _STEP
+    width = x + (1 + examples) * _STEP + _GAP + _MARGIN
+    canvas = Canvas(width, top + max(side, len(lengths) * _STEP) + _MARGIN)
+    verdict = f"Probability {single.probabilities[0, label]:.1%}, by prototype #{winner}"
+    canvas.text(class_names[label], _MARGIN, 18, x - 2 * _MARGIN, size=12, weight="bold")
+    canvas.text(verdict, x, 18, size=12)
+    canvas.image(single.images[0], _MARGIN, top, side)
     headings = {"the image": _MARGIN, "its match": left, "mean": x}
     for heading, at in (headings | {"typical training images": x + _STEP + _GAP}).items():
         canvas.text(heading, at, top - 12, color=_GREY)

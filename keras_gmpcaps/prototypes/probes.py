@@ -8,8 +8,8 @@ import numpy as np
 from keras import KerasTensor, ops
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.datasets.arrays import check_images
-from keras_gmpcaps.ops.groups import Counts
+from keras_gmpcaps.datasets.arrays import check_images, check_shape
+from keras_gmpcaps.ops.groups import Counts, partition
 
 _PIXELS_A_BATCH = 200_000
 
@@ -18,21 +18,41 @@ def of_type(model: keras.Model, kind: type) -> list[keras.Layer]:
     return [layer for layer in model.layers if isinstance(layer, kind)]
 
 
+def routed_layers(model: keras.Model) -> list[keras.Layer]:
+    if routed := of_type(model, layers.DenseCapsules):
+        return routed
+    raise ValueError(
+        f"The model '{model.name}' has no DenseCapsules among its own layers. If it wraps a "
+        "capsule model, pass that one."
+    )
+
+
 def class_lengths(model: keras.Model) -> tuple[KerasTensor, Counts]:
     """The lengths of the class prototypes, and how many of them each class has."""
     if heads := of_type(model, layers.ClassProbabilities):
         return heads[-1].input, tuple(heads[-1].counts)
-    if isinstance(model.layers[-1], layers.CapsuleLength):
-        return model.outputs[0], (1,) * model.outputs[0].shape[1]
-    raise ValueError(
-        f"The model '{model.name}' has no class capsules: it has no ClassProbabilities layer, and "
-        "does not end with CapsuleLength."
-    )
+    last = routed_layers(model)[-1]
+    if not isinstance(model.layers[-1], layers.CapsuleLength):
+        raise ValueError(f"End the model '{model.name}' with CapsuleLength or ClassProbabilities.")
+    return model.outputs[0], partition(last.num_prototypes, model.outputs[0].shape[1])
+
+
+def checked_images(model: keras.Model, images: np.ndarray) -> np.ndarray:
+    """Only a model that divides by 255, as ours do, is known to take pixels from 0 to 255."""
+    scales = [layer.scale for layer in of_type(model, keras.layers.Rescaling)]
+    check = check_images if scales and np.all(scales[0] == 1 / 255) else check_shape
+    return check(images, model.inputs[0].shape[1:])
 
 
 def probe(model: keras.Model, tensors: Any) -> keras.Model:
     """A model from the same images to a structure of `model`'s inner tensors."""
-    return keras.Model(model.inputs[0], tensors)
+    try:
+        return keras.Model(model.inputs[0], tensors)
+    except ValueError as error:
+        raise ValueError(
+            f"'{model.name}' must have one input, and be the first model that its capsule layers "
+            "were used in."
+        ) from error
 
 
 def run(model: keras.Model, images: np.ndarray) -> Any:
@@ -46,8 +66,8 @@ def run(model: keras.Model, images: np.ndarray) -> Any:
 
 def couplings(model: keras.Model, images: np.ndarray) -> dict[str, np.ndarray]:
     """For each routed layer, its last round's couplings, `(images, children, parents)`."""
-    images = check_images(images, model.inputs[0].shape[1:])
-    routed = of_type(model, layers.DenseCapsules)
+    images = checked_images(model, images)
+    routed = routed_layers(model)
     children = run(probe(model, {layer.name: layer.input for layer in routed}), images)
     return {  # an image at a time, because this forms every vote
         layer.name: np.concatenate(

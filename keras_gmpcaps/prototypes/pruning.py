@@ -10,7 +10,7 @@ from keras_gmpcaps.prototypes.surveys import Survey
 
 
 def prune(model: keras.Model, survey: Survey) -> keras.Model:
-    """An uncompiled copy of `model` without the class prototypes that are dead in `survey`.
+    """A copy of `model` without the class prototypes that are dead in `survey`.
 
     The remaining prototypes share out the children anew, so the probabilities change a little:
     measure the copy's accuracy, and fine-tune it if need be. `model` is left as it is.
@@ -25,7 +25,7 @@ def prune(model: keras.Model, survey: Survey) -> keras.Model:
     for dead in survey.classes.dead():
         alive[dead] = False
     fewer = tuple(alive.sum(axis=1).tolist())
-    routed = probes.of_type(model, layers.DenseCapsules)[-1]
+    routed = probes.routed_layers(model)[-1]
     guides = [g for g in probes.of_type(model, layers.AppearanceGuide) if g.level == "class"]
     changed = [routed, *probes.of_type(model, layers.ClassProbabilities)[-1:], *guides]
 
@@ -50,5 +50,10 @@ def prune(model: keras.Model, survey: Survey) -> keras.Model:
                 old[w.name] if w.name in ("usual_looks", "covariance") else old[w.name][places]
                 for w in copy.weights
             ]
+        elif [v.shape for v in values] != [tuple(w.shape) for w in copy.weights]:
+            raise ValueError(
+                f"The layer '{layer.name}' has weights for every class prototype. Prune a model "
+                "that ends before it."
+            )
         copy.set_weights(values)
     return pruned

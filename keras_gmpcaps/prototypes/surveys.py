@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.datasets.arrays import check_images, check_labels
+from keras_gmpcaps.datasets.arrays import check_labels
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.prototypes import probes
 
@@ -118,11 +118,11 @@ class Survey:
 
 
 def survey(model: keras.Model, images: np.ndarray, labels: np.ndarray | None = None) -> Survey:
-    """Run `model` over `images`, with pixels from 0 to 255, and record every layer's prototypes.
+    """Run `model` over `images`, scaled as it takes them, and record every layer's prototypes.
 
-    Without `labels`, each image counts for the class that the model predicts.
+    `labels` are integers. Without them, each image counts for the class that is predicted.
     """
-    images = check_images(images, model.inputs[0].shape[1:])
+    images = probes.checked_images(model, images)
     tensor, counts = probes.class_lengths(model)
     if labels is not None:
         labels = check_labels(labels, len(images), len(counts))

@@ -47,10 +47,7 @@ def train_epoch(
     steps = []
     for images, labels in batches(recipe, train, epoch):
         steps.append(model.train_on_batch(images, labels, return_dict=True))
-        if not math.isfinite(loss := steps[-1]["loss"]):
-            raise FloatingPointError(
-                f"The loss became {loss} in epoch {epoch + 1}. Lower learning_rate."
-            )
+        check_finite(steps[-1]["loss"])
         after_step()
     return {key: float(np.mean([step[key] for step in steps])) for key in ("loss", "accuracy")}
 
@@ -58,10 +55,18 @@ def train_epoch(
 def validate(model: keras.Model, validation: Split) -> dict[str, float]:
     """The loss without any penalty, and the accuracy."""
     outputs = probes.run(model, validation.images)
+    check_finite(outputs)
     return {
         "val_loss": float(model.loss(validation.labels, outputs)),
         "val_accuracy": float(np.mean(outputs.argmax(axis=1) == validation.labels)),
     }
+
+
+def check_finite(values: float | np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        raise FloatingPointError(
+            "Training diverged: it gives NaN or infinity. Lower learning_rate."
+        )
 
 
 def batches(recipe: Recipe, train: Split, epoch: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

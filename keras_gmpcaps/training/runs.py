@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 from rich.console import Console
 from rich.progress import Progress
 
@@ -47,8 +48,8 @@ def train(
     from keras_gmpcaps.plots import curves  # imports Matplotlib
 
     recipe, out = zoo.find_recipe(recipe).replace(**overrides), Path(out)
-    if sources.is_own(data):
-        recipe = recipe.replace(dataset=None)
+    if recipe.dataset and sources.is_own(data):
+        recipe = recipe.replace(dataset=None, description="")  # both were about other data
     if not overwrite:
         zoo.check_vacant(out, recipe)
     dataset = recipe.load_data(data)
@@ -67,10 +68,13 @@ def train(
         f"Training {model.count_params():,} parameters on {len(fitted):,} images, with "
         f"{len(validation):,} held out." + (f" Resuming after epoch {done}." if done else "")
     )
+    for label in np.setdiff1d(range(len(recipe.class_names)), fitted.labels):
+        console.print(f"Warning: the class {recipe.class_names[label]!r} has no training images.")
     _finish(model, recipe, fitted, validation, checkpoint, console)
 
     judged = validation or fitted.sample(_SURVEYED)
     survey = prototypes.survey(model, judged.images, judged.labels)
+    fitting.check_finite(survey.probabilities)
     metrics: dict[str, Any] = {"parameters": model.count_params(), "training_images": len(fitted)}
     if validation:
         metrics["validation"] = evaluation.score(survey)

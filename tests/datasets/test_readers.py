@@ -88,6 +88,7 @@ def test_pictures_as_saved_give_the_same_pixels(tmp_path):
     clean.convert("RGB").save(tmp_path / "colour.BMP")
     clean.convert("P").save(tmp_path / "palette.gif")
     Image.fromarray(IMAGES[0].astype("uint16") * 257).save(tmp_path / "deep.png")
+    Image.fromarray(IMAGES[0].astype("int32")).save(tmp_path / "wide.tif")
     ink = Image.fromarray(255 - IMAGES[0])
     Image.merge("LA", [Image.new("L", clean.size), ink]).save(tmp_path / "transparent.png")
     for path in tmp_path.iterdir():

@@ -23,6 +23,5 @@ def test_pruning_keeps_the_right_prototypes_and_saves_as_a_model_folder(
     assert after.classes.counts[5] == 1
     assert np.mean(after.probabilities.argmax(axis=1) == rest.labels) > 0.97
 
-    recipe = gmp.zoo.info("digits_gmp").recipe.replace(num_prototypes=after.classes.counts)
-    gmp.zoo.save(pruned, recipe, tmp_path)
+    gmp.zoo.save(pruned, "digits_gmp", tmp_path)
     assert_close(gmp.zoo.load(tmp_path)(rest.images.astype("float32")), after.probabilities)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from helpers import assert_close, numpy
+from helpers import assert_close, numpy, random
 from keras_gmpcaps.prototypes import Level, Survey, health
 
 
@@ -87,3 +87,30 @@ def test_shift_stability_is_the_worst_direction():
 def test_pixels_from_0_to_1_are_refused(digits_model, digits):
     with pytest.raises(ValueError, match="Multiply them by 255"):
         gmp.prototypes.survey(digits_model, digits.test.images / 255)
+
+
+def hand_wired():
+    layers = gmp.layers
+    capsules = [layers.PrimaryCapsules(2, 4), layers.DenseCapsules(3, 5, (3, 1, 2))]
+    return keras.Sequential([keras.Input((4, 4, 1)), *capsules, layers.CapsuleLength()])
+
+
+def test_a_model_that_returns_lengths_keeps_its_classes_and_its_own_scale():
+    images = random(6, 4, 4, 1)
+    survey = gmp.prototypes.survey(model := hand_wired(), images, np.arange(6) % 3)
+    assert survey.classes.counts == (3, 1, 2)
+    assert survey.classes.dead()  # two images cannot use three prototypes
+    assert gmp.prototypes.prune(model, survey).output_shape[1] == 6 - len(survey.classes.dead())
+
+
+@pytest.mark.once
+def test_models_that_cannot_be_probed_say_why():
+    images, inner = random(2, 4, 4, 1), hand_wired()
+    for function in (gmp.prototypes.survey, gmp.prototypes.couplings):
+        with pytest.raises(ValueError, match="If it wraps a capsule model, pass that one"):
+            function(keras.Sequential([keras.Input((4, 4, 1)), inner]), images)
+    x = again = keras.Input((4, 4, 1))
+    for layer in inner.layers:
+        x = layer(x)
+    with pytest.raises(ValueError, match="the first model that its capsule layers were used in"):
+        gmp.prototypes.couplings(keras.Model(again, x), images)

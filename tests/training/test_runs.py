@@ -54,6 +54,8 @@ def test_a_finished_run_is_replaced_only_when_asked_and_only_by_a_finished_one(t
         train(tmp_path, data)
     with pytest.raises(FloatingPointError, match="Lower learning_rate"):
         train(tmp_path, data, overwrite=True, learning_rate=1e30)
+    with pytest.raises(FloatingPointError, match="Lower learning_rate"):  # in the last step
+        train(tmp_path, data, overwrite=True, learning_rate=1e38, epochs=1, batch_size=999)
     assert (tmp_path / "model.weights.h5").read_bytes() == before
 
     entry = train(tmp_path, data, overwrite=True, validation_fraction=0, competition=0, epochs=1)
@@ -62,9 +64,12 @@ def test_a_finished_run_is_replaced_only_when_asked_and_only_by_a_finished_one(t
 
 
 @pytest.mark.once
-def test_a_collapse_is_reported(tmp_path, data, capsys):
+def test_a_collapse_and_an_empty_class_are_reported(tmp_path, data, capsys):
+    data = Dataset(data.train.take(data.train.labels != 4))
     entry = train(tmp_path, data, parts=[[2, 1, 4]] * 4, normalize=False, competition=0, epochs=1)
-    assert "collapsed to nothing" in capsys.readouterr().err
+    report = capsys.readouterr().err
+    assert "collapsed to nothing" in report
+    assert "the class '4' has no training images" in report
     assert entry.metrics["warnings"]
 
 
