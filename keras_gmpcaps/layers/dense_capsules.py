@@ -10,6 +10,9 @@ from keras_gmpcaps.ops.routing import dynamic_routing, plain_routing
 from keras_gmpcaps.ops.vectors import normalize_lengths, widen
 from keras_gmpcaps.regularizers import STDDEV
 
+# Parents that may start mid-range. More would saturate before one could stand out from the rest.
+_MOST_ACTIVE = 32
+
 _normalize_lengths = fused(normalize_lengths)
 
 
@@ -72,8 +75,9 @@ class DenseCapsules(FullPrecisionLayer):
             regularizer=self.kernel_regularizer,
         )
         # With even couplings 1/j, i independent votes of unit children sum to a length of
-        # STDDEV * sqrt(i * e) / j. The gain brings that to one.
-        self.gain = j / (STDDEV * math.sqrt(i * e)) if self.normalize else 1.0
+        # STDDEV * sqrt(i * e) / j. The gain brings that to one, or less in a wide layer.
+        start = min(1.0, math.sqrt(_MOST_ACTIVE / j))
+        self.gain = start * j / (STDDEV * math.sqrt(i * e)) if self.normalize else 1.0
 
     def call(self, children: Tensor) -> Tensor:
         return dynamic_routing(

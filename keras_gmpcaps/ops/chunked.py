@@ -29,6 +29,8 @@ def split(children: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
         children = ops.pad(children, ((0, 0), (0, spare), (0, 0)))
         kernel = ops.pad(kernel, ((0, spare), (0, 0), (0, 0), (0, 0)))
     children = ops.transpose(ops.reshape(children, (-1, n, size, d)), (1, 0, 3, 2))
+    # On torch a transpose is a strided view, and merging its axes is what lays it out anew.
+    children = ops.reshape(ops.reshape(children, (n, -1, d * size)), (n, -1, d, size))
     kernel = ops.transpose(ops.reshape(kernel, (n, size, j, d, e)), (0, 2, 4, 3, 1))
     return children, ops.reshape(kernel, (n, j, e, d * size))
 

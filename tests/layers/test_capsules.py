@@ -15,11 +15,17 @@ def test_unnormalised_layer_is_the_published_routing():
     assert_close(layer.couplings(children), couplings)
 
 
-@pytest.mark.parametrize(("i", "j", "d", "e"), [(4, 200, 8, 16), (600, 3, 4, 4), (16, 32, 32, 2)])
+@pytest.mark.parametrize(("i", "j", "d", "e"), [(4, 20, 8, 16), (600, 3, 4, 4), (16, 32, 32, 2)])
 @pytest.mark.parametrize("scale", [1e-4, 1])
 def test_parents_start_mid_range_at_any_size(i, j, d, e, scale):
     parents = layers.DenseCapsules(j, e)(random(4, i, d, scale=scale))
     assert 0.3 < np.linalg.norm(numpy(parents), axis=2).mean() < 0.75
+
+
+@pytest.mark.parametrize("parents", [300, 3000])
+def test_a_wide_layer_starts_with_a_bounded_sum_of_lengths(parents):
+    capsules = layers.DenseCapsules(parents, 16)(random(2, 8, 4))
+    assert 24 < np.linalg.norm(numpy(capsules), axis=2).sum(axis=1).mean() < 40
 
 
 def test_co_groups_share_a_receptive_field():
