@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,9 +10,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from keras_gmpcaps import evaluation, export, training, zoo
-from keras_gmpcaps.experiments import TABLES
-from keras_gmpcaps.experiments.results import Results
+from keras_gmpcaps import evaluation, experiments, export, training, zoo
 
 app = typer.Typer(
     help="Train, inspect and export deep multi-prototype capsule networks.",
@@ -97,7 +96,7 @@ def predict(
         if as_json:
             print(json.dumps(row))
         elif "error" in row:
-            print(f"Error: {_visible(row['error'])}", file=sys.stderr)
+            _note(f"Error: {row['error']}")
         else:
             figures = f"{row['probability']:.1%}", f"prototype {row['prototype']}"
             print(_visible(row["file"]), _visible(row["label"]), *figures, sep="\t")
@@ -118,6 +117,17 @@ def prototypes(
     print(f"Saved {out}")
 
 
+@app.command()
+def reconstruct(
+    model: Model,
+    out: Annotated[Path, typer.Option(help="The picture to write: .png, .svg or .pdf.")],
+    data: Data = None,
+) -> None:
+    """Draw a decoder's reconstructions, and what each capsule dimension changes."""
+    evaluation.draw_reconstructions(model, out, data)
+    print(f"Saved {out}")
+
+
 @app.command("export")
 def export_model(
     model: Model,
@@ -132,23 +142,23 @@ def export_model(
 
 @app.command()
 def reproduce(
-    table: Annotated[str, typer.Argument(help=f"One of: {', '.join(TABLES)}.")],
+    table: Annotated[str, typer.Argument(help=f"One of: {', '.join(experiments.TABLES)}.")],
     out: Annotated[
-        Path | None, typer.Option(help="The CSV file to fill in. [default: runs/TABLE.csv]")
+        Path | None, typer.Option(help="The CSV file to fill in. [default: in runs/]")
     ] = None,
-    data: Annotated[Path | None, typer.Option(help="A folder with MNIST's original files.")] = None,
-    seeds: Annotated[int, typer.Option(min=1)] = 5,
+    data: Annotated[
+        Path | None, typer.Option(help="The data set, or a folder with a subfolder for each.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="Splits, or seeds, for each cell.")] = 5,
+    method: Annotated[list[str] | None, typer.Option(help="Run only this method.")] = None,
+    protocol: Annotated[list[str] | None, typer.Option(help="Run only this protocol.")] = None,
 ) -> None:
-    """Measure a table of the docs again. The same command resumes."""
-    if table not in TABLES:
-        raise ValueError(f"There is no table '{table}'. Choose from: {', '.join(TABLES)}.")
-    results = Results(out or Path("runs", f"{table}.csv"), TABLES[table].FIGURES)
-    for name in TABLES[table].run(results, range(seeds), data):
-        print(name, file=sys.stderr)
-    print(results.summary())
+    """Measure a table of the paper or the docs again. The same command resumes."""
+    print(experiments.reproduce(table, out, data, seeds, method or (), protocol or (), _note))
 
 
 def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: _note(f"Warning: {message}")
     try:
         app(prog_name="gmpcaps")
     except (ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:
@@ -170,6 +180,10 @@ def _setting(text: str) -> tuple[str, Any]:
                 f"""{text} is not JSON. Quote it like this: --set 'class_names=["cat","dog"]'"""
             ) from None
         return key, value
+
+
+def _note(text: str) -> None:
+    print(_visible(text), file=sys.stderr)
 
 
 def _visible(text: str) -> str:

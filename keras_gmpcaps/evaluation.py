@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_gmpcaps import prototypes, zoo
+from keras_gmpcaps import decoder, prototypes, zoo
 from keras_gmpcaps.datasets import Split, pictures
 from keras_gmpcaps.datasets.sources import Source
 from keras_gmpcaps.prototypes import health, probes, surveys
@@ -45,7 +45,9 @@ def draw_prototypes(
     if image and out.exists() and Path(image).exists() and out.samefile(image):
         raise FileExistsError(f"The picture would replace {image}. Choose another --out.")
     model, recipe = zoo.load(name), zoo.info(name).recipe
-    pixels = None if image is None else pictures.read(image, recipe.input_shape)
+    pixels = (
+        None if image is None else pictures.read(image, recipe.input_shape, recipe.preprocessing)
+    )
     dataset = recipe.load_data(data)
     split = (dataset.train or dataset.test).sample(_GALLERY_IMAGES)
     survey = prototypes.survey(model, split.images, split.labels)
@@ -55,6 +57,17 @@ def draw_prototypes(
         single = prototypes.survey(model, pixels[None])
         figure = gallery.explanation(single, survey, recipe.class_names)
     canvas.save(figure, out)
+
+
+def draw_reconstructions(name: str | Path, out: Path, data: Source = None) -> None:
+    """Draw the decoder's view of a few test images, or of training images if there are none."""
+    from keras_gmpcaps.plots import canvas, reconstructions  # imports Matplotlib
+
+    canvas.check_format(out)
+    model, dataset = zoo.load(name), zoo.info(name).recipe.load_data(data)
+    images = (dataset.test or dataset.train).sample(len(decoder.OFFSETS)).images
+    decoded, varied = decoder.reconstruct(model, images), decoder.vary(model, images[0])
+    canvas.save(reconstructions.reconstructions(images, decoded, varied, decoder.OFFSETS), out)
 
 
 def predict(name: str | Path, files: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -67,7 +80,7 @@ def predict(name: str | Path, files: Sequence[str]) -> Iterator[dict[str, Any]]:
         readable, images = [], []
         for row in rows:
             try:
-                images.append(pictures.read(row["file"], recipe.input_shape))
+                images.append(pictures.read(row["file"], recipe.input_shape, recipe.preprocessing))
                 readable.append(row)
             except ValueError as error:
                 row["error"] = str(error)

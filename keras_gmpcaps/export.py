@@ -13,6 +13,7 @@ from keras import ops
 
 from keras_gmpcaps import prototypes, zoo
 from keras_gmpcaps.files import atomic
+from keras_gmpcaps.layers import InkCentering
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, portable
 from keras_gmpcaps.prototypes import probes
@@ -32,12 +33,13 @@ def saved_model(name: str | Path, folder: str | Path, *, overwrite: bool = False
     if keras.backend.backend() != "tensorflow":
         _export_under_tensorflow(zoo.info(name).folder, folder)
         return
-    model = zoo.load(name)
+    model, recipe = zoo.load(name), zoo.info(name).recipe
+    cleaning = InkCentering(recipe.input_shape[:2]) if recipe.preprocessing == "ink" else None
     with atomic(folder) as draft:
-        _write(model, draft)
-        _compare(model, draft)
+        _write(model, cleaning, draft)
+        _compare(model, cleaning, draft)
         (draft / "assets.extra").mkdir()
-        names = json.dumps(zoo.info(name).recipe.class_names)
+        names = json.dumps(recipe.class_names)
         (draft / "assets.extra" / "class_names.json").write_text(names + "\n")
 
 
@@ -55,14 +57,14 @@ def _export_under_tensorflow(source: Path, folder: Path) -> None:
         raise OSError(process.stderr.strip().rpartition("\n")[2].removeprefix("Error: "))
 
 
-def _write(model: keras.Model, folder: Path) -> None:
+def _write(model: keras.Model, cleaning: InkCentering | None, folder: Path) -> None:
     import tensorflow as tf
 
     tensor, counts = probes.class_lengths(model)
     probe = probes.probe(model, tensor)
 
     def serve(images: Tensor) -> dict[str, Tensor]:
-        lengths = probe(images, training=False)
+        lengths = probe(cleaning(images) if cleaning else images, training=False)
         probabilities = groups.class_probabilities(lengths, counts)
         chosen = groups.first_largest(probabilities)
         own = ops.sum(groups.by_group(lengths, counts) * chosen[..., None], axis=1)
@@ -75,17 +77,22 @@ def _write(model: keras.Model, folder: Path) -> None:
     archive = keras.export.ExportArchive()
     archive.track(probe)
     with portable():
-        images = tf.TensorSpec(model.input_shape, tf.float32, name="images")
+        shape = (None, None, None, 1) if cleaning else model.input_shape
+        images = tf.TensorSpec(shape, tf.float32, name="images")
         archive.add_endpoint("serve", serve, [images])
         archive.write_out(str(folder), verbose=False)
 
 
-def _compare(model: keras.Model, folder: Path) -> None:
+def _compare(model: keras.Model, cleaning: InkCentering | None, folder: Path) -> None:
     import tensorflow as tf
 
     loaded = tf.saved_model.load(str(folder))
-    images = np.random.default_rng(0).uniform(0, 255, (7, *model.input_shape[1:])).astype("float32")
-    expected = prototypes.survey(model, images)
+    rng = np.random.default_rng(0)
+    images = inputs = rng.uniform(0, 255, (7, *model.input_shape[1:])).astype("float32")
+    if cleaning:  # dots on a page of another size
+        images = 255 * (rng.random((7, 90, 150, 1)) > 0.03).astype("float32")
+        inputs = ops.convert_to_numpy(cleaning(images))
+    expected = prototypes.survey(model, inputs)
     for count in (1, len(images)):
         served = loaded.signatures["serving_default"](images=tf.constant(images[:count]))
         rows, label = np.arange(count), served["class_id"].numpy()

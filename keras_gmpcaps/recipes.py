@@ -12,9 +12,11 @@ import msgspec
 import numpy as np
 
 from keras_gmpcaps import backbones, models
-from keras_gmpcaps.datasets import arrays, sources
+from keras_gmpcaps.backbones import densenets
+from keras_gmpcaps.datasets import arrays, pictures, protocols, signatures, sources
 from keras_gmpcaps.datasets.augmentation import Augmentation, Fraction
 from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
+from keras_gmpcaps.models import controls
 
 __all__ = ["Recipe"]
 
@@ -23,11 +25,13 @@ FORMAT_VERSION = 1
 _ARCHITECTURE = (
     *("input_shape", "network", "backbone", "backbone_width", "backbone_depth", "parts"),
     *("num_prototypes", "capsule_dim", "num_iterations", "normalize"),
+    *("preprocessing", "stem_filters", "stem_kernel", "decoder"),
 )
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Weight = Annotated[float, msgspec.Meta(ge=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
+Network = Literal["gmp_capsnet", "capsnet", "regularized_capsnet", "densenet", "dense_head"]
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -37,14 +41,19 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     description: str = ""
 
     dataset: sources.Name | None = None
+    protocol: protocols.Protocol | None = None
+    split: Annotated[int, msgspec.Meta(ge=0)] = 0
     input_shape: tuple[Count, Count, Count]
     class_names: tuple[str, ...]
-    preprocessing: Literal["resize"] = "resize"
+    preprocessing: pictures.Preprocessing = "resize"
 
-    network: Literal["gmp_capsnet", "capsnet"] = "gmp_capsnet"
-    backbone: Literal["compact", "paper"] = "compact"
+    network: Network = "gmp_capsnet"
+    backbone: Literal["compact", "densenet", "densenet121", "paper"] = "compact"
     backbone_width: Annotated[int, msgspec.Meta(ge=1, le=512)] = 32
     backbone_depth: Annotated[int, msgspec.Meta(ge=1, le=16)] = 2
+    stem_filters: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 256
+    stem_kernel: Count = 9
+    decoder: bool = False
     parts: tuple[models.Parts, ...] | None = None
     num_prototypes: Count | tuple[Count, ...] = 3
     capsule_dim: Count = 16
@@ -54,7 +63,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     normalize: bool = True
     exact_gradients: bool = True
 
+    backbone_weights: str | None = None
+    pretrain_epochs: Annotated[int, msgspec.Meta(ge=0)] = 0
+    freeze_backbone: bool = False
     epochs: Count = 10
+    steps_per_epoch: Count | None = None
     batch_size: Count = 64
     learning_rate: Positive = 4e-3
     weight_decay: Weight = 0.0
@@ -69,6 +82,36 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         for key in ("learning_rate", "weight_decay", "beta", "competition"):
             if math.isinf(getattr(self, key)):
                 raise ValueError(f"`{key}` must be finite")
+        for conflict, message in self._conflicts():
+            if conflict:
+                raise ValueError(message)
+
+    def _conflicts(self) -> list[tuple[object, str]]:
+        trained = self.pretrain_epochs or self.backbone_weights
+        return [
+            (self.preprocessing == "ink" and self.input_shape[2] != 1, "ink has one channel"),
+            (self.decoder and self.network != "capsnet", "`decoder` needs network=capsnet"),
+            (
+                self.network == "densenet" and "densenet" not in self.backbone,
+                "network=densenet needs backbone=densenet or densenet121",
+            ),
+            (
+                self.backbone_weights and self.backbone != "densenet121",
+                "`backbone_weights` needs backbone=densenet121",
+            ),
+            (
+                self._original and trained,
+                "the 2017 network has no backbone: set pretrain_epochs=0 and backbone_weights=null",
+            ),
+            (
+                self.freeze_backbone and not trained,
+                "`freeze_backbone` needs `pretrain_epochs` or `backbone_weights`",
+            ),
+        ]
+
+    @property
+    def _original(self) -> bool:
+        return self.network in ("capsnet", "regularized_capsnet")
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
@@ -118,32 +161,73 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def load_data(self, source: sources.Source = None) -> arrays.Dataset:
         """The recipe's data set, or the one at `source`, checked against the recipe."""
-        return sources.load(self.dataset, source, self.input_shape, len(self.class_names))
+        form = self.input_shape, len(self.class_names), self.preprocessing
+        data, protocol = sources.read(self.dataset, source, *form), self.protocol
+        if protocol is None and self.dataset in signatures.CORPORA and not sources.is_own(source):
+            protocol = "75-25"  # their publishers give no split
+        return protocols.divide(data, protocol, self.split) if protocol else data
 
-    def build(self) -> keras.Model:
+    def first_stage(self) -> Self:
+        """The classifier that trains the backbone for `pretrain_epochs`."""
+        return self.replace(
+            network="densenet" if "densenet" in self.backbone else "dense_head",
+            epochs=self.pretrain_epochs,
+            pretrain_epochs=0,
+            freeze_backbone=False,
+        )
+
+    def initial(self) -> keras.Model:
+        """The network as its training starts: with `backbone_weights`, and frozen if asked."""
+        model = self.build(self.backbone_weights)
+        if self.freeze_backbone:
+            model.get_layer("backbone").trainable = False
+        return model
+
+    def build(self, backbone_weights: str | None = None) -> keras.Model:
         """The network, with fresh weights and not yet compiled."""
         shape, num_classes = self.input_shape, len(self.class_names)
         routing: dict[str, Any] = {
             "num_iterations": self.num_iterations,
             "exact_gradients": self.exact_gradients,
         }
-        if self.network == "capsnet":
-            return models.capsnet(shape, num_classes, **routing)
-        backbone: Any = self.backbone
-        if backbone == "compact":
-            backbone = backbones.compact(shape, self.backbone_width, self.backbone_depth)
+        if self._original:
+            return models.capsnet(
+                shape,
+                num_classes,
+                decoder=self.decoder,
+                beta=self.beta if self.network == "regularized_capsnet" else 0,
+                filters=self.stem_filters,
+                kernel_size=self.stem_kernel,
+                **routing,
+            )
+        if self.network == "densenet":
+            return controls.densenet(shape, num_classes, self._densenet(backbone_weights))
+        if self.network == "dense_head":
+            return controls.dense_head(shape, num_classes, self._backbone(backbone_weights))
         return models.gmp_capsnet(
             shape,
             num_classes,
             num_prototypes=self.num_prototypes,
             parts=self.parts,
-            backbone=backbone,
+            backbone=self._backbone(backbone_weights),
             beta=self.beta,
             capsule_dim=self.capsule_dim,
             competition=self.competition,
             normalize=self.normalize,
             **routing,
         )
+
+    def _backbone(self, weights: str | None) -> keras.Model:
+        if self.backbone == "compact":
+            return backbones.compact(self.input_shape, self.backbone_width, self.backbone_depth)
+        if self.backbone == "paper":
+            return backbones.paper_stem(self.input_shape, self.stem_filters, self.stem_kernel)
+        return self._densenet(weights).backbone
+
+    def _densenet(self, weights: str | None) -> densenets.Halves:
+        if self.backbone == "densenet121":
+            return densenets.keras_halves(self.input_shape, weights)
+        return densenets.compact_halves(self.input_shape, self.backbone_width, self.backbone_depth)
 
     def compile(self, model: keras.Model, total_steps: int | None = None) -> keras.Model:
         """Compile `model` with Adam. Given `total_steps`, its rate follows the schedule."""
@@ -153,7 +237,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             rate = keras.optimizers.schedules.CosineDecay(
                 rate / 20, max(total_steps - warmup, 1), warmup_target=rate, warmup_steps=warmup
             )
-        loss = MarginLoss() if self.network == "capsnet" else CompetitiveCrossEntropy()
+        loss = MarginLoss() if self._original else CompetitiveCrossEntropy()
         adam = keras.optimizers.Adam(rate, epsilon=1e-8, weight_decay=self.weight_decay or None)
         model.compile(adam, loss, metrics=["accuracy"])
         return model

@@ -83,7 +83,7 @@ def build(name: str | Path, **overrides: Any) -> keras.Model:
     (None, 20)
     """
     recipe = find_recipe(name).replace(**overrides)
-    return recipe.compile(recipe.build())
+    return recipe.compile(recipe.initial())
 
 
 def load(name_or_folder: str | Path) -> keras.Model:

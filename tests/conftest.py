@@ -34,11 +34,14 @@ def _seeded():
 
 
 @pytest.fixture(scope="session")
-def mnist_folder():
-    folder = Path(os.environ.get("GMPCAPS_DATA_DIR", "unset"), "mnist")
-    if not folder.is_dir():
-        pytest.skip("GMPCAPS_DATA_DIR has no mnist folder")
-    return folder
+def data_folder():
+    def find(name):
+        folder = Path(os.environ.get("GMPCAPS_DATA_DIR", "unset"), name)
+        if not folder.is_dir():
+            pytest.skip(f"GMPCAPS_DATA_DIR has no {name} folder")
+        return folder
+
+    return find
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+from PIL import Image, ImageDraw
 
 import keras_gmpcaps as gmp
 
@@ -22,6 +23,13 @@ def random(*shape, seed=0, scale=1.0):
 
 def pixels(*shape):
     return np.random.default_rng(0).uniform(0, 255, shape).astype("float32")
+
+
+def scan(seed):
+    """A scribble in dark ink on light paper, 100x160."""
+    page, points = Image.new("L", (160, 100), 240), np.random.default_rng(seed).random((9, 2))
+    ImageDraw.Draw(page).line([tuple(point) for point in 10 + points * (140, 80)], 30, 3)
+    return np.asarray(page)
 
 
 def value_and_gradients(function, *arrays):

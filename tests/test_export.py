@@ -2,10 +2,11 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import keras_gmpcaps as gmp
-from helpers import assert_close, python
-from keras_gmpcaps import export
+from helpers import assert_close, python, scan
+from keras_gmpcaps import evaluation, export
 
 SERVE = """
 import sys
@@ -36,7 +37,7 @@ def test_saved_model_serves_any_batch_without_the_package(tmp_path, digits_model
 @pytest.mark.once
 def test_an_export_that_disagrees_is_not_kept(tmp_path, monkeypatch):
     write = export._write
-    monkeypatch.setattr(export, "_write", lambda _, to: write(gmp.zoo.build("digits_gmp"), to))
+    monkeypatch.setattr(export, "_write", lambda _, *x: write(gmp.zoo.build("digits_gmp"), *x))
     with pytest.raises(ValueError, match="does not agree"):
         export.saved_model("digits_gmp", tmp_path / "served")
     assert list(tmp_path.iterdir()) == []
@@ -47,3 +48,19 @@ def test_a_folder_of_other_files_is_never_replaced(tmp_path):
     (tmp_path / "thesis.txt").write_text("years of work")
     with pytest.raises(FileExistsError, match="holds other files"):
         export.saved_model("digits_gmp", tmp_path, overwrite=True)
+
+
+@pytest.mark.once
+def test_a_signature_model_serves_raw_scans_as_predict_reads_them(tmp_path):
+    import tensorflow as tf
+
+    export.saved_model("cedar_gmp", tmp_path / "served")
+    loaded = tf.saved_model.load(tmp_path / "served")
+    for page in (scan(0), scan(1).repeat(3, axis=0)):
+        Image.fromarray(page).save(tmp_path / "page.png")
+        (row,) = evaluation.predict("cedar_gmp", [str(tmp_path / "page.png")])
+        served = loaded.signatures["serving_default"](
+            images=tf.cast(page[None, ..., None], "float32")
+        )
+        assert str(int(served["class_id"][0]) + 1) == row["label"]
+        assert np.max(served["probabilities"]) == pytest.approx(row["probability"], abs=0.02)

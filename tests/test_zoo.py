@@ -15,7 +15,7 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize("name", gmp.zoo.names())
-def test_every_entry_scores_what_it_says(name, request):
+def test_every_entry_scores_what_it_says(name, data_folder):
     entry = gmp.zoo.info(name)
     if entry.metrics is None:
         assert gmp.zoo.build(name).output_shape == (None, len(entry.recipe.class_names))
@@ -23,7 +23,9 @@ def test_every_entry_scores_what_it_says(name, request):
             gmp.zoo.load(name)
         return
     assert (entry.folder / "model.weights.h5").stat().st_size <= 5e6
-    source = request.getfixturevalue("mnist_folder") if entry.recipe.dataset == "mnist" else None
+    source = (
+        None if entry.recipe.dataset in ("digits", "faces") else data_folder(entry.recipe.dataset)
+    )
     test, model = entry.recipe.load_data(source).test, gmp.zoo.load(name)
     accuracy = model.evaluate(test.images, test.labels, 200, verbose=0)[1]
     assert accuracy == pytest.approx(entry.metrics["test"]["accuracy"], abs=1.5 / len(test))
@@ -31,11 +33,9 @@ def test_every_entry_scores_what_it_says(name, request):
 
 
 @pytest.mark.once
-def test_mnist_gmp_meets_its_targets(mnist_folder):
-    model, test = (
-        gmp.zoo.load("mnist_gmp"),
-        gmp.zoo.info("mnist_gmp").recipe.load_data(mnist_folder).test,
-    )
+def test_mnist_gmp_meets_its_targets(data_folder):
+    model = gmp.zoo.load("mnist_gmp")
+    test = gmp.zoo.info("mnist_gmp").recipe.load_data(data_folder("mnist")).test
     survey = gmp.prototypes.survey(model, test.images, test.labels)
     assert model.count_params() <= 500_000
     assert np.mean(survey.probabilities.argmax(axis=1) == test.labels) >= 0.996
@@ -89,6 +89,9 @@ def test_an_unknown_name_lists_the_entries():
         ({"learning_rate": float("inf")}, "learning_rate"),
         ({"augmentation.spin": 1}, "unknown field `spin`"),
         ({"class_names": ["a", "a"]}, "different names"),
+        ({"freeze_backbone": True}, "needs `pretrain_epochs`"),
+        ({"decoder": True}, "needs network=capsnet"),
+        ({"backbone_weights": "imagenet"}, "needs backbone=densenet121"),
         ({"format_version": 2}, "newer keras-gmpcaps"),
     ],
 )

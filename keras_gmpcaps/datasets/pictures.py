@@ -1,14 +1,35 @@
 """One picture file as a model's input."""
 
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from keras_gmpcaps.datasets import scans
 
-def read(path: str | Path, shape: tuple[int, ...]) -> np.ndarray:
-    """The picture upright, grey or RGB as `shape` says, and resized to it."""
+Preprocessing: TypeAlias = Literal["resize", "ink"]
+
+
+def read(
+    path: str | Path, shape: tuple[int, ...], preprocessing: Preprocessing = "resize"
+) -> np.ndarray:
+    """The picture in `shape`: stretched to it, or with its ink cleaned and centred."""
     rows, columns, channels = shape
+    image = decode(path, channels)
+    if preprocessing == "ink":
+        pixels = scans.clean(np.asarray(image)[None, ..., None], shape)[0]
+        if not pixels.any():
+            raise ValueError(f"{path} is blank: it has no ink.")
+        return pixels
+    pixels = np.asarray(image.resize((columns, rows), Image.Resampling.BILINEAR)).reshape(shape)
+    if pixels.max() <= 1:
+        raise ValueError(f"{path} is black: its pixels never exceed 1, on a scale of 0 to 255.")
+    return pixels
+
+
+def decode(path: str | Path, channels: int) -> Image.Image:
+    """The picture at its own size: upright, on white if it is transparent, and grey or RGB."""
     if channels not in (1, 3):
         raise ValueError(f"Picture files need a model of 1 or 3 channels. This one has {channels}.")
     try:
@@ -22,8 +43,4 @@ def read(path: str | Path, shape: tuple[int, ...]) -> np.ndarray:
         image = Image.fromarray(np.round(np.asarray(image) / 257).clip(0, 255).astype("uint8"))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if channels == 1 else "RGB")
-    pixels = np.asarray(image.resize((columns, rows), Image.Resampling.BILINEAR)).reshape(shape)
-    if pixels.max() <= 1:
-        raise ValueError(f"{path} is black: its pixels never exceed 1, on a scale of 0 to 255.")
-    return pixels
+    return image.convert("L" if channels == 1 else "RGB")

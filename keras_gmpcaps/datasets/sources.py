@@ -1,21 +1,57 @@
 """Finds the data that a recipe names, or that the user points to."""
 
+import warnings
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from keras_gmpcaps.datasets import arrays, digits, faces, mnist, npz
+import numpy as np
 
-Name: TypeAlias = Literal["digits", "faces", "mnist"]
-Source: TypeAlias = str | Path | arrays.Dataset | None
+from keras_gmpcaps.datasets import (
+    arrays,
+    ccube,
+    digits,
+    faces,
+    mnist,
+    npz,
+    pictures,
+    scans,
+    signatures,
+    svhn,
+)
+from keras_gmpcaps.datasets.arrays import Dataset, Split
+from keras_gmpcaps.datasets.pictures import Preprocessing
+
+Name: TypeAlias = Literal["ccube", "cedar", "digits", "faces", "mcyt", "mnist", "svhn", "utsig"]
+Source: TypeAlias = str | Path | Dataset | None
+
+ADVICE = {name: signatures.advice(name) for name in signatures.CORPORA} | {
+    "ccube": ccube.ADVICE,
+    "svhn": svhn.ADVICE,
+}
 
 
-def load(
-    name: Name | None, source: Source, shape: tuple[int, ...], num_classes: int
-) -> arrays.Dataset:
-    """The data at `source`, or else the data set `name`, checked against what a model takes."""
-    data = source if isinstance(source, arrays.Dataset) else _read(name, source)
-    train, test = (arrays.check(split, shape, num_classes) for split in (data.train, data.test))
-    return arrays.Dataset(train, test, data.terms)
+def read(
+    name: Name | None,
+    source: Source,
+    shape: tuple[int, ...],
+    num_classes: int,
+    preprocessing: Preprocessing = "resize",
+) -> Dataset:
+    """The data at `source`, or else the data set `name`, as a model of `shape` takes it."""
+    if isinstance(source, str | Path):
+        source = Path(source).expanduser()
+        if not source.exists():
+            raise FileNotFoundError(
+                f"There is no data at {source}. Check the path given with --data."
+            )
+    if name in signatures.CORPORA and isinstance(source, Path) and not is_own(source):
+        data = _read_signatures(name, source, shape, preprocessing)
+    else:
+        data = source if isinstance(source, Dataset) else _read_arrays(name, source, shape)
+        if preprocessing == "ink":
+            data = Dataset(_cleaned(data.train, shape), _cleaned(data.test, shape), data.terms)
+    train, test = (arrays.check(part, shape, num_classes) for part in (data.train, data.test))
+    return Dataset(train, test, data.terms)
 
 
 def is_own(source: Source) -> bool:
@@ -25,16 +61,46 @@ def is_own(source: Source) -> bool:
     return source is not None
 
 
-def _read(name: Name | None, source: str | Path | None) -> arrays.Dataset:
-    path = None if source is None else Path(source).expanduser()
-    if path is not None and not path.exists():
-        raise FileNotFoundError(f"There is no data at {path}. Check the path given with --data.")
+def _read_arrays(name: Name | None, path: Path | None, shape: tuple[int, ...]) -> Dataset:
     if path is not None and is_own(path):
         return npz.load(path)
     if name == "mnist":
         return mnist.load(path)
+    if name in ADVICE:
+        if path is None:
+            raise FileNotFoundError(f"This data cannot be downloaded for you. {ADVICE[name]}")
+        return svhn.load(path) if name == "svhn" else ccube.load(path, shape[:2])
     if path is not None or name is None:
         raise ValueError(
             f"--data must be an .npz file of images and labels. Received: {path or 'nothing'}"
         )
     return digits.load() if name == "digits" else faces.load()
+
+
+def _read_signatures(
+    name: str, folder: Path, shape: tuple[int, ...], preprocessing: Preprocessing
+) -> Dataset:
+    corpus, (paths, labels) = signatures.CORPORA[name], signatures.files(name, folder)
+    if len(paths) != corpus.writers * corpus.per_writer:
+        warnings.warn(
+            f"{folder} has {len(paths):,} genuine scans, and {corpus.title} has "
+            f"{corpus.per_writer} for each of {corpus.writers} writers. Its splits are not those "
+            "of the whole.",
+            stacklevel=1,
+        )
+    images = np.stack([pictures.read(path, shape, preprocessing) for path in paths])
+    return Dataset(Split(images, np.array(labels)), terms=corpus.terms)
+
+
+def _cleaned(split: Split, shape: tuple[int, ...]) -> Split:
+    if split is arrays.NOTHING:
+        return split
+    raw = np.asarray(split.images)
+    if raw.ndim != 3 and raw.shape[3:] not in ((1,), (3,)):
+        raise ValueError(
+            f"Scans must be (count, rows, columns), with 1 or 3 channels. Received: {raw.shape}"
+        )
+    images = scans.clean(arrays.check_images(raw, (*raw.shape[1:], 1)[:3]), shape)
+    for index in np.flatnonzero(~images.any(axis=(1, 2, 3))):
+        raise ValueError(f"Image {index} of the data is blank: it has no ink.")
+    return Split(images, split.labels)

@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_gmpcaps import evaluation, prototypes, zoo
 from keras_gmpcaps.datasets import faces
-from keras_gmpcaps.experiments.results import Results
+from keras_gmpcaps.experiments.results import Job
 from keras_gmpcaps.training import fitting
 
 FIGURES = ("accuracy", "eyes_told_apart")
@@ -36,17 +36,19 @@ def eye_part(model: keras.Model) -> tuple[int, np.ndarray, float]:
     return part, winners[:, part], float(unseen[part] if seen[part] > 0.5 else 1 - unseen[part])
 
 
-def run(results: Results, seeds: range, folder: Path | None) -> Iterator[str]:
-    """Fill in `results`, naming each run as it starts."""
+def jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
     data = faces.load()
 
     def measure(changes: dict | None, seed: int) -> dict[str, float]:
         recipe = zoo.find_recipe("faces_gmp").replace(seed=seed, **changes or {})
-        model = (fitting.prepare if changes is None else fitting.fit)(recipe, data.train)
+        model = (
+            fitting.prepare(recipe, data.train)[0]
+            if changes is None
+            else fitting.fit(recipe, data.train)
+        )
         score = evaluation.score(prototypes.survey(model, data.test.images, data.test.labels))
         return {"accuracy": score["accuracy"], "eyes_told_apart": eye_part(model)[2]}
 
     for seed in seeds:
         for method, changes in _METHODS.items():
-            yield f"faces, {method}, seed {seed}"
-            results.ensure("faces", method, seed, partial(measure, changes, seed))
+            yield Job("faces", method, seed, partial(measure, changes, seed))

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_gmpcaps import evaluation, prototypes, zoo
 from keras_gmpcaps.datasets import Split, mnist
-from keras_gmpcaps.experiments.results import Results
+from keras_gmpcaps.experiments.results import Job
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training import fitting
 
@@ -55,8 +55,8 @@ def recovery(survey: prototypes.Survey, hidden: np.ndarray) -> float:
     return float(table[linear_sum_assignment(table, maximize=True)].sum() / len(hidden))
 
 
-def run(results: Results, seeds: range, folder: Path | None) -> Iterator[str]:
-    """Fill in `results`, naming each run as it starts. A seed draws the training images too."""
+def jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
+    """A seed draws the training images too."""
     data = mnist.load(folder)
     for seed in seeds:
         rng = np.random.default_rng(seed)
@@ -64,9 +64,8 @@ def run(results: Results, seeds: range, folder: Path | None) -> Iterator[str]:
         train = data.train.take(np.concatenate([rng.permutation(m)[:_PER_DIGIT] for m in members]))
         for task, (classes, count) in _TASKS.items():
             for method, recipe in recipes(classes.max() + 1, count).items():
-                yield f"{task}, {method}, seed {seed}"
-                job = partial(measure, recipe.replace(seed=seed), train, data.test, classes)
-                results.ensure(task, method, seed, job)
+                run = partial(measure, recipe.replace(seed=seed), train, data.test, classes)
+                yield Job(task, method, seed, run)
 
 
 def measure(recipe: Recipe, train: Split, test: Split, classes: np.ndarray) -> dict[str, float]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_gmpcaps import evaluation, prototypes
 from keras_gmpcaps.datasets import Dataset, Split, digits
-from keras_gmpcaps.experiments.results import Results
+from keras_gmpcaps.experiments.results import Job
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training import fitting
 
@@ -30,8 +30,7 @@ def numbers(split: Split, count: int, num_classes: int) -> Split:
     return Split(np.concatenate(places, axis=2).astype("uint8"), labels)
 
 
-def run(results: Results, seeds: range, folder: Path | None) -> Iterator[str]:
-    """Fill in `results`, naming each run as it starts."""
+def jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
     data = digits.load()
     runs: list[tuple[str, str, Dataset, dict]] = []
     for depth in (2, 4, 8):
@@ -44,8 +43,7 @@ def run(results: Results, seeds: range, folder: Path | None) -> Iterator[str]:
         runs.append((f"numbers_{classes}", "gmp_4_layers", colour, {}))
     for seed in seeds:
         for name, method, dataset, changes in runs:
-            yield f"{name}, {method}, seed {seed}"
-            results.ensure(name, method, seed, partial(_measure, dataset, changes | {"seed": seed}))
+            yield Job(name, method, seed, partial(_measure, dataset, changes | {"seed": seed}))
 
 
 def _measure(data: Dataset, changes: dict) -> dict[str, float]:

@@ -4,6 +4,7 @@ from keras_gmpcaps.layers.appearance_guide import AppearanceGuide
 from keras_gmpcaps.layers.capsule_length import CapsuleLength
 from keras_gmpcaps.layers.class_probabilities import ClassProbabilities
 from keras_gmpcaps.layers.dense_capsules import DenseCapsules
+from keras_gmpcaps.layers.ink_centering import InkCentering
 from keras_gmpcaps.layers.primary_capsules import PrimaryCapsules
 from keras_gmpcaps.layers.prototype_selection import PrototypeSelection
 from keras_gmpcaps.layers.texture import Texture
@@ -13,6 +14,7 @@ __all__ = [
     "CapsuleLength",
     "ClassProbabilities",
     "DenseCapsules",
+    "InkCentering",
     "PrimaryCapsules",
     "PrototypeSelection",
     "Texture",

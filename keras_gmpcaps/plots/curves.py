@@ -32,3 +32,20 @@ def learning_curve(history: Sequence[dict[str, float]], path: Path) -> None:
         axes.grid(alpha=0.3)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     save(figure, path)
+
+
+def robustness(curves: dict[str, dict[str, dict[float, list[float]]]], path: Path) -> None:
+    """A panel for each distortion, with each method's accuracies over its seeds at each amount."""
+    figure = Figure((10, 3.4), layout="constrained")
+    panels = figure.subplots(1, len(curves), sharey=True)
+    for axes, (distortion, methods) in zip(panels, curves.items(), strict=True):
+        for method, points in methods.items():
+            amounts, accuracies = list(points), np.array(list(points.values()))
+            axes.plot(amounts, accuracies.mean(axis=1), ".-", label=method)
+            axes.fill_between(amounts, accuracies.min(axis=1), accuracies.max(axis=1), alpha=0.2)
+        axes.set(xlabel=distortion)
+        axes.grid(alpha=0.3)
+    panels[0].set(ylabel="test accuracy")
+    panels[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    panels[0].legend(frameon=False, title="mean and range of the seeds")
+    save(figure, path)

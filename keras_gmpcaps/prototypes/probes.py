@@ -9,6 +9,7 @@ from keras import KerasTensor, ops
 
 from keras_gmpcaps import layers
 from keras_gmpcaps.datasets.arrays import check_images, check_shape
+from keras_gmpcaps.layers.reconstruction import Reconstruction
 from keras_gmpcaps.ops.groups import Counts, partition
 
 _PIXELS_A_BATCH = 200_000
@@ -32,7 +33,7 @@ def class_lengths(model: keras.Model) -> tuple[KerasTensor, Counts]:
     if heads := of_type(model, layers.ClassProbabilities):
         return heads[-1].input, tuple(heads[-1].counts)
     last = routed_layers(model)[-1]
-    if not isinstance(model.layers[-1], layers.CapsuleLength):
+    if not isinstance(model.layers[-1], layers.CapsuleLength | Reconstruction):
         raise ValueError(f"End the model '{model.name}' with CapsuleLength or ClassProbabilities.")
     return model.outputs[0], partition(last.num_prototypes, model.outputs[0].shape[1])
 

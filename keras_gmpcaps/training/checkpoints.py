@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import time
 import zipfile
 from pathlib import Path
 
@@ -25,7 +24,6 @@ class Checkpoint:
         self.path = path
         self.history: list[dict[str, float]] = []
         self._run = hashlib.sha256(recipe.to_json() + train.fingerprint().encode()).hexdigest()
-        self._origin = time.monotonic()
 
     def restore(self, model: keras.Model, overwrite: bool) -> None:
         """Load this run's state, if there is any. Only `overwrite` passes over another run's."""
@@ -47,12 +45,10 @@ class Checkpoint:
             for variable, value in zip(_state(model), values, strict=True):
                 variable.assign(value)
             self.history = json.loads(str(history))
-            self._origin -= self.history[-1]["seconds"]
 
     def save(self, model: keras.Model, logs: dict[str, float]) -> None:
         """Record one more finished epoch."""
-        figures = logs | {"seconds": time.monotonic() - self._origin}
-        self.history.append({key: round(float(value), 5) for key, value in figures.items()})
+        self.history.append({key: round(float(value), 5) for key, value in logs.items()})
         values = [variable.numpy() for variable in _state(model)]
         with atomic(self.path) as draft:
             np.savez(draft, self._run, json.dumps(self.history), *values)

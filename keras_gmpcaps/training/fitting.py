@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import keras
 import numpy as np
 
+from keras_gmpcaps import decoder
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.datasets.augmentation import augment
 from keras_gmpcaps.prototypes import probes
@@ -17,22 +18,36 @@ from keras_gmpcaps.recipes import Recipe
 
 
 def steps_per_epoch(recipe: Recipe, train: Split) -> int:
-    return math.ceil(len(train) / recipe.batch_size)
+    return recipe.steps_per_epoch or math.ceil(len(train) / recipe.batch_size)
 
 
-def prepare(recipe: Recipe, train: Split) -> keras.Model:
-    """The recipe's network, seeded, and compiled with a schedule that spans the whole run."""
+def prepare(recipe: Recipe, train: Split) -> tuple[keras.Model, keras.Model]:
+    """The recipe's network, seeded, and the compiled model that trains it.
+
+    The two are the same, unless a decoder needs the labels. The schedule spans the whole run.
+    """
     keras.utils.set_random_seed(recipe.seed)
-    model = recipe.compile(recipe.build(), recipe.epochs * steps_per_epoch(recipe, train))
-    model.optimizer.build(model.trainable_variables)
-    return model
+    model = recipe.initial()
+    trainer = decoder.with_labels(model) if recipe.decoder else model
+    recipe.compile(trainer, recipe.epochs * steps_per_epoch(recipe, train))
+    trainer.optimizer.build(trainer.trainable_variables)
+    return model, trainer
 
 
-def fit(recipe: Recipe, train: Split) -> keras.Model:
-    """A whole run, in memory and in silence."""
-    model = prepare(recipe, train)
+def inherit(model: keras.Model, first_stage: keras.Model) -> None:
+    """Figure 2's cut: give `model` the backbone that a classifier has trained."""
+    model.get_layer("backbone").set_weights(first_stage.get_layer("backbone").get_weights())
+
+
+def fit(recipe: Recipe, train: Split, first_stage: keras.Model | None = None) -> keras.Model:
+    """A whole run, in memory and in silence. Runs that share their `first_stage` may pass it."""
+    if recipe.pretrain_epochs and first_stage is None:
+        first_stage = fit(recipe.first_stage(), train)
+    model, trainer = prepare(recipe, train)
+    if first_stage is not None:
+        inherit(model, first_stage)
     for epoch in range(recipe.epochs):
-        train_epoch(model, recipe, train, epoch)
+        train_epoch(trainer, recipe, train, epoch)
     return model
 
 
@@ -46,18 +61,19 @@ def train_epoch(
     """Returns the epoch's mean loss and accuracy."""
     steps = []
     for images, labels in batches(recipe, train, epoch):
-        steps.append(model.train_on_batch(images, labels, return_dict=True))
+        inputs = [images, labels] if recipe.decoder else images
+        steps.append(model.train_on_batch(inputs, labels, return_dict=True))
         check_finite(steps[-1]["loss"])
         after_step()
     return {key: float(np.mean([step[key] for step in steps])) for key in ("loss", "accuracy")}
 
 
-def validate(model: keras.Model, validation: Split) -> dict[str, float]:
+def validate(model: keras.Model, loss: keras.Loss, validation: Split) -> dict[str, float]:
     """The loss without any penalty, and the accuracy."""
     outputs = probes.run(model, validation.images)
     check_finite(outputs)
     return {
-        "val_loss": float(model.loss(validation.labels, outputs)),
+        "val_loss": float(loss(validation.labels, outputs)),
         "val_accuracy": float(np.mean(outputs.argmax(axis=1) == validation.labels)),
     }
 
@@ -75,6 +91,8 @@ def batches(recipe: Recipe, train: Split, epoch: int) -> Iterator[tuple[np.ndarr
     The last batch is filled up from the first, so that all have one shape.
     """
     shape = steps_per_epoch(recipe, train), min(recipe.batch_size, len(train))
-    rng = np.random.default_rng([recipe.seed, epoch])
-    for indices in np.resize(rng.permutation(len(train)), shape):
+    rng = np.random.default_rng([recipe.seed, recipe.pretrain_epochs + epoch])
+    passes = max(math.prod(shape) // len(train), 1)
+    order = np.concatenate([rng.permutation(len(train)) for _ in range(passes)])
+    for indices in np.resize(order, shape):
         yield augment(train.images[indices], recipe.augmentation, rng), train.labels[indices]

@@ -9,17 +9,17 @@ from typing import Any
 import keras
 import numpy as np
 from rich.console import Console
-from rich.progress import Progress
 
 from keras_gmpcaps import evaluation, prototypes, zoo
-from keras_gmpcaps.datasets import Split, sources
+from keras_gmpcaps.datasets import sources
 from keras_gmpcaps.ops.backend import on_cpu
 from keras_gmpcaps.prototypes import health
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training import fitting
-from keras_gmpcaps.training.checkpoints import Checkpoint
+from keras_gmpcaps.training.stages import Stage
 
-CHECKPOINT, CURVE = "checkpoint.npz", "learning_curve.png"
+CHECKPOINT, FIRST_CHECKPOINT = "checkpoint.npz", "checkpoint_first_stage.npz"
+CURVE = "learning_curve.png"
 
 _SURVEYED = 5000  # training images, to judge the prototypes where there is no validation split
 
@@ -57,20 +57,20 @@ def train(
         raise ValueError("The data has test images only. Training needs x_train and y_train.")
     # Every seed holds out the same images, so that runs can be compared.
     fitted, validation = dataset.train.hold_out(recipe.validation_fraction, seed=0)
-    model = fitting.prepare(recipe, fitted)
-    out.mkdir(parents=True, exist_ok=True)
-    checkpoint = Checkpoint(out / CHECKPOINT, recipe, fitted)
-    checkpoint.restore(model, overwrite)
-    done = len(checkpoint.history)
-
     console = Console(stderr=True, quiet=not verbose, markup=False, highlight=False, soft_wrap=True)
-    console.print(
-        f"Training {model.count_params():,} parameters on {len(fitted):,} images, with "
-        f"{len(validation):,} held out." + (f" Resuming after epoch {done}." if done else "")
-    )
     for label in np.setdiff1d(range(len(recipe.class_names)), fitted.labels):
         console.print(f"Warning: the class {recipe.class_names[label]!r} has no training images.")
-    _finish(model, recipe, fitted, validation, checkpoint, console)
+
+    stages = [Stage(recipe, fitted, out / CHECKPOINT, overwrite)]
+    if recipe.pretrain_epochs:
+        stages.insert(0, Stage(recipe.first_stage(), fitted, out / FIRST_CHECKPOINT, overwrite))
+    model, history = stages[-1].model, stages[-1].history
+    out.mkdir(parents=True, exist_ok=True)
+    for stage in stages[:-1]:
+        stage.finish(validation, console)
+        if not history:  # otherwise the checkpoint has the backbone, further trained
+            fitting.inherit(model, stage.model)
+    stages[-1].finish(validation, console)
 
     judged = validation or fitted.sample(_SURVEYED)
     survey = prototypes.survey(model, judged.images, judged.labels)
@@ -85,40 +85,21 @@ def train(
         "usage": health.usage(survey),
         "warnings": health.warnings(survey),
         "seed": recipe.seed,
-        "seconds": round(checkpoint.history[-1]["seconds"]),
+        "seconds": round(sum(stage.history[-1]["seconds"] for stage in stages)),
         "hardware": hardware(),
         "versions": versions(),
         "terms": dataset.terms,
-        "history": checkpoint.history,
+        "history": history,
     }
+    if recipe.pretrain_epochs:
+        metrics["first_stage_history"] = stages[0].history
     for warning in metrics["warnings"]:
         console.print(f"Warning: {warning}")
     zoo.save(model, recipe, out, metrics, overwrite=overwrite)
-    curves.learning_curve(checkpoint.history, out / CURVE)
-    checkpoint.path.unlink()
+    curves.learning_curve(history, out / CURVE)
+    for name in (CHECKPOINT, FIRST_CHECKPOINT):
+        (out / name).unlink(missing_ok=True)
     return zoo.info(out)
-
-
-def _finish(
-    model: keras.Model,
-    recipe: Recipe,
-    fitted: Split,
-    validation: Split,
-    checkpoint: Checkpoint,
-    console: Console,
-) -> None:
-    """Train the epochs that the checkpoint lacks, with a progress bar and a line for each."""
-    done, steps = len(checkpoint.history), fitting.steps_per_epoch(recipe, fitted)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Training", total=recipe.epochs * steps, completed=done * steps)
-        for epoch in range(done, recipe.epochs):
-            logs = fitting.train_epoch(model, recipe, fitted, epoch, lambda: bar.advance(task))
-            line = f"loss {logs['loss']:.4f}, accuracy {logs['accuracy']:.2%}"
-            if validation:
-                logs |= fitting.validate(model, validation)
-                line += f"; held out {logs['val_loss']:.4f}, {logs['val_accuracy']:.2%}"
-            checkpoint.save(model, logs)
-            console.print(f"Epoch {epoch + 1}/{recipe.epochs}: {line}")
 
 
 def hardware() -> str:

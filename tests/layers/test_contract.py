@@ -21,6 +21,7 @@ CASES = {
     "selection": (lambda: layers.PrototypeSelection((1, 2)), [(6, 5)], (4, 5)),
     "length": (layers.CapsuleLength, [(6, 4)], (6,)),
     "probabilities": (lambda: layers.ClassProbabilities((3, 1, 2)), [(6,)], (3,)),
+    "ink": (lambda: layers.InkCentering((4, 6)), [(9, 7, 3)], (4, 6, 1)),
     "texture": (layers.Texture, [(9, 70, 3)], (4, 4, 51)),
     "class_guide": (
         lambda: layers.AppearanceGuide((3, 1), level="class"),

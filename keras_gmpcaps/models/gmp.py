@@ -1,7 +1,6 @@
-"""The networks, as plain functional Keras models that take pixels from 0 to 255."""
+"""The deep multi-prototype capsule network."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import keras
@@ -9,12 +8,16 @@ from keras import KerasTensor
 
 from keras_gmpcaps import backbones, layers
 from keras_gmpcaps.layers.dense_capsules import check_kernel
+from keras_gmpcaps.layers.wide_convolution import WideConvolution
+from keras_gmpcaps.models import inputs
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.regularizers import NormalizedFrobenius
 
-__all__ = ["Parts", "capsnet", "gmp_capsnet"]
-
-_PAPER_FILTERS = 256
+_BACKBONES: dict[str, Callable[[tuple[int, ...]], keras.Model]] = {
+    "compact": backbones.compact,
+    "densenet": backbones.densenet,
+    "paper": backbones.paper_stem,
+}
 
 
 class Parts(NamedTuple):
@@ -31,7 +34,7 @@ def gmp_capsnet(
     *,
     num_prototypes: groups.Prototypes = 3,
     parts: Sequence[Parts] | None = None,
-    backbone: Literal["compact", "paper"] | keras.Model = "compact",
+    backbone: Literal["compact", "densenet", "paper"] | keras.Model = "compact",
     beta: float = 1e-3,
     capsule_dim: int = 16,
     num_iterations: int = 3,
@@ -50,7 +53,8 @@ def gmp_capsnet(
         num_classes: Two or more.
         num_prototypes: Capsules for each class: one count, or a count for each class.
         parts: One `Parts` for each layer below the class layer. By default there are three.
-        backbone: `"compact"`, `"paper"`, or a model from pixels in 0 to 1 to a feature map.
+        backbone: `"compact"`, `"densenet"`, `"paper"`, or a model from pixels in 0 to 1 to a
+            feature map.
         beta: The weight of the class layer's penalty (Eq. 10).
         capsule_dim: Numbers in a class capsule.
         num_iterations: Rounds of routing.
@@ -59,13 +63,16 @@ def gmp_capsnet(
         normalize: Keep lengths mid-range at any depth. The paper does not.
         exact_gradients: `False` lets only the last round of routing carry gradients.
     """
-    images = _input(input_shape, num_classes)
-    primary, *hidden = _checked(_default_parts(num_classes, backbone) if parts is None else parts)
+    images = inputs.image_input(input_shape, num_classes)
+    stem = _backbone(backbone, images.shape[1:])
+    features = inputs.features(images, stem)
+    paper = isinstance(getattr(stem, "layers", [None])[-1], WideConvolution)
+    default = _default_parts(num_classes, features.shape[3] if paper else None)
+    primary, *hidden = _checked(default if parts is None else parts)
     routed = [*hidden, Parts(num_classes, groups.checked(num_prototypes), capsule_dim)]
     names = [*(f"parts_{depth}" for depth in range(2, len(routed) + 1)), "class_capsules"]
 
-    features = _features(images, backbone)
-    x = _primary_capsules(features, primary, backbone == "paper", normalize)
+    x = _primary_capsules(features, primary, paper, normalize)
     x = layers.PrototypeSelection(
         primary.num_prototypes, competition=competition, name="parts_1_winners"
     )(x)
@@ -98,55 +105,9 @@ def gmp_capsnet(
     return keras.Model(images, x, name="gmp_capsnet")
 
 
-def capsnet(
-    input_shape: Sequence[int],
-    num_classes: int,
-    *,
-    num_iterations: int = 3,
-    exact_gradients: bool = True,
-) -> keras.Model:
-    """The encoder of Sabour et al. (2017), from images to class capsule lengths.
-
-    Train it with `MarginLoss`.
-
-    >>> capsnet((28, 28, 1), 10).count_params()
-    6804224
-    """
-    images = _input(input_shape, num_classes)
-    rows, columns = ((side - 17) // 2 + 1 for side in images.shape[1:3])
-    if min(rows, columns) < 1:
-        raise ValueError(f"`capsnet` needs at least 17x17 pixels. Received: {tuple(input_shape)}")
-    check_kernel("class_capsules", 32 * rows * columns, num_classes, 8, 16)
-    x = keras.layers.Rescaling(1 / 255, name="rescaling")(images)
-    x = keras.layers.Conv2D(_PAPER_FILTERS, 9, activation="relu", name="convolution")(x)
-    x = layers.PrimaryCapsules(32, 8, kernel_size=9, strides=2, normalize=False, name="parts_1")(x)
-    x = layers.DenseCapsules(
-        num_classes,
-        16,
-        num_iterations=num_iterations,
-        normalize=False,
-        exact_gradients=exact_gradients,
-        name="class_capsules",
-    )(x)
-    return keras.Model(images, layers.CapsuleLength(name="prototype_lengths")(x), name="capsnet")
-
-
-def _input(input_shape: Sequence[int], num_classes: int) -> KerasTensor:
-    if len(input_shape) != 3 or None in input_shape:
-        raise ValueError(
-            "`input_shape` must be (rows, columns, channels), such as (28, 28, 1) for grey images. "
-            f"Received: {input_shape}"
-        )
-    if keras.config.image_data_format() != "channels_last":
-        raise ValueError("These models need keras.config.set_image_data_format('channels_last').")
-    if groups.positive("num_classes", num_classes) < 2:
-        raise ValueError(f"`num_classes` must be at least 2. Received: {num_classes}")
-    return keras.Input([groups.positive("input_shape", n) for n in input_shape], name="images")
-
-
-def _default_parts(num_classes: int, backbone: object) -> list[Parts]:
+def _default_parts(num_classes: int, paper_filters: int | None) -> list[Parts]:
     width = 16 if num_classes <= 32 else 32
-    primary = _PAPER_FILTERS // (2 * 8) if backbone == "paper" else width // 4
+    primary = max(paper_filters // (2 * 8), 1) if paper_filters else width // 4
     return [Parts(primary, 2, 8), Parts(width, 2, 8), Parts(width, 2, 8)]
 
 
@@ -170,22 +131,15 @@ def _check_sizes(children: KerasTensor, routed: Sequence[Parts], names: Sequence
         i, d = num_groups, e
 
 
-def _features(images: KerasTensor, backbone: str | keras.Model) -> KerasTensor:
-    if backbone == "compact":
-        backbone = backbones.compact(images.shape[1:])
-    elif backbone == "paper":
-        backbone = backbones.paper_stem(images.shape[1:])
-    elif not isinstance(backbone, keras.Layer):
+def _backbone(backbone: str | keras.Model, shape: tuple[int, ...]) -> keras.Layer:
+    if isinstance(backbone, keras.Layer):
+        return backbone
+    if not isinstance(backbone, str) or backbone not in _BACKBONES:
         raise ValueError(
-            f"`backbone` must be 'compact', 'paper' or a Keras model. Received: {backbone!r}"
+            "`backbone` must be 'compact', 'densenet', 'paper' or a Keras model. "
+            f"Received: {backbone!r}"
         )
-    features = backbone(keras.layers.Rescaling(1 / 255, name="rescaling")(images))
-    if not isinstance(features, KerasTensor) or features.ndim != 4:
-        raise ValueError(
-            "The backbone must give one feature map, (batch, rows, columns, channels): leave off "
-            f"its top and its pooling. Received: {getattr(features, 'shape', features)}"
-        )
-    return features
+    return _BACKBONES[backbone](shape)
 
 
 def _primary_capsules(
@@ -197,9 +151,7 @@ def _primary_capsules(
         fits = groups.total(counts, num_parts) * dim == features.shape[3]
         window = {"kernel_size": None if fits else 1}
     else:  # at most 4x4 positions, so that the size of the image does not set the size of routing
-        pool = [math.ceil(side / backbones.LARGEST_MAP) for side in features.shape[1:3]]
-        if pool != [1, 1]:
-            features = keras.layers.AveragePooling2D(pool, padding="same")(features)
+        features = inputs.pooled(features)
         sides = features.shape[1:3]
         exact = all(side >= 5 and side % 2 for side in sides)
         window = {"strides": 2 if max(sides) > 4 else 1, "padding": "valid" if exact else "same"}

@@ -1,12 +1,11 @@
-"""Networks from pixels, 0 to 1, to the feature map that primary capsules are cut from."""
+"""Plain stacks of convolutions."""
 
 import keras
 from keras import layers
 
+from keras_gmpcaps.layers.base import check_size
 from keras_gmpcaps.layers.wide_convolution import WideConvolution
 from keras_gmpcaps.ops.groups import positive
-
-__all__ = ["compact", "paper_stem"]
 
 LARGEST_MAP = 8  # rows or columns
 
@@ -26,9 +25,9 @@ def compact(input_shape: tuple[int, ...], width: int = 32, depth: int = 2) -> ke
         stage += 1
         filters = width * min(stage, 3)
         stride = 2 if max(x.shape[1:3]) > LARGEST_MAP else 1
-        x = _convolution(x, filters, 5 if (stage, stride) == (1, 2) else 3, stride)
+        x = convolution(x, filters, 5 if (stage, stride) == (1, 2) else 3, stride)
         for _ in range(depth - 1):
-            x = _convolution(x, filters, 3, 1)
+            x = convolution(x, filters, 3, 1)
     return keras.Model(images, x, name="backbone")
 
 
@@ -43,13 +42,15 @@ def paper_stem(input_shape: tuple[int, ...], width: int = 256, kernel_size: int 
             f"Two {kernel_size}x{kernel_size} convolutions need images of at least "
             f"{2 * kernel_size - 1} pixels a side. Received: {input_shape}"
         )
+    cure = "its filters or its kernel size"
+    check_size("The stem", cure, kernel_positions=kernel_size**2, inputs=width, outputs=width)
     images = keras.Input(input_shape)
     x = layers.Conv2D(width, kernel_size, activation="relu")(images)
     x = WideConvolution(width, kernel_size, strides=2, activation="relu")(x)
     return keras.Model(images, x, name="backbone")
 
 
-def _convolution(x: keras.KerasTensor, filters: int, size: int, stride: int) -> keras.KerasTensor:
+def convolution(x: keras.KerasTensor, filters: int, size: int, stride: int) -> keras.KerasTensor:
     x = layers.Conv2D(filters, size, stride, padding="same", use_bias=False)(x)
     # Keras's momentum of 0.99 would leave the statistics unsettled after a short run.
     return layers.ReLU()(layers.BatchNormalization(momentum=0.9)(x))

@@ -1,0 +1,101 @@
+"""DenseNets, cut after their second block (Figure 2)."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+from keras import KerasTensor, layers
+
+from keras_gmpcaps.backbones.stems import LARGEST_MAP, convolution
+from keras_gmpcaps.ops.groups import positive
+
+_IMAGENET = {"mean": [0.485, 0.456, 0.406], "variance": [0.229**2, 0.224**2, 0.225**2]}
+
+
+class Halves(NamedTuple):
+    """A DenseNet up to the end of its second block, and from there to its last feature map."""
+
+    backbone: keras.Model
+    rest: keras.Model
+
+
+def densenet(input_shape: tuple[int, ...], width: int = 32, depth: int = 2) -> keras.Model:
+    """A compact DenseNet's first two blocks, which end in a map of at most 8x8.
+
+    Each block has `depth` convolutions. They add half of `width` channels each in the first block,
+    and `width` in the second.
+
+    >>> densenet((64, 64, 1)).output_shape
+    (None, 8, 8, 128)
+    """
+    return compact_halves(input_shape, width, depth).backbone
+
+
+def densenet121(input_shape: tuple[int, ...], weights: str | Path | None = None) -> keras.Model:
+    """The first two blocks of `keras.applications.DenseNet121`, for grey or RGB images.
+
+    Args:
+        input_shape: `(rows, columns, channels)`, at least 32 pixels a side.
+        weights: `"imagenet"`, which Keras downloads, or a weights file of
+            `DenseNet121(include_top=False)` that was trained with its `preprocess_input`.
+    """
+    return keras_halves(input_shape, weights).backbone
+
+
+def compact_halves(input_shape: tuple[int, ...], width: int, depth: int) -> Halves:
+    width, depth = positive("width", width), positive("depth", depth)
+    half = max(width // 2, 1)
+    x = images = keras.Input(input_shape)
+    while max(x.shape[1:3]) > 4 * LARGEST_MAP:
+        x = convolution(x, half, 5 if x is images else 3, 2)
+    x = convolution(x, width, 3, 2 if max(x.shape[1:3]) > 2 * LARGEST_MAP else 1)
+    x = _block(x, half, depth)
+    x = _block(_transition(x, 2 * width, max(x.shape[1:3]) > LARGEST_MAP), width, depth)
+    features = keras.Input(x.shape[1:])
+    last = _block(_transition(features, 4 * width, True), 2 * width, depth)
+    return Halves(keras.Model(images, x, name="backbone"), keras.Model(features, last, name="rest"))
+
+
+def keras_halves(input_shape: tuple[int, ...], weights: str | Path | None) -> Halves:
+    rows, columns, channels = input_shape
+    if min(rows, columns) < 32 or channels not in (1, 3):
+        raise ValueError(
+            "DenseNet121 needs grey or RGB images of at least 32 pixels a side. "
+            f"Received: {tuple(input_shape)}"
+        )
+    whole = _keras_densenet((rows, columns, 3), weights)
+    for layer in whole.layers:
+        if isinstance(layer, layers.BatchNormalization):
+            layer.momentum = 0.9  # so that a short run settles its statistics
+    cut = whole.get_layer("pool3_relu").output  # the second block's features, normalised
+    images = keras.Input(input_shape)
+    x = layers.Concatenate()([images] * 3) if channels == 1 else images
+    x = keras.Model(whole.input, cut, name="two_blocks")(layers.Normalization(**_IMAGENET)(x))
+    rest = keras.Model(cut, whole.output, name="rest")
+    return Halves(keras.Model(images, x, name="backbone"), rest)
+
+
+def _keras_densenet(shape: tuple[int, ...], weights: str | Path | None) -> keras.Model:
+    source = None if weights is None else str(Path(weights).expanduser())
+    if source not in (None, "imagenet") and not Path(str(source)).is_file():
+        raise FileNotFoundError(f"There is no file of DenseNet121 weights at {source}.")
+    try:
+        return keras.applications.DenseNet121(include_top=False, weights=source, input_shape=shape)
+    except Exception as error:  # Keras reports a failed download as a bare Exception
+        cause = str(error).strip().partition("\n")[0]
+        raise ValueError(
+            f"Cannot load '{source}' into DenseNet121 ({cause}). Give a weights file of "
+            "keras.applications.DenseNet121(include_top=False)."
+        ) from error
+
+
+def _block(x: KerasTensor, growth: int, depth: int) -> KerasTensor:
+    # Each feature is normalised once, where it is made. The original does so again in every layer
+    # that reads it, which on a CPU costs more than the convolutions.
+    for _ in range(depth):
+        x = layers.Concatenate()([x, convolution(x, growth, 3, 1)])
+    return x
+
+
+def _transition(x: KerasTensor, filters: int, halve: bool) -> KerasTensor:
+    return convolution(layers.AveragePooling2D(2, padding="same")(x) if halve else x, filters, 1, 1)

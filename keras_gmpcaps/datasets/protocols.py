@@ -1,0 +1,44 @@
+"""Section 4.3's splits of each writer's signatures."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from keras_gmpcaps.datasets.arrays import Dataset, Split
+
+Protocol: TypeAlias = Literal["25-75", "50-50", "75-25", "5-19", "60-20"]
+
+
+def divide(data: Dataset, protocol: Protocol, split: int) -> Dataset:
+    """All images of `data`, pooled and divided anew within each class.
+
+    `split` seeds the draw. `60-20` draws nothing: it takes the first 60% and the last 20%.
+    A copy of a test image is left out of training.
+    """
+    present = [part for part in (data.train, data.test) if part]
+    pool = Split(
+        *(np.concatenate(x) for x in zip(*((p.images, p.labels) for p in present), strict=True))
+    )
+    rng, train, test = np.random.default_rng(split), [], []
+    for label in np.unique(pool.labels):
+        members = np.flatnonzero(pool.labels == label)
+        first, last = _counts(protocol, len(members))
+        if min(first, last) < 1:
+            raise ValueError(
+                f"Label {label} has {len(members)} images, too few for the protocol {protocol}."
+            )
+        members = members if protocol == "60-20" else rng.permutation(members)
+        train += sorted(members[:first])
+        test += sorted(members[-last:])
+    unseen = {pool.images[index].tobytes() for index in test}
+    train = [index for index in train if pool.images[index].tobytes() not in unseen]
+    return Dataset(pool.take(np.array(train, int)), pool.take(np.array(test)), data.terms)
+
+
+def _counts(protocol: Protocol, total: int) -> tuple[int, int]:
+    """Training and test images. Halves round up: the paper's MCYT figures imply 8 and 7."""
+    if protocol == "60-20":
+        return (60 * total + 50) // 100, (20 * total + 50) // 100
+    share = int(protocol.partition("-")[0])
+    first = 5 if protocol == "5-19" else min((share * total + 50) // 100, total - 1)
+    return first, total - first

@@ -1,0 +1,6 @@
+"""The networks, as plain functional Keras models that take pixels from 0 to 255."""
+
+from keras_gmpcaps.models.gmp import Parts, gmp_capsnet
+from keras_gmpcaps.models.original import capsnet
+
+__all__ = ["Parts", "capsnet", "gmp_capsnet"]

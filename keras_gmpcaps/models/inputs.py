@@ -1,0 +1,39 @@
+"""What every network starts with: checked images, and their feature map."""
+
+import math
+from collections.abc import Sequence
+
+import keras
+from keras import KerasTensor
+
+from keras_gmpcaps.backbones.stems import LARGEST_MAP
+from keras_gmpcaps.ops import groups
+
+
+def image_input(input_shape: Sequence[int], num_classes: int) -> KerasTensor:
+    if len(input_shape) != 3 or None in input_shape:
+        raise ValueError(
+            "`input_shape` must be (rows, columns, channels), such as (28, 28, 1) for grey images. "
+            f"Received: {input_shape}"
+        )
+    if keras.config.image_data_format() != "channels_last":
+        raise ValueError("These models need keras.config.set_image_data_format('channels_last').")
+    if groups.positive("num_classes", num_classes) < 2:
+        raise ValueError(f"`num_classes` must be at least 2. Received: {num_classes}")
+    return keras.Input([groups.positive("input_shape", n) for n in input_shape], name="images")
+
+
+def features(images: KerasTensor, backbone: keras.Layer) -> KerasTensor:
+    x = backbone(keras.layers.Rescaling(1 / 255, name="rescaling")(images))
+    if not isinstance(x, KerasTensor) or x.ndim != 4:
+        raise ValueError(
+            "The backbone must give one feature map, (batch, rows, columns, channels): leave off "
+            f"its top and its pooling. Received: {getattr(x, 'shape', x)}"
+        )
+    return x
+
+
+def pooled(x: KerasTensor) -> KerasTensor:
+    """A feature map averaged down to at most 8x8."""
+    pool = [math.ceil(side / LARGEST_MAP) for side in x.shape[1:3]]
+    return x if pool == [1, 1] else keras.layers.AveragePooling2D(pool, padding="same")(x)

@@ -1,0 +1,74 @@
+import keras
+import numpy as np
+import pytest
+
+import keras_gmpcaps as gmp
+from helpers import TINY, assert_close, numpy, pixels
+from keras_gmpcaps.backbones import densenets
+from keras_gmpcaps.datasets import Dataset
+from keras_gmpcaps.training import fitting
+from keras_gmpcaps.training.checkpoints import Checkpoint
+
+HYBRID = TINY | {"backbone": "densenet", "pretrain_epochs": 2, "epochs": 2, "steps_per_epoch": 2}
+
+
+def backbone(model):
+    return model.get_layer("backbone").get_weights()
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_capsules_start_from_the_classifiers_backbone(digits, frozen):
+    recipe = gmp.zoo.info("digits_gmp").recipe.replace(**HYBRID, freeze_backbone=frozen)
+    recipe = recipe.replace(competition=0, learning_rate=1e-3)
+    first = recipe.first_stage().build()
+    first.set_weights([weights + 0.1 for weights in first.get_weights()])
+    after, before = backbone(fitting.fit(recipe, digits.train, first)), backbone(first)
+    assert all(map(np.array_equal, after, before)) == frozen
+    np.testing.assert_allclose(after[0], before[0], atol=0.01)
+
+
+@pytest.mark.once
+def test_both_stages_resume(tmp_path, digits, monkeypatch):
+    data, saves = Dataset(digits.train.sample(100)), []
+    recipe = gmp.zoo.info("digits_gmp").recipe.replace(
+        **HYBRID, competition=0, validation_fraction=0
+    )
+
+    def interrupt(self, *arguments, save=Checkpoint.save):
+        saves.append(save(self, *arguments))
+        if len(saves) % 2:  # halfway through each stage
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoint, "save", interrupt)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            gmp.train(recipe, tmp_path, data)
+    entry = gmp.train(recipe, tmp_path, data)
+    assert (len(saves), len(entry.metrics["first_stage_history"])) == (4, 2)
+    whole = fitting.fit(recipe, recipe.load_data(data).train)
+    assert all(map(np.array_equal, gmp.zoo.load(tmp_path).get_weights(), whole.get_weights()))
+    assert not list(tmp_path.glob("checkpoint*"))
+
+
+@pytest.mark.once
+def test_densenet121_takes_the_users_weights_and_needs_them_only_to_start(tmp_path):
+    theirs = keras.applications.DenseNet121(
+        include_top=False, weights=None, input_shape=(32, 32, 3)
+    )
+    theirs.save_weights(path := tmp_path / "mine.weights.h5")
+    grey = pixels(2, 32, 32, 1)
+    expected = theirs(keras.applications.densenet.preprocess_input(grey.repeat(3, axis=3)))
+    halves = densenets.keras_halves((32, 32, 1), path)
+    assert halves.backbone.output_shape == (None, 4, 4, 512)
+    assert_close(halves.rest(halves.backbone(grey / 255)), numpy(expected), 1e-3)
+
+    settings = {
+        "backbone": "densenet121",
+        "backbone_weights": str(path),
+        "input_shape": (32, 32, 1),
+    }
+    recipe = gmp.zoo.info("digits_gmp").recipe.replace(**TINY | settings)
+    path.write_text("damaged")
+    with pytest.raises(ValueError, match=r"Cannot load .*mine\.weights\.h5"):
+        recipe.initial()
+    assert recipe.build().output_shape == (None, 10)
