@@ -7,7 +7,7 @@ import keras
 
 Shape: TypeAlias = tuple[Any, ...]
 
-MOST_WEIGHTS = 500_000_000  # in one kernel; 2 GB, and about seven times that to train
+MOST_WEIGHTS = 500_000_000  # in one kernel; 2 GB, and about twelve times that to train
 
 
 class FullPrecisionLayer(keras.layers.Layer):
