@@ -1,3 +1,4 @@
+import gzip
 import os
 import subprocess
 import sys
@@ -85,3 +86,15 @@ def python(*arguments, backend=BACKEND, check=True, **options):
     )
     assert not check or process.returncode == 0, process.stderr
     return process
+
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (6, 28, 28), "uint8")
+LABELS = np.arange(6, dtype="uint8")
+
+
+def write_mnist(folder, packed=True, separator="-"):
+    for prefix in ("train", "t10k"):
+        for kind, array in (("images", IMAGES), ("labels", LABELS)):
+            raw = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes() + array.tobytes()
+            name = f"{prefix}-{kind}{separator}idx{array.ndim}-ubyte" + ".gz" * packed
+            (folder / name).write_bytes(gzip.compress(raw) if packed else raw)

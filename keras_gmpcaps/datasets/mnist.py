@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_gmpcaps.datasets.arrays import Dataset, Split
+from keras_gmpcaps.datasets.folders import walk
 
 TERMS = "MNIST, by Yann LeCun and Corinna Cortes: CC BY-SA 3.0."
 
@@ -54,12 +55,16 @@ def _read(folder: Path, prefix: str) -> Split:
 
 def _find(folder: Path, stem: str, rank: int) -> Path:
     # Unpacking the originals gives `-idx3-ubyte` or, with the name stored inside, `.idx3-ubyte`.
-    found = sorted(p for p in folder.glob(f"{stem}[-.]idx{rank}-ubyte*") if p.is_file())
+    pattern = f"{stem}[-.]idx{rank}-ubyte*"
+    found = [p for p in sorted(folder.glob(pattern)) if p.is_file()]
+    found = found or [p for p in walk(folder) if p.match(pattern)]
     if not found:
         raise FileNotFoundError(
             f"{folder} has no {stem}-idx{rank}-ubyte.gz. Put MNIST's four original files there, "
             "packed or not, or leave out --data to download them."
         )
+    if found[0].parent != found[-1].parent:  # in one folder, they are one file packed and unpacked
+        raise ValueError(f"Both {found[0]} and {found[-1]} could be meant. Pass the folder of one.")
     return found[0]
 
 

@@ -6,7 +6,7 @@ from PIL import Image
 from scipy.io import savemat
 
 import keras_gmpcaps as gmp
-from helpers import TINY, scan
+from helpers import TINY, scan, write_mnist
 from keras_gmpcaps.datasets import Dataset, Split, ccube, pictures, protocols, signatures, svhn
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore:.*genuine scans")]
@@ -30,7 +30,9 @@ LETTERS = "2 4 -1 3 0\n11\n10\n10\n11\nC\n3 1 0 0 -2\n111\nc\n"
 
 
 def write(layout, folder):
-    if layout == "svhn":
+    if layout == "mnist":
+        write_mnist(folder)
+    elif layout == "svhn":
         for split in ("train", "test"):
             savemat(folder / f"{split}_32x32.mat", {"X": DIGITS, "y": np.arange(1, 11)[:, None]})
     elif layout == "ccube":
@@ -113,7 +115,8 @@ def test_each_recipe_learns_from_its_files(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("svhn", 10), ("ccube", 2), ("cedar", 12), ("mcyt", 12), ("utsig", 12)]
+    ("name", "count"),
+    [("mnist", 6), ("svhn", 10), ("ccube", 2), ("cedar", 12), ("mcyt", 12), ("utsig", 12)],
 )
 def test_tfds_builders(tmp_path, name, count, monkeypatch):
     import tensorflow_datasets as tfds

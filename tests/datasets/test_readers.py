@@ -1,23 +1,11 @@
-import gzip
-
 import numpy as np
 import pytest
 from PIL import Image
 
+from helpers import IMAGES, LABELS, write_mnist
 from keras_gmpcaps.datasets import Split, mnist, pictures, sources
 
 pytestmark = pytest.mark.once
-
-IMAGES = np.random.default_rng(0).integers(0, 256, (6, 28, 28), "uint8")
-LABELS = np.arange(6, dtype="uint8")
-
-
-def write_mnist(folder, packed=True, separator="-"):
-    for prefix in ("train", "t10k"):
-        for kind, array in (("images", IMAGES), ("labels", LABELS)):
-            raw = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes() + array.tobytes()
-            name = f"{prefix}-{kind}{separator}idx{array.ndim}-ubyte" + ".gz" * packed
-            (folder / name).write_bytes(gzip.compress(raw) if packed else raw)
 
 
 @pytest.mark.parametrize(("packed", "separator"), [(True, "-"), (False, "-"), (False, ".")])
@@ -26,6 +14,17 @@ def test_original_files_packed_or_not(tmp_path, packed, separator):
     data = mnist.load(tmp_path)
     assert np.array_equal(data.test.images[..., 0], IMAGES)
     assert np.array_equal(data.train.images[..., 0], IMAGES[data.train.labels])
+
+
+def test_a_subfolder_is_found_unless_there_are_two(tmp_path):
+    (tmp_path / "MNIST" / "raw").mkdir(parents=True)
+    for packed in (True, False):
+        write_mnist(tmp_path / "MNIST" / "raw", packed)
+    assert np.array_equal(mnist.load(tmp_path).test.labels, LABELS)
+    (tmp_path / "FashionMNIST").mkdir()  # whose files have the same names
+    write_mnist(tmp_path / "FashionMNIST")
+    with pytest.raises(ValueError, match="could be meant"):
+        mnist.load(tmp_path)
 
 
 def test_missing_and_damaged_files_are_named(tmp_path):
