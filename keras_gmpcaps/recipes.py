@@ -161,9 +161,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def load_data(self, source: sources.Source = None) -> arrays.Dataset:
         """The recipe's data set, or the one at `source`, checked against the recipe."""
-        form = self.input_shape, len(self.class_names), self.preprocessing
+        form = self.input_shape, self.class_names, self.preprocessing
         data, protocol = sources.read(self.dataset, source, *form), self.protocol
-        if protocol is None and self.dataset in signatures.CORPORA and not sources.is_own(source):
+        unsplit = self.dataset in signatures.CORPORA and not sources.is_own(self.dataset, source)
+        if protocol is None and unsplit:
             protocol = "75-25"  # their publishers give no split
         return protocols.divide(data, protocol, self.split) if protocol else data
 

@@ -1,24 +1,46 @@
-"""Labelled images in memory, and the checks that all data passes on its way in."""
+"""Labelled images, and the checks that all data passes on its way in."""
 
 import dataclasses
 import hashlib
+import math
+import tempfile
 from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+_MOST_IN_MEMORY = 2**26  # bytes
+
+
+def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Room for images. Many get a nameless temporary file, which the system reads as needed."""
+    if math.prod(shape) * np.dtype(dtype).itemsize <= _MOST_IN_MEMORY:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.memmap(file, dtype, "w+", shape=shape)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
-    """Images `(count, rows, columns, channels)` with pixels from 0 to 255, and integer labels."""
+    """Images `(count, rows, columns, channels)` with pixels from 0 to 255, and integer labels.
+
+    `files` says where each image was read from, if that is known.
+    """
 
     images: np.ndarray
     labels: np.ndarray
+    files: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, indices: np.ndarray) -> Self:
-        return type(self)(self.images[indices], self.labels[indices])
+        indices = np.arange(len(self))[indices]
+        images = allocate((len(indices), *self.images.shape[1:]), self.images.dtype)
+        for start in range(0, len(indices), 256):
+            images[start : start + 256] = self.images[indices[start : start + 256]]
+        files = None if self.files is None else self.files[indices]
+        return type(self)(images, self.labels[indices], files)
 
     def sample(self, count: int, seed: int = 0) -> Self:
         """At most `count` images, drawn at random."""
@@ -100,4 +122,4 @@ def check(split: Split, shape: tuple[int, ...], num_classes: int) -> Split:
     if split is NOTHING:
         return split
     images = check_images(split.images, shape)
-    return Split(images, check_labels(split.labels, len(images), num_classes))
+    return Split(images, check_labels(split.labels, len(images), num_classes), split.files)

@@ -1,29 +1,35 @@
 """Scans of writing, cleaned once by the layer that a served model has in front."""
 
 import functools
-from collections.abc import Callable
 
 import keras
 import numpy as np
 
+from keras_gmpcaps.datasets import arrays
 from keras_gmpcaps.layers import InkCentering
 
-_STEP = 256  # scans are padded to a multiple of this, so that JAX compiles for few sizes
+# JAX compiles for each size, so there scans are padded to a multiple of this.
+_STEP = 256 if keras.backend.backend() == "jax" else 1
 
 
 def clean(scans: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Scans `(count, rows, columns, channels)` of one size as a model's input, of `shape`."""
     sides = np.array(scans.shape[1:3])
     spare = np.where(sides > _STEP // 2, -sides % _STEP, 0)
-    count = max(2**21 // int(np.prod(sides + spare)), 1)
-    padding, layer = ((0, 0), (0, spare[0]), (0, spare[1]), (0, 0)), _layer(shape[0], shape[1])
-    cleaned = [
-        layer(np.pad(scans[start : start + count].astype("float32"), padding, constant_values=-1))
-        for start in range(0, len(scans), count)
-    ]
-    return np.concatenate([keras.ops.convert_to_numpy(x) for x in cleaned]).round().astype("uint8")
+    count = max(2**19 // int(np.prod(sides + spare)), 1)
+    padding = (0, 0), (0, spare[0]), (0, spare[1]), (0, 0)
+    model = _model(shape[0], shape[1], scans.shape[3])
+    cleaned = arrays.allocate((len(scans), *shape), "uint8")
+    for start in range(0, len(scans), count):
+        pages = np.pad(scans[start : start + count].astype("float32"), padding, constant_values=-1)
+        cleaned[start : start + count] = model.predict_on_batch(pages).round()
+    return cleaned
 
 
 @functools.cache
-def _layer(rows: int, columns: int) -> Callable:
-    return InkCentering((rows, columns))
+def _model(rows: int, columns: int, channels: int) -> keras.Model:
+    pages = keras.Input((None, None, channels))
+    model = keras.Model(pages, InkCentering((rows, columns))(pages))
+    if keras.backend.backend() == "tensorflow":
+        model.jit_compile = False  # one graph takes every size, and XLA would compile for each
+    return model

@@ -1,6 +1,8 @@
 """Finds the data that a recipe names, or that the user points to."""
 
+import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -9,8 +11,10 @@ import numpy as np
 from keras_gmpcaps.datasets import (
     arrays,
     ccube,
+    class_folders,
     digits,
     faces,
+    folders,
     mnist,
     npz,
     pictures,
@@ -28,41 +32,66 @@ ADVICE = {name: signatures.advice(name) for name in signatures.CORPORA} | {
     "ccube": ccube.ADVICE,
     "svhn": svhn.ADVICE,
 }
+# How the path of a publisher's file ends, in lower case.
+_PUBLISHED = {name: corpus.pattern for name, corpus in signatures.CORPORA.items()} | {
+    "ccube": r"\.chr",
+    "mnist": r"ubyte(\.gz)?",
+    "svhn": r"_32x32\.mat",
+}
 
 
 def read(
     name: Name | None,
     source: Source,
     shape: tuple[int, ...],
-    num_classes: int,
+    class_names: Sequence[str],
     preprocessing: Preprocessing = "resize",
 ) -> Dataset:
     """The data at `source`, or else the data set `name`, as a model of `shape` takes it."""
-    if isinstance(source, str | Path):
-        source = Path(source).expanduser()
-        if not source.exists():
-            raise FileNotFoundError(
-                f"There is no data at {source}. Check the path given with --data."
-            )
-    if name in signatures.CORPORA and isinstance(source, Path) and not is_own(source):
+    source = located(source)
+    if layout := own_pictures(name, source):
+        return class_folders.load(layout, class_names, shape, preprocessing)
+    if name in signatures.CORPORA and isinstance(source, Path) and not is_own(name, source):
         data = _read_signatures(name, source, shape, preprocessing)
     else:
         data = source if isinstance(source, Dataset) else _read_arrays(name, source, shape)
         if preprocessing == "ink":
             data = Dataset(_cleaned(data.train, shape), _cleaned(data.test, shape), data.terms)
-    train, test = (arrays.check(part, shape, num_classes) for part in (data.train, data.test))
+    train, test = (arrays.check(part, shape, len(class_names)) for part in (data.train, data.test))
     return Dataset(train, test, data.terms)
 
 
-def is_own(source: Source) -> bool:
-    """Whether `source` is the user's own data, and not the files of a named data set."""
-    if isinstance(source, str | Path):
-        return Path(source).suffix.lower() == ".npz"
-    return source is not None
+def located(source: Source) -> Path | Dataset | None:
+    if not isinstance(source, str | Path):
+        return source
+    if not (path := Path(source).expanduser()).exists():
+        raise FileNotFoundError(f"There is no data at {path}. Check the path given with --data.")
+    return path
+
+
+def is_own(name: Name | None, source: Source) -> bool:
+    """Whether `source` is the user's own data, and not the files of the data set `name`."""
+    if not isinstance(source := located(source), Path):
+        return source is not None
+    if not source.is_dir():
+        return source.suffix.lower() == ".npz"
+    if name not in _PUBLISHED:
+        return True
+    files = [path.absolute().as_posix().lower() for path in folders.walk(source)]
+    published = any(re.search(f"(?:{_PUBLISHED[name]})$", path) for path in files)
+    divided = name in signatures.CORPORA and (source / "test").is_dir()  # as no publisher does
+    return divided or (not published and any(folders.is_picture(Path(path)) for path in files))
+
+
+def own_pictures(name: Name | None, source: Source) -> class_folders.Layout | None:
+    """The classes and files at `source`, if it is a user's folder of pictures."""
+    if isinstance(path := located(source), Path) and path.is_dir() and is_own(name, path):
+        return class_folders.survey(path)
+    return None
 
 
 def _read_arrays(name: Name | None, path: Path | None, shape: tuple[int, ...]) -> Dataset:
-    if path is not None and is_own(path):
+    if path is not None and is_own(name, path):
         return npz.load(path)
     if name == "mnist":
         return mnist.load(path)
@@ -72,7 +101,8 @@ def _read_arrays(name: Name | None, path: Path | None, shape: tuple[int, ...]) -
         return svhn.load(path) if name == "svhn" else ccube.load(path, shape[:2])
     if path is not None or name is None:
         raise ValueError(
-            f"--data must be an .npz file of images and labels. Received: {path or 'nothing'}"
+            "--data must be a folder with a folder of pictures for each class, or an .npz file. "
+            f"Received: {path or 'nothing'}"
         )
     return digits.load() if name == "digits" else faces.load()
 

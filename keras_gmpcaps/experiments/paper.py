@@ -106,7 +106,7 @@ def _locate(name: str, folder: Path | None, alone: bool) -> Path | None:
 
 def _load(name: str, path: Path) -> Dataset:
     recipe = zoo.find_recipe(f"{name}_gmp")
-    form = recipe.input_shape, len(recipe.class_names), recipe.preprocessing
+    form = recipe.input_shape, recipe.class_names, recipe.preprocessing
     data = sources.read(recipe.dataset, path, *form)
     count = len(data.train) + (len(data.test) if recipe.preprocessing == "ink" else 0)
     if count != published.SIZES[name]:

@@ -44,7 +44,8 @@ class InkCentering(FullPrecisionLayer):
         grey = scans[..., 0]
         if scans.shape[3] == 3:
             grey = sum(weight * scans[..., channel] for channel, weight in enumerate(_LUMA))
-        return 255 * ink.frame(ink.threshold(grey), self.size)[..., None]
+        inside = ops.cast(grey >= 0, grey.dtype)
+        return 255 * ink.frame(ink.threshold(grey), inside, self.size)[..., None]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], *self.size, 1

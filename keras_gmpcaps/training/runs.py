@@ -48,7 +48,7 @@ def train(
     from keras_gmpcaps.plots import curves  # imports Matplotlib
 
     recipe, out = zoo.find_recipe(recipe).replace(**overrides), Path(out)
-    if recipe.dataset and sources.is_own(data):
+    if recipe.dataset and sources.is_own(recipe.dataset, data):
         recipe = recipe.replace(dataset=None, description="")  # both were about other data
     if not overwrite:
         zoo.check_vacant(out, recipe)

@@ -69,7 +69,7 @@ def test_tensorflow_datasets_gives_the_same_data(tmp_path, monkeypatch):
 def test_bad_arrays_are_named(tmp_path, arrays, message):
     np.savez(tmp_path / "data.npz", **arrays)
     with pytest.raises(ValueError, match=message):
-        sources.read(None, tmp_path / "data.npz", (28, 28, 1), 10)
+        sources.read(None, tmp_path / "data.npz", (28, 28, 1), "0123456789")
 
 
 def test_hold_out_is_by_class_and_leaves_each_class_an_image():

@@ -1,0 +1,109 @@
+"""A user's own pictures: a folder for each class, with or without `train/` and `test/` above."""
+
+import os
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_gmpcaps.datasets import arrays, folders, pictures
+from keras_gmpcaps.datasets.arrays import Dataset, Split
+
+FEWEST = 3  # images of a class to learn from
+
+# Validation folders join the training images, of which a run holds out its own share.
+_ROLES = dict.fromkeys(("train", "training", "val", "valid", "validation"), "train")
+_ROLES |= dict.fromkeys(("test", "testing"), "test")
+_ADVICE = "Give each class a folder of its own, such as scans/Ada/1.png and scans/Ben/1.png."
+
+
+class Layout(NamedTuple):
+    """The picture files of each class."""
+
+    train: dict[str, list[Path]]
+    test: dict[str, list[Path]]
+
+    def names_to_learn(self) -> list[str]:
+        for name, files in self.train.items():
+            if len(files) < FEWEST:
+                raise ValueError(
+                    f"The class {name!r} has too few pictures: {len(files)} in {files[0].parent}. "
+                    f"It needs {FEWEST} or more."
+                )
+        return list(self.train)
+
+
+def survey(folder: Path) -> Layout:
+    """What `folder` holds. No picture is opened."""
+    for path in filter(folders.is_picture, folders.walk(folder)):
+        if path.parent == folder:
+            raise ValueError(f"{path} is in no class's folder. {_ADVICE}")
+    inner = folders.subfolders(folder)
+    if not inner:
+        raise FileNotFoundError(f"{folder} has no folders of pictures. {_ADVICE}")
+    if len(inner) == 1 and _holds_folders(inner[0]) and not _role(inner[0]):
+        return survey(inner[0])  # as an archive unpacks
+    roles = {path: _role(path) for path in inner}
+    if "train" in roles.values() and None in roles.values():
+        stray = next(path for path in inner if not roles[path])
+        raise ValueError(f"{stray} is beside a training folder. Move it into that, or away.")
+    layout = Layout({}, {})
+    for path, role in roles.items():
+        for member in folders.subfolders(path) if role else [path]:
+            if not (files := folders.pictures(member)):
+                raise ValueError(
+                    f"The class {member} is empty: add pictures, or remove the folder."
+                )
+            getattr(layout, role or "train").setdefault(_name(member), []).extend(files)
+    return layout
+
+
+def load(
+    layout: Layout,
+    names: Sequence[str],
+    shape: tuple[int, ...],
+    preprocessing: pictures.Preprocessing,
+) -> Dataset:
+    """The pictures, labelled by their class's place in `names`."""
+    labels = {name: label for label, name in enumerate(names)}
+    for name, files in (*layout.train.items(), *layout.test.items()):
+        if name not in labels:
+            raise ValueError(
+                f"{files[0]} is of the class {name!r}, which the model is not trained on."
+            )
+        for path in files:  # what a header shows is reported before the slow work starts
+            with pictures.opened(path):
+                pass
+
+    def split(classes: dict[str, list[Path]]) -> Split:
+        if not classes:
+            return arrays.NOTHING
+        files = np.array([str(path) for paths in classes.values() for path in paths], object)
+        images = arrays.allocate((len(files), *shape), "uint8")
+        for index, path in enumerate(files):
+            images[index] = pictures.read(path, shape, preprocessing)
+        own = [labels[name] for name, paths in classes.items() for _ in paths]
+        return Split(images, np.array(own, "int32"), files)
+
+    return Dataset(split(layout.train), split(layout.test))
+
+
+def _role(folder: Path) -> str | None:
+    """`train/` is a class like any other if it holds pictures of trains."""
+    role = _ROLES.get(folder.name.lower())
+    if role and folders.subfolders(folder) and not _holds_folders(folder):
+        raise ValueError(f"{folder} has both pictures and folders. {_ADVICE}")
+    return role if folders.subfolders(folder) else None
+
+
+def _holds_folders(folder: Path) -> bool:
+    """Whether it has folders, and no pictures of its own."""
+    loose = (path for path in folders.walk(folder) if path.parent == folder)
+    return bool(folders.subfolders(folder)) and not any(map(folders.is_picture, loose))
+
+
+def _name(folder: Path) -> str:
+    """Composed, because macOS stores é as e and an accent."""
+    return unicodedata.normalize("NFC", os.fsencode(folder.name).decode(errors="backslashreplace"))

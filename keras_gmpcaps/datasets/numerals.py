@@ -1,0 +1,51 @@
+"""A photograph or scan of one digit, set as MNIST's are."""
+
+import numpy as np
+from keras import ops
+from PIL import Image, ImageFilter, ImageOps
+
+from keras_gmpcaps.ops import ink
+
+_BOX, _STROKE = 20 / 28, 2.5 / 28  # of the frame: MNIST's longer side, and its usual pen
+_LARGEST = 1024  # pixels a side, to which a photograph is reduced first
+_FINE = 6  # the pen is widened at this many times the final size
+
+
+def as_in_mnist(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    """Light on black, with its proportions kept and its mass centred. Zeros if there is no ink.
+
+    A picture that already has `size` and a black background is returned as it is.
+    """
+    if image.size == size[::-1] and np.median(image) < 32:
+        return np.asarray(image)
+    if max(image.size) > _LARGEST:
+        image = ImageOps.contain(image, (_LARGEST, _LARGEST), Image.Resampling.BOX)
+    grey = ops.convert_to_tensor(np.asarray(image, "float32")[None])
+    found = ink.writing(ink.threshold(grey, underlines=False), ops.ones_like(grey))[0]
+    digit = Image.fromarray(255 * ops.convert_to_numpy(found)[0].astype("uint8"))
+    if not digit.getbbox():
+        return np.zeros(size, "uint8")
+    digit, side = digit.crop(digit.getbbox()), _FINE * min(size)
+    digit = ImageOps.expand(_fitted(digit, _BOX * side), side // 4)
+    if (missing := round((_STROKE * side - _pen(np.asarray(digit) / 255)) / 2)) > 0:
+        digit = ImageOps.autocontrast(digit.filter(ImageFilter.MaxFilter(2 * missing + 1)))
+    digit = _fitted(digit.crop(digit.getbbox()), _BOX * side)
+
+    pixels, frame = np.asarray(digit), Image.new("L", (_FINE * size[1], _FINE * size[0]))
+    centre = [
+        np.average(np.arange(pixels.shape[1 - axis]), weights=pixels.sum(axis)) for axis in (0, 1)
+    ]
+    # MNIST's centre of mass is on pixel 14 of 0 to 27: half a pixel past the middle.
+    left, top = (round((n + _FINE) / 2 - at) for n, at in zip(frame.size, centre, strict=True))
+    frame.paste(digit, (left, top))
+    return np.asarray(frame.reduce(_FINE))
+
+
+def _fitted(image: Image.Image, longest: float) -> Image.Image:
+    width, height = (max(round(n * longest / max(image.size)), 1) for n in image.size)
+    return image.resize((width, height), Image.Resampling.BILINEAR)
+
+
+def _pen(shares: np.ndarray) -> float:
+    """A stroke's width is twice its area over its outline."""
+    return 2 * shares.sum() / np.hypot(*np.gradient(shares)).sum()
