@@ -3,7 +3,8 @@
 from keras_gmpcaps import backbones, datasets, decoder, layers, ops, prototypes, regularizers, zoo
 from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
 from keras_gmpcaps.models import Parts, capsnet, gmp_capsnet
-from keras_gmpcaps.training import train
+from keras_gmpcaps.prediction import predict
+from keras_gmpcaps.training import enroll, train
 
 __all__ = [
     "CompetitiveCrossEntropy",
@@ -13,9 +14,11 @@ __all__ = [
     "capsnet",
     "datasets",
     "decoder",
+    "enroll",
     "gmp_capsnet",
     "layers",
     "ops",
+    "predict",
     "prototypes",
     "regularizers",
     "train",

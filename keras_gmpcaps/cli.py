@@ -10,7 +10,8 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from keras_gmpcaps import evaluation, experiments, export, training, zoo
+from keras_gmpcaps import evaluation, experiments, export, prediction, training, zoo
+from keras_gmpcaps.terminal import visible
 
 app = typer.Typer(
     help="Train, inspect and export deep multi-prototype capsule networks.",
@@ -23,7 +24,7 @@ app = typer.Typer(
 Model = Annotated[str, typer.Argument(help="A zoo name or a model folder.")]
 Data = Annotated[
     Path | None,
-    typer.Option(help="An .npz file, or a folder with the data set's original files."),
+    typer.Option(help="A folder of pictures for each class, an .npz file, or a data set's files."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
@@ -86,21 +87,41 @@ def evaluate(model: Model, data: Data = None, as_json: Json = False) -> None:
 @app.command()
 def predict(
     model: Model,
-    files: Annotated[list[str], typer.Argument(help="Picture files.")],
+    files: Annotated[list[str], typer.Argument(help="Picture files, or folders of them.")],
+    reject_unknown: Annotated[
+        bool, typer.Option("--reject-unknown", help="Give no label to a stranger.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Label pictures. A bad file gets an error, and the rest still get answers."""
     failed = False
-    for row in evaluation.predict(model, files):
+    for row in prediction.rows(model, files, reject_unknown):
         failed |= "error" in row
         if as_json:
             print(json.dumps(row))
         elif "error" in row:
             _note(f"Error: {row['error']}")
+        elif row["label"] is None:
+            print(visible(row["file"]), "(unknown)", sep="\t")
         else:
             figures = f"{row['probability']:.1%}", f"prototype {row['prototype']}"
-            print(_visible(row["file"]), _visible(row["label"]), *figures, sep="\t")
+            print(visible(row["file"]), visible(row["label"]), *figures, sep="\t")
     raise typer.Exit(int(failed))
+
+
+@app.command()
+def enroll(
+    model: Model,
+    data: Annotated[Path, typer.Option(help="A folder of pictures for each new class.")],
+    out: Annotated[Path, typer.Option(help="The model folder to write.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Add signers, or other classes, without the original training images."""
+    entry = training.enroll(model, data, out, overwrite=overwrite)
+    if "test" in (metrics := entry.metrics or {}):
+        _print_score("test", metrics["test"])
+    new, total = len(metrics["enrolled"]), len(entry.recipe.class_names)
+    print(f"Saved {out}, with {total} classes, {new} of them new")
 
 
 @app.command()
@@ -165,7 +186,7 @@ def main() -> None:
         message = str(error)
         if isinstance(error, OSError) and error.filename:
             message = f"Cannot use {error.filename2 or error.filename}: {error.strerror}."
-        sys.exit(f"Error: {_visible(message)}")
+        sys.exit(f"Error: {visible(message)}")
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -183,17 +204,14 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def _note(text: str) -> None:
-    print(_visible(text), file=sys.stderr)
-
-
-def _visible(text: str) -> str:
-    """`text` on one line, with no character that a terminal would act on."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    print(visible(text), file=sys.stderr)
 
 
 def _print_score(split: str, score: dict[str, Any]) -> None:
     counts = f"{score['errors']:,} of {score['images']:,} images wrong"
     print(f"{split.capitalize()} accuracy: {score['accuracy']:.2%} ({counts})")
+    for pair in score.get("confused", [])[:5]:
+        print(visible("  Confused {} and {}: ".format(*pair["classes"])) + str(pair["count"]))
 
 
 def _print_usage(usage: dict[str, dict[str, int]]) -> None:

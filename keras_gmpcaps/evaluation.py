@@ -1,6 +1,5 @@
-"""A model folder's answers: on a labelled data set, on picture files, and as a picture."""
+"""A model folder's answers: on a labelled data set, and as a picture."""
 
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,8 @@ import numpy as np
 from keras_gmpcaps import decoder, prototypes, zoo
 from keras_gmpcaps.datasets import Split, pictures
 from keras_gmpcaps.datasets.sources import Source
-from keras_gmpcaps.prototypes import health, probes, surveys
+from keras_gmpcaps.prototypes import health
 
-_FILES_A_BATCH = 256
 _GALLERY_IMAGES = 20_000  # at most
 
 
@@ -31,7 +29,7 @@ def measure(model: keras.Model, split: Split) -> dict[str, Any]:
 def evaluate(name: str | Path, data: Source = None) -> dict[str, Any]:
     """`measure` on the test images of the data, or on its training images if it has no others."""
     model, dataset = zoo.load(name), zoo.info(name).recipe.load_data(data)
-    split = "test" if dataset.test else "train"
+    split = "test" if dataset.test else "train" if dataset.train.files is None else "folder"
     return {"split": split} | measure(model, dataset.test or dataset.train)
 
 
@@ -68,35 +66,3 @@ def draw_reconstructions(name: str | Path, out: Path, data: Source = None) -> No
     images = (dataset.test or dataset.train).sample(len(decoder.OFFSETS)).images
     decoded, varied = decoder.reconstruct(model, images), decoder.vary(model, images[0])
     canvas.save(reconstructions.reconstructions(images, decoded, varied, decoder.OFFSETS), out)
-
-
-def predict(name: str | Path, files: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """For each file in turn its label, probability and prototype, or else its error."""
-    model, recipe = zoo.load(name), zoo.info(name).recipe
-    tensor, counts = probes.class_lengths(model)
-    probe = probes.probe(model, tensor)
-    for start in range(0, len(files), _FILES_A_BATCH):
-        rows: list[dict[str, Any]] = [{"file": f} for f in files[start : start + _FILES_A_BATCH]]
-        readable, images = [], []
-        for row in rows:
-            try:
-                images.append(pictures.read(row["file"], recipe.input_shape, recipe.preprocessing))
-                readable.append(row)
-            except ValueError as error:
-                row["error"] = str(error)
-        if images:
-            lengths = surveys.by_group(probes.run(probe, np.stack(images)), counts)
-            for row, grouped in zip(readable, lengths, strict=True):
-                row |= _answer(grouped, recipe.class_names)
-        yield from rows
-
-
-def _answer(lengths: np.ndarray, class_names: Sequence[str]) -> dict[str, Any]:
-    """For one image's prototype lengths, `(classes, most prototypes)`."""
-    totals = lengths.sum(axis=1) + 1e-12
-    label = totals.argmax()
-    return {
-        "label": class_names[label],
-        "probability": float(totals[label] / totals.sum()),
-        "prototype": int(lengths[label].argmax()),
-    }

@@ -44,7 +44,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     protocol: protocols.Protocol | None = None
     split: Annotated[int, msgspec.Meta(ge=0)] = 0
     input_shape: tuple[Count, Count, Count]
-    class_names: tuple[str, ...]
+    class_names: tuple[str, ...] = ()
     preprocessing: pictures.Preprocessing = "resize"
 
     network: Network = "gmp_capsnet"
@@ -63,21 +63,25 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     normalize: bool = True
     exact_gradients: bool = True
 
+    start_from: str | None = None
     backbone_weights: str | None = None
     pretrain_epochs: Annotated[int, msgspec.Meta(ge=0)] = 0
     freeze_backbone: bool = False
     epochs: Count = 10
-    steps_per_epoch: Count | None = None
+    finish_epochs: Annotated[int, msgspec.Meta(ge=0)] = 0
+    steps_per_epoch: Count | Literal["auto"] | None = None
     batch_size: Count = 64
+    balance_classes: bool = False
     learning_rate: Positive = 4e-3
     weight_decay: Weight = 0.0
     schedule: Literal["cosine", "constant"] = "cosine"
     validation_fraction: Fraction = 0.1
     augmentation: Augmentation = Augmentation()
+    remember: bool = False
     seed: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
 
     def __post_init__(self) -> None:
-        if len(set(self.class_names)) != len(self.class_names) or len(self.class_names) < 2:
+        if len(set(self.class_names)) != len(self.class_names) or len(self.class_names) == 1:
             raise ValueError("`class_names` must be two or more different names")
         for key in ("learning_rate", "weight_decay", "beta", "competition"):
             if math.isinf(getattr(self, key)):
@@ -87,9 +91,13 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 raise ValueError(message)
 
     def _conflicts(self) -> list[tuple[object, str]]:
-        trained = self.pretrain_epochs or self.backbone_weights
+        trained = self.pretrain_epochs or self.backbone_weights or self.start_from
         return [
-            (self.preprocessing == "ink" and self.input_shape[2] != 1, "ink has one channel"),
+            (self.preprocessing != "resize" and self.input_shape[2] != 1, "ink has one channel"),
+            (
+                self.start_from and self.backbone_weights,
+                "set start_from or backbone_weights",
+            ),
             (self.decoder and self.network != "capsnet", "`decoder` needs network=capsnet"),
             (
                 self.network == "densenet" and "densenet" not in self.backbone,
@@ -101,11 +109,12 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             ),
             (
                 self._original and trained,
-                "the 2017 network has no backbone: set pretrain_epochs=0 and backbone_weights=null",
+                "the 2017 network has no backbone: set pretrain_epochs=0, and neither "
+                "backbone_weights nor start_from",
             ),
             (
                 self.freeze_backbone and not trained,
-                "`freeze_backbone` needs `pretrain_epochs` or `backbone_weights`",
+                "`freeze_backbone` needs `pretrain_epochs`, `backbone_weights` or `start_from`",
             ),
         ]
 
@@ -161,12 +170,31 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def load_data(self, source: sources.Source = None) -> arrays.Dataset:
         """The recipe's data set, or the one at `source`, checked against the recipe."""
-        form = self.input_shape, self.class_names, self.preprocessing
+        form = self.input_shape, self._classes(), self.preprocessing
         data, protocol = sources.read(self.dataset, source, *form), self.protocol
         unsplit = self.dataset in signatures.CORPORA and not sources.is_own(self.dataset, source)
         if protocol is None and unsplit:
             protocol = "75-25"  # their publishers give no split
         return protocols.divide(data, protocol, self.split) if protocol else data
+
+    def for_data(self, source: sources.Source) -> Self:
+        """The recipe for learning from `source`. A folder of pictures names the classes."""
+        if not sources.is_own(self.dataset, source):
+            return self
+        names = self.class_names
+        if layout := sources.own_pictures(self.dataset, source):
+            found = layout.names_to_learn()
+            names = names if set(found) == set(names) else tuple(found)
+        about = "" if self.dataset or not self.class_names else self.description
+        return self.replace(dataset=None, description=about, class_names=names)
+
+    def _classes(self) -> tuple[str, ...]:
+        if not self.class_names:
+            raise ValueError(
+                "This recipe has no classes of its own. Pass --data with a folder that has a "
+                "folder of pictures for each class, or set `class_names`."
+            )
+        return self.class_names
 
     def first_stage(self) -> Self:
         """The classifier that trains the backbone for `pretrain_epochs`."""
@@ -177,6 +205,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             freeze_backbone=False,
         )
 
+    def last_stage(self) -> Self:
+        """The `finish_epochs` on all training images, gently enough to keep what was measured."""
+        return self.replace(epochs=self.finish_epochs, learning_rate=self.learning_rate / 4)
+
     def initial(self) -> keras.Model:
         """The network as its training starts: with `backbone_weights`, and frozen if asked."""
         model = self.build(self.backbone_weights)
@@ -186,7 +218,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def build(self, backbone_weights: str | None = None) -> keras.Model:
         """The network, with fresh weights and not yet compiled."""
-        shape, num_classes = self.input_shape, len(self.class_names)
+        shape, num_classes = self.input_shape, len(self._classes())
         routing: dict[str, Any] = {
             "num_iterations": self.num_iterations,
             "exact_gradients": self.exact_gradients,

@@ -1,7 +1,7 @@
 """Find, load and save model folders. The zoo's entries and users' runs have the same format.
 
-A folder holds `recipe.json`, and once trained `model.weights.h5` and `metrics.json`. Loading
-one runs no code from it.
+A folder holds `recipe.json`, and once trained `model.weights.h5` and `metrics.json`, and
+perhaps `memory.npz`. Loading one runs no code from it.
 """
 
 import dataclasses
@@ -15,12 +15,20 @@ import numpy as np
 
 from keras_gmpcaps.files import atomic
 from keras_gmpcaps.layers import DenseCapsules
+from keras_gmpcaps.memory import Memory
 from keras_gmpcaps.prototypes import probes
 from keras_gmpcaps.recipes import Recipe
 
 __all__ = ["Entry", "build", "info", "load", "names", "save"]
 
 RECIPE, WEIGHTS, METRICS = "recipe.json", "model.weights.h5", "metrics.json"
+MEMORY = "memory.npz"
+
+# The keys that a backbone's weights depend on.
+_FEATURES = (
+    *("input_shape", "preprocessing", "backbone", "backbone_width", "backbone_depth"),
+    *("stem_filters", "stem_kernel"),
+)
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the zoo inside the package; a checkout has it beside the package.
@@ -82,8 +90,33 @@ def build(name: str | Path, **overrides: Any) -> keras.Model:
     >>> build("digits_gmp", num_prototypes=2).get_layer("prototype_lengths").output.shape
     (None, 20)
     """
-    recipe = find_recipe(name).replace(**overrides)
-    return recipe.compile(recipe.initial())
+    recipe = with_features(find_recipe(name).replace(**overrides))
+    return recipe.compile(initial(recipe))
+
+
+def with_features(recipe: Recipe) -> Recipe:
+    """`recipe` on the backbone of the model that it starts from, which needs no first stage."""
+    if recipe.start_from is None:
+        return recipe
+    source = info(recipe.start_from).recipe
+    if source.network in ("capsnet", "regularized_capsnet"):
+        raise ValueError(
+            f"'{recipe.start_from}' is a 2017 network, with no backbone to start from."
+        )
+    return recipe.replace(pretrain_epochs=0, **{key: getattr(source, key) for key in _FEATURES})
+
+
+def initial(recipe: Recipe) -> keras.Model:
+    """The network as its training starts."""
+    model = recipe.initial()
+    if recipe.start_from is not None:
+        inherit(model, load(recipe.start_from))
+    return model
+
+
+def inherit(model: keras.Model, trained: keras.Model) -> None:
+    """Figure 2's cut: give `model` the backbone that another network has trained."""
+    model.get_layer("backbone").set_weights(trained.get_layer("backbone").get_weights())
 
 
 def load(name_or_folder: str | Path) -> keras.Model:
@@ -95,11 +128,7 @@ def load(name_or_folder: str | Path) -> keras.Model:
             f"'{name_or_folder}' has a recipe but no {METRICS if weights.exists() else WEIGHTS}. "
             f"Train it: gmpcaps train {name_or_folder} --out DIR"
         )
-    if _sha256(weights) != entry.metrics["weights_sha256"]:
-        raise ValueError(
-            f"{weights} is damaged: its hash is not the one in {METRICS}. "
-            "Copy the folder again, or train it again."
-        )
+    _check_hash(weights, entry.metrics["weights_sha256"])
     now = entry.recipe.architecture()
     for key, trained in entry.metrics["architecture"].items():
         if now.get(key) != trained:
@@ -112,17 +141,30 @@ def load(name_or_folder: str | Path) -> keras.Model:
     return entry.recipe.compile(model)
 
 
+def memory(name_or_folder: str | Path) -> Memory:
+    entry = info(name_or_folder)
+    if "memory_sha256" not in (entry.metrics or {}):
+        raise ValueError(
+            f"'{name_or_folder}' keeps no memory of its classes, so it can neither enrol nor "
+            "refuse strangers. Train it with --set remember=true."
+        )
+    _check_hash(entry.folder / MEMORY, (entry.metrics or {})["memory_sha256"])
+    return Memory.read(entry.folder / MEMORY)
+
+
 def save(
     model: keras.Model,
     recipe: str | Path | Recipe,
     folder: str | Path,
     metrics: dict[str, Any] | None = None,
     *,
+    memory: Memory | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write a model folder. `model` must be the network that `recipe` builds, or pruned from it.
 
     `recipe` is a zoo name, a model folder, a recipe file, or the `recipe` of an `Entry`.
+    `memory` is for `train` and `enroll`.
     """
     folder, recipe = Path(folder), find_recipe(recipe)
     counts = probes.class_lengths(model)[1]
@@ -132,7 +174,7 @@ def save(
     if not overwrite:
         check_vacant(folder, recipe)
     bare = _copy(model, recipe)
-    # Nothing is replaced until all three are written. The metrics, which mark a finished run and
+    # Nothing is replaced until all are written. The metrics, which mark a finished run and
     # vouch for the weights, are moved into place last.
     with (
         atomic(folder / METRICS) as metrics_file,
@@ -142,7 +184,14 @@ def save(
         bare.save_weights(weights_file)
         recipe_file.write_bytes(recipe.to_json())
         seal = {"architecture": recipe.architecture(), "weights_sha256": _sha256(weights_file)}
-        metrics_file.write_text(json.dumps((metrics or {}) | seal, indent=2) + "\n")
+        if memory:
+            with atomic(folder / MEMORY) as memory_file:
+                memory.write(memory_file)
+                seal["memory_sha256"] = _sha256(memory_file)
+        figures = {key: value for key, value in (metrics or {}).items() if key != "memory_sha256"}
+        metrics_file.write_text(json.dumps(figures | seal, indent=2) + "\n")
+    if not memory:
+        (folder / MEMORY).unlink(missing_ok=True)  # an overwritten model's
 
 
 def check_vacant(folder: Path, recipe: Recipe) -> None:
@@ -174,6 +223,14 @@ def _copy(model: keras.Model, recipe: Recipe) -> keras.Model:
         )
     copy.set_weights(model.get_weights())
     return copy
+
+
+def _check_hash(path: Path, expected: str) -> None:
+    if _sha256(path) != expected:
+        raise ValueError(
+            f"{path} is damaged: its hash is not the one in {METRICS}. "
+            "Copy the folder again, or train it again."
+        )
 
 
 def _sha256(path: Path) -> str:

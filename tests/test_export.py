@@ -6,7 +6,7 @@ from PIL import Image
 
 import keras_gmpcaps as gmp
 from helpers import assert_close, python, scan
-from keras_gmpcaps import evaluation, export
+from keras_gmpcaps import export
 
 SERVE = """
 import sys
@@ -58,7 +58,7 @@ def test_a_signature_model_serves_raw_scans_as_predict_reads_them(tmp_path):
     loaded = tf.saved_model.load(tmp_path / "served")
     for page in (scan(0), scan(1).repeat(3, axis=0)):
         Image.fromarray(page).save(tmp_path / "page.png")
-        (row,) = evaluation.predict("cedar_gmp", [str(tmp_path / "page.png")])
+        (row,) = gmp.predict("cedar_gmp", [str(tmp_path / "page.png")])
         served = loaded.signatures["serving_default"](
             images=tf.cast(page[None, ..., None], "float32")
         )

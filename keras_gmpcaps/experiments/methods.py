@@ -58,6 +58,8 @@ class Trial:
     """One recipe on one split. The methods that share its first stage train that once."""
 
     def __init__(self, recipe: Recipe, data: Dataset) -> None:
+        if recipe.finish_epochs:  # it ends on all images, and a table needs no threshold
+            recipe = recipe.replace(validation_fraction=0, finish_epochs=0)
         self._recipe, self._test = recipe, data.test
         self._train = data.train.hold_out(recipe.validation_fraction, seed=0)[0]
         self._first_stages: dict[Recipe, keras.Model] = {}

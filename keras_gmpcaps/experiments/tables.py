@@ -9,6 +9,7 @@ import keras
 
 from keras_gmpcaps.experiments import (
     eyes,
+    own_scans,
     paper,
     prototype_study,
     published,
@@ -31,6 +32,14 @@ _PAPER = {number: paper.Table(layout) for number, layout in published.LAYOUTS.it
 TABLES = {n: Table("paper", paper.FIGURES, t.jobs, t.summary) for n, t in _PAPER.items()} | {
     "wilcoxon": Table("paper", paper.FIGURES, lambda *_: iter(()), paper.significance),
     "eyes": Table("eyes", eyes.FIGURES, eyes.jobs),
+    "omniglot": Table("omniglot", own_scans.FIGURES, own_scans.omniglot_jobs),
+    "signers": Table("signers", own_scans.FIGURES, own_scans.signer_jobs),
+    "strangers": Table(
+        "strangers",
+        tuple(own_scans.STRANGER_FIGURES),
+        own_scans.stranger_jobs,
+        own_scans.stranger_summary,
+    ),
     "prototypes": Table("prototypes", prototype_study.FIGURES, prototype_study.jobs),
     "scaling": Table("scaling", scaling.FIGURES, scaling.jobs),
     "svhn-subset": Table("svhn_subset", svhn_subset.FIGURES, svhn_subset.jobs),

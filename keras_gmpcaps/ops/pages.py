@@ -34,7 +34,7 @@ def darkness(grey: Tensor, inside: Tensor) -> Tensor:
 
 
 def ruled(marks: Tensor, inside: Tensor, shortest: Tensor) -> Tensor:
-    """One on and beside the straight, nearly level lines that are `shortest` pixels long or more."""
+    """One on and beside the straight, nearly level lines of `shortest` pixels or more."""
     place, width = _places(ops.max(inside, axis=1))
     segments = ops.cast(ops.floor(place * _SEGMENTS)[:, None] == _column(_SEGMENTS), marks.dtype)
     filled = ops.matmul(marks, ops.transpose(segments, (0, 2, 1)))

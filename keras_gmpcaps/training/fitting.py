@@ -10,15 +10,20 @@ from collections.abc import Callable, Iterator
 import keras
 import numpy as np
 
-from keras_gmpcaps import decoder
+from keras_gmpcaps import decoder, zoo
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.datasets.augmentation import augment
 from keras_gmpcaps.prototypes import probes
 from keras_gmpcaps.recipes import Recipe
 
+_LEAST_STEPS = 40
+
 
 def steps_per_epoch(recipe: Recipe, train: Split) -> int:
-    return recipe.steps_per_epoch or math.ceil(len(train) / recipe.batch_size)
+    one_pass = math.ceil(len(train) / recipe.batch_size)
+    if recipe.steps_per_epoch == "auto":  # few images need many passes, and more for more classes
+        return max(one_pass, _LEAST_STEPS + len(recipe.class_names))
+    return recipe.steps_per_epoch or one_pass
 
 
 def prepare(recipe: Recipe, train: Split) -> tuple[keras.Model, keras.Model]:
@@ -27,25 +32,20 @@ def prepare(recipe: Recipe, train: Split) -> tuple[keras.Model, keras.Model]:
     The two are the same, unless a decoder needs the labels. The schedule spans the whole run.
     """
     keras.utils.set_random_seed(recipe.seed)
-    model = recipe.initial()
+    model = zoo.initial(recipe)
     trainer = decoder.with_labels(model) if recipe.decoder else model
     recipe.compile(trainer, recipe.epochs * steps_per_epoch(recipe, train))
     trainer.optimizer.build(trainer.trainable_variables)
     return model, trainer
 
 
-def inherit(model: keras.Model, first_stage: keras.Model) -> None:
-    """Figure 2's cut: give `model` the backbone that a classifier has trained."""
-    model.get_layer("backbone").set_weights(first_stage.get_layer("backbone").get_weights())
-
-
 def fit(recipe: Recipe, train: Split, first_stage: keras.Model | None = None) -> keras.Model:
-    """A whole run, in memory and in silence. Runs that share their `first_stage` may pass it."""
+    """A run up to its `finish_epochs`, in memory and in silence. Runs may share a `first_stage`."""
     if recipe.pretrain_epochs and first_stage is None:
         first_stage = fit(recipe.first_stage(), train)
     model, trainer = prepare(recipe, train)
     if first_stage is not None:
-        inherit(model, first_stage)
+        zoo.inherit(model, first_stage)
     for epoch in range(recipe.epochs):
         train_epoch(trainer, recipe, train, epoch)
     return model
@@ -92,7 +92,12 @@ def batches(recipe: Recipe, train: Split, epoch: int) -> Iterator[tuple[np.ndarr
     """
     shape = steps_per_epoch(recipe, train), min(recipe.batch_size, len(train))
     rng = np.random.default_rng([recipe.seed, recipe.pretrain_epochs + epoch])
-    passes = max(math.prod(shape) // len(train), 1)
-    order = np.concatenate([rng.permutation(len(train)) for _ in range(passes)])
+    pool = np.arange(len(train))
+    if recipe.balance_classes:  # the small classes are repeated, to the size of the largest
+        members = [np.flatnonzero(train.labels == label) for label in np.unique(train.labels)]
+        largest = max(map(len, members))
+        pool = np.concatenate([np.resize(rng.permutation(own), largest) for own in members])
+    passes = max(math.prod(shape) // len(pool), 1)
+    order = np.concatenate([rng.permutation(pool) for _ in range(passes)])
     for indices in np.resize(order, shape):
         yield augment(train.images[indices], recipe.augmentation, rng), train.labels[indices]

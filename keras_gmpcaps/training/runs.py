@@ -1,5 +1,6 @@
 """A whole run: data, fitting, measuring and the model folder."""
 
+import dataclasses
 import importlib
 import os
 import platform
@@ -10,16 +11,19 @@ import keras
 import numpy as np
 from rich.console import Console
 
-from keras_gmpcaps import evaluation, prototypes, zoo
-from keras_gmpcaps.datasets import sources
+from keras_gmpcaps import evaluation, memory, prototypes, zoo
+from keras_gmpcaps.datasets import Split, arrays, sources
+from keras_gmpcaps.memory import Memory
 from keras_gmpcaps.ops.backend import on_cpu
 from keras_gmpcaps.prototypes import health
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.training import fitting
+from keras_gmpcaps.terminal import visible
+from keras_gmpcaps.training import fitting, reports
 from keras_gmpcaps.training.stages import Stage
 
 CHECKPOINT, FIRST_CHECKPOINT = "checkpoint.npz", "checkpoint_first_stage.npz"
-CURVE = "learning_curve.png"
+LAST_CHECKPOINT = "checkpoint_last_stage.npz"
+CURVE, MISTAKES = "learning_curve.png", "mistakes.png"
 
 _SURVEYED = 5000  # training images, to judge the prototypes where there is no validation split
 
@@ -45,11 +49,10 @@ def train(
         verbose: Show progress and warnings on standard error.
         **overrides: Other values for keys of the recipe.
     """
-    from keras_gmpcaps.plots import curves  # imports Matplotlib
+    from keras_gmpcaps.plots import canvas, curves, mistakes  # imports Matplotlib
 
     recipe, out = zoo.find_recipe(recipe).replace(**overrides), Path(out)
-    if recipe.dataset and sources.is_own(recipe.dataset, data):
-        recipe = recipe.replace(dataset=None, description="")  # both were about other data
+    recipe = zoo.with_features(recipe).for_data(data)
     if not overwrite:
         zoo.check_vacant(out, recipe)
     dataset = recipe.load_data(data)
@@ -58,32 +61,44 @@ def train(
     # Every seed holds out the same images, so that runs can be compared.
     fitted, validation = dataset.train.hold_out(recipe.validation_fraction, seed=0)
     console = Console(stderr=True, quiet=not verbose, markup=False, highlight=False, soft_wrap=True)
+    remembers = recipe.remember and recipe.network == "gmp_capsnet"
     for label in np.setdiff1d(range(len(recipe.class_names)), fitted.labels):
-        console.print(f"Warning: the class {recipe.class_names[label]!r} has no training images.")
+        problem = f"the class {recipe.class_names[label]!r} has no training images."
+        if remembers:
+            raise ValueError(f"`remember` needs every class, and {problem}")
+        console.print(f"Warning: {problem}")
 
-    stages = [Stage(recipe, fitted, out / CHECKPOINT, overwrite)]
-    if recipe.pretrain_epochs:
-        stages.insert(0, Stage(recipe.first_stage(), fitted, out / FIRST_CHECKPOINT, overwrite))
+    stages = _learn(recipe, fitted, validation, out, overwrite, console)
     model, history = stages[-1].model, stages[-1].history
-    out.mkdir(parents=True, exist_ok=True)
-    for stage in stages[:-1]:
-        stage.finish(validation, console)
-        if not history:  # otherwise the checkpoint has the backbone, further trained
-            fitting.inherit(model, stage.model)
-    stages[-1].finish(validation, console)
-
     judged = validation or fitted.sample(_SURVEYED)
     survey = prototypes.survey(model, judged.images, judged.labels)
     fitting.check_finite(survey.probabilities)
     metrics: dict[str, Any] = {"parameters": model.count_params(), "training_images": len(fitted)}
-    if validation:
-        metrics["validation"] = evaluation.score(survey)
-    if dataset.test:
-        tested = prototypes.survey(model, dataset.test.images, dataset.test.labels)
-        metrics["test"] = evaluation.score(tested)
+    unseen = {"validation": (validation, survey)} if validation else {}
+    remembered = _remember(model, recipe, fitted, validation) if remembers else None
+    if recipe.finish_epochs and validation:
+        stages.append(Stage(recipe.last_stage(), dataset.train, out / LAST_CHECKPOINT, overwrite))
+        if not stages[-1].history:
+            stages[-1].model.set_weights(model.get_weights())
+        stages[-1].finish(arrays.NOTHING, console)
+        model, metrics["training_images"] = stages[-1].model, len(dataset.train)
+        if remembered:
+            renewed = _remember(model, recipe, dataset.train, arrays.NOTHING)
+            remembered = dataclasses.replace(renewed, threshold=remembered.threshold)
+    if test := dataset.test:
+        unseen["test"] = test, prototypes.survey(model, test.images, test.labels)
+
+    copies = reports.copies(validation, fitted) + reports.copies(test, dataset.train)
+    picture = None  # of the test images' mistakes if there are such images
+    for name, (split, seen) in unseen.items():
+        metrics[name], predicted = evaluation.score(seen), seen.probabilities.argmax(axis=1)
+        if split.files is not None:
+            metrics[name] |= reports.mistakes(split, predicted, recipe.class_names)
+            picture = mistakes.mistakes(split, predicted, fitted, recipe.class_names)
     metrics |= {
         "usage": health.usage(survey),
-        "warnings": health.warnings(survey),
+        "warnings": health.warnings(survey) + reports.warning_of(copies),
+        "duplicates": copies,
         "seed": recipe.seed,
         "seconds": round(sum(stage.history[-1]["seconds"] for stage in stages)),
         "hardware": hardware(),
@@ -94,12 +109,38 @@ def train(
     if recipe.pretrain_epochs:
         metrics["first_stage_history"] = stages[0].history
     for warning in metrics["warnings"]:
-        console.print(f"Warning: {warning}")
-    zoo.save(model, recipe, out, metrics, overwrite=overwrite)
+        console.print(f"Warning: {visible(warning)}")
+    zoo.save(model, recipe, out, metrics, memory=remembered, overwrite=overwrite)
     curves.learning_curve(history, out / CURVE)
-    for name in (CHECKPOINT, FIRST_CHECKPOINT):
+    for name in (CHECKPOINT, FIRST_CHECKPOINT, LAST_CHECKPOINT, MISTAKES):
         (out / name).unlink(missing_ok=True)
+    if picture:
+        canvas.save(picture, out / MISTAKES)
     return zoo.info(out)
+
+
+def _learn(
+    recipe: Recipe, fitted: Split, validation: Split, out: Path, overwrite: bool, console: Console
+) -> list[Stage]:
+    """The finished stages that see the training images but for the held-out ones."""
+    stages = [main := Stage(recipe, fitted, out / CHECKPOINT, overwrite)]
+    if recipe.pretrain_epochs:
+        stages.insert(0, Stage(recipe.first_stage(), fitted, out / FIRST_CHECKPOINT, overwrite))
+    out.mkdir(parents=True, exist_ok=True)
+    for stage in stages[:-1]:
+        stage.finish(validation, console)
+        if not main.history:  # otherwise the checkpoint has the backbone, further trained
+            zoo.inherit(main.model, stage.model)
+    main.finish(validation, console)
+    return stages
+
+
+def _remember(model: keras.Model, recipe: Recipe, train: Split, held_out: Split) -> Memory:
+    remembered = Memory.of(memory.views(model, train, recipe.augmentation))
+    if not held_out:
+        return remembered
+    threshold = remembered.calibration(memory.parts(model, held_out.images), held_out.labels)
+    return dataclasses.replace(remembered, threshold=threshold)
 
 
 def hardware() -> str:

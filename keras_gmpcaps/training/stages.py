@@ -1,4 +1,4 @@
-"""One network's training, shown as it goes and resumable. A hybrid's run has two."""
+"""One network's training, shown as it goes and resumable. A run has up to three."""
 
 import time
 from pathlib import Path
