@@ -1,6 +1,16 @@
 """Deep multi-prototype capsule networks for Keras 3, on TensorFlow, JAX and torch."""
 
-from keras_gmpcaps import backbones, datasets, decoder, layers, ops, prototypes, regularizers, zoo
+from keras_gmpcaps import (
+    backbones,
+    datasets,
+    decoder,
+    export,
+    layers,
+    ops,
+    prototypes,
+    regularizers,
+    zoo,
+)
 from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
 from keras_gmpcaps.models import Parts, capsnet, gmp_capsnet
 from keras_gmpcaps.prediction import predict
@@ -15,6 +25,7 @@ __all__ = [
     "datasets",
     "decoder",
     "enroll",
+    "export",
     "gmp_capsnet",
     "layers",
     "ops",

@@ -18,6 +18,8 @@ from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, portable
 from keras_gmpcaps.prototypes import probes
 
+__all__ = ["saved_model"]
+
 _CONTENTS = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
 _TOLERANCE = 1e-3  # in a probability; routing amplifies the rounding of other kernels
 
@@ -90,7 +92,7 @@ def _compare(model: keras.Model, cleaning: InkCentering | None, folder: Path) ->
     rng = np.random.default_rng(0)
     images = inputs = rng.uniform(0, 255, (7, *model.input_shape[1:])).astype("float32")
     if cleaning:  # dots on a page of another size
-        images = 255 * (rng.random((7, 90, 150, 1)) > 0.03).astype("float32")
+        images = 255 * (rng.random((7, 90, 150, 1)) > 0.1).astype("float32")
         inputs = ops.convert_to_numpy(cleaning(images))
     expected = prototypes.survey(model, inputs)
     for count in (1, len(images)):

@@ -183,7 +183,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             return self
         names = self.class_names
         if layout := sources.own_pictures(self.dataset, source):
-            found = layout.names_to_learn()
+            if len(found := layout.names_to_learn()) < 2:
+                raise ValueError(f"{source} has one class to learn or none. It needs two or more.")
             names = names if set(found) == set(names) else tuple(found)
         about = "" if self.dataset or not self.class_names else self.description
         return self.replace(dataset=None, description=about, class_names=names)

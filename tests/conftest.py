@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import keras
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import cli
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -20,17 +22,25 @@ if keras.backend.backend() == "tensorflow":
     tf.data.Dataset.__iter__ = lambda self: _iterate(self.with_options(_untuned))
 
 
-def pytest_collection_modifyitems(config, items):
-    if keras.backend.backend() != "tensorflow":
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("once")])
-        items[:] = [item for item in items if not item.get_closest_marker("once")]
-
-
 @pytest.fixture(autouse=True)
 def _seeded():
     keras.utils.set_random_seed(0)
     yield
     keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture
+def gmpcaps(monkeypatch, capsys, tmp_path):
+    """Runs a command in an empty folder. Returns what it exits with, and its standard output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["gmpcaps", *arguments])
+        with pytest.raises(SystemExit) as exited:
+            cli.main()
+        return exited.value.code, capsys.readouterr().out
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -33,6 +33,27 @@ def scan(seed):
     return np.asarray(page)
 
 
+def signature(signer, attempt=0):
+    """`signer`'s looped line, a little different at each attempt: ink on paper, 150x300."""
+    amplitudes = np.random.default_rng(signer).normal(size=(2, 6))
+    amplitudes += np.random.default_rng([signer, attempt]).normal(0, 0.04, (2, 6))
+    time = np.linspace(0, 1, 400)
+    x, y = amplitudes @ np.sin(np.pi * np.outer(range(5, 17, 2), time) + np.arange(6)[:, None])
+    page = Image.new("L", (300, 150), 245)
+    points = zip(45 + 210 * time + 7 * x, 75 + 45 * y / np.abs(y).max(), strict=True)
+    ImageDraw.Draw(page).line(list(points), 30, 3)
+    return page
+
+
+def write_signers(folder, signers, attempts):
+    """`signers` maps a folder's name to its signer."""
+    for name, signer in signers.items():
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for attempt in attempts:
+            signature(signer, attempt).save(folder / name / f"{attempt}.png")
+    return folder
+
+
 def value_and_gradients(function, *arrays):
     """Of a scalar function, compiled as `model.fit` would compile it."""
     if BACKEND == "jax":

@@ -1,28 +1,12 @@
 import json
-import sys
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import cli
 
 pytestmark = pytest.mark.once
-
-
-@pytest.fixture
-def gmpcaps(monkeypatch, capsys, tmp_path):
-    """Runs a command in an empty folder. Returns what it exits with, and its standard output."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["gmpcaps", *arguments])
-        with pytest.raises(SystemExit) as exited:
-            cli.main()
-        return exited.value.code, capsys.readouterr().out
-
-    return run
 
 
 def test_list(gmpcaps):

@@ -5,9 +5,10 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from helpers import assert_close, python, scan
+from helpers import BACKEND, assert_close, python, scan
 from keras_gmpcaps import export
 
+IN_PROCESS = pytest.mark.skipif(BACKEND != "tensorflow", reason="others export in a subprocess")
 SERVE = """
 import sys
 sys.modules["keras_gmpcaps"] = None  # importing it now fails
@@ -34,7 +35,7 @@ def test_saved_model_serves_any_batch_without_the_package(tmp_path, digits_model
         export.saved_model("digits_gmp", tmp_path / "served")
 
 
-@pytest.mark.once
+@IN_PROCESS
 def test_an_export_that_disagrees_is_not_kept(tmp_path, monkeypatch):
     write = export._write
     monkeypatch.setattr(export, "_write", lambda _, *x: write(gmp.zoo.build("digits_gmp"), *x))
@@ -50,7 +51,7 @@ def test_a_folder_of_other_files_is_never_replaced(tmp_path):
         export.saved_model("digits_gmp", tmp_path, overwrite=True)
 
 
-@pytest.mark.once
+@IN_PROCESS
 def test_a_signature_model_serves_raw_scans_as_predict_reads_them(tmp_path):
     import tensorflow as tf
 

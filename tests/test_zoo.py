@@ -14,11 +14,18 @@ def folder(tmp_path):
     return shutil.copytree(gmp.zoo.info("digits_gmp").folder, tmp_path / "copy")
 
 
-@pytest.mark.parametrize("name", gmp.zoo.names())
+# CEDAR's scans take a minute to read, and a recipe alone needs no second backend.
+ONCE = [n for n in gmp.zoo.names() if n == "cedar_gmp" or gmp.zoo.info(n).metrics is None]
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.once] * (n in ONCE)) for n in gmp.zoo.names()]
+)
 def test_every_entry_scores_what_it_says(name, data_folder):
     entry = gmp.zoo.info(name)
     if entry.metrics is None:
-        assert gmp.zoo.build(name).output_shape == (None, len(entry.recipe.class_names))
+        names = entry.recipe.class_names or ("a", "b")
+        assert gmp.zoo.build(name, class_names=names).output_shape == (None, len(names))
         with pytest.raises(FileNotFoundError, match=f"gmpcaps train {name}"):
             gmp.zoo.load(name)
         return

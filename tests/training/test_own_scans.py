@@ -1,0 +1,101 @@
+"""From a folder of scans to a named signer."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import keras_gmpcaps as gmp
+from helpers import signature, write_signers
+from keras_gmpcaps import evaluation
+from keras_gmpcaps.training.checkpoints import Checkpoint
+
+pytestmark = pytest.mark.once
+
+SIGNERS = {"Ada": 0, "Zoë $x$": 1, "李": 2, "d": 3, "e": 4}
+SMALL = {"input_shape": [32, 32, 1], "backbone_width": 16, "pretrain_epochs": 0, "epochs": 3}
+SMALL |= {"competition": 0, "finish_epochs": 1}
+
+
+@pytest.fixture(scope="module")
+def scans(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scans")
+    write_signers(folder / "train", SIGNERS, range(4))
+    write_signers(folder / "test", SIGNERS, [8, 9])
+    shutil.copy(folder / "train/Ada/1.png", folder / "test/Ada/copy.png")
+    signature(4, 7).save(folder / "test/d/misfiled.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def entry(scans, tmp_path_factory):
+    out = tmp_path_factory.mktemp("model")
+
+    def interrupt(self, *arguments, save=Checkpoint.save):
+        save(self, *arguments)
+        if "last" in self.path.name:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Checkpoint, "save", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            gmp.train("signatures_gmp", out, scans, **SMALL)
+        return gmp.train("signatures_gmp", out, scans, **SMALL)  # with no epoch left to save
+
+
+def test_the_run_measures_then_learns_every_scan_and_reports(entry, scans):
+    metrics = entry.metrics
+    assert set(entry.recipe.class_names) == set(SIGNERS)
+    assert (metrics["validation"]["images"], metrics["training_images"]) == (5, 20)
+    assert metrics["test"]["confused"] == [{"classes": ["d", "e"], "count": 1}]
+    misfiled = str(scans / "test/d/misfiled.png")
+    assert metrics["test"]["mistakes"] == [{"file": misfiled, "taken_for": "e"}]
+    assert [str(scans / "test/Ada/copy.png"), str(scans / "train/Ada/1.png")] in metrics[
+        "duplicates"
+    ]
+    assert any("duplicates" in warning for warning in metrics["warnings"])
+    assert Image.open(entry.folder / "mistakes.png").format == "PNG"
+    assert evaluation.evaluate(entry.folder, scans / "test")["errors"] == 1
+
+
+def test_predict_takes_folders_and_refuses_strangers(entry, tmp_path, gmpcaps):
+    write_signers(tmp_path / "in", {"known": 2, "stranger": 9}, [20])
+    (tmp_path / "in" / "torn.png").write_text("torn")
+    (tmp_path / "void").mkdir()
+    code, out = gmpcaps("predict", str(entry.folder), "in", "void", "--json", "--reject-unknown")
+    known, stranger, torn, void = map(json.loads, out.splitlines())
+    assert (code, known["label"], stranger["label"]) == (1, "李", None)
+    assert "error" in torn.keys() & void.keys()
+    assert gmp.predict(entry.folder, stranger["file"])[0]["label"] in SIGNERS
+
+
+def test_enrolment_adds_signers_and_still_refuses_strangers(entry, tmp_path, gmpcaps):
+    new = {"f": 10, "g": 11}
+    write_signers(tmp_path / "new", new, range(3))
+    assert gmpcaps("enroll", str(entry.folder), "--data", "new", "--out", "more")[0] == 0
+    write_signers(tmp_path / "in", SIGNERS | new | {"z": 9}, [20])
+    rows = gmp.predict("more", "in", reject_unknown=True)
+    assert [row["label"] for row in rows] == ["Ada", "Zoë $x$", "d", "e", "f", "g", None, "李"]
+    assert "already knows 'f'" in gmpcaps("enroll", "more", "--data", "new", "--out", "again")[0]
+    with pytest.raises(FileExistsError, match="already holds a model"):
+        gmp.enroll(entry.folder, "new", entry.folder)
+
+
+def test_a_missing_or_damaged_memory_is_named(entry, tmp_path):
+    with pytest.raises(ValueError, match="remember=true"):
+        gmp.predict("digits_gmp", [], reject_unknown=True)
+    copy = shutil.copytree(entry.folder, tmp_path / "copy")
+    (copy / "memory.npz").write_text("damaged")
+    with pytest.raises(ValueError, match=r"memory\.npz is damaged"):
+        gmp.predict(copy, [], reject_unknown=True)
+
+
+def test_fine_tuning_keeps_frozen_features(scans, tmp_path):
+    short = {"epochs": 1, "finish_epochs": 0, "steps_per_epoch": 2, "competition": 0}
+    options = {"start_from": "digits_gmp", "freeze_backbone": True}
+    tuned = gmp.train("images_gmp", tmp_path, scans, **short, **options)
+    ours, theirs = (gmp.zoo.load(name).get_layer("backbone") for name in (tmp_path, "digits_gmp"))
+    assert all(map(np.array_equal, ours.get_weights(), theirs.get_weights()))
+    assert (tuned.recipe.input_shape, len(tuned.recipe.class_names)) == ((8, 8, 1), 5)
