@@ -73,8 +73,8 @@ def warnings(survey: Survey) -> list[str]:
         elif enough and max(len(level.dead()), _copies(level)) > _WASTED * _judged(level):
             found.append(
                 f"Of the {_judged(level)} prototypes of {name}, {len(level.dead())} almost never "
-                f"win and {_copies(level)} copy another. Train longer, raise competition, or use "
-                "fewer prototypes."
+                f"win and {_copies(level)} copy another. That rarely costs accuracy. To use them "
+                "all, train longer, raise competition, or have fewer prototypes."
             )
     return found
 

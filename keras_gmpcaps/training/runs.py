@@ -25,7 +25,8 @@ CHECKPOINT, FIRST_CHECKPOINT = "checkpoint.npz", "checkpoint_first_stage.npz"
 LAST_CHECKPOINT = "checkpoint_last_stage.npz"
 CURVE, MISTAKES = "learning_curve.png", "mistakes.png"
 
-_SURVEYED = 5000  # training images, to judge the prototypes where there is no validation split
+# With fewer held-out images a class than this, the prototypes are judged on training images.
+_FEWEST, _SURVEYED = 10, 5000
 
 
 def train(
@@ -70,11 +71,8 @@ def train(
 
     stages = _learn(recipe, fitted, validation, out, overwrite, console)
     model, history = stages[-1].model, stages[-1].history
-    judged = validation or fitted.sample(_SURVEYED)
-    survey = prototypes.survey(model, judged.images, judged.labels)
-    fitting.check_finite(survey.probabilities)
     metrics: dict[str, Any] = {"parameters": model.count_params(), "training_images": len(fitted)}
-    unseen = {"validation": (validation, survey)} if validation else {}
+    unseen = {"validation": (validation, _survey(model, validation))} if validation else {}
     remembered = _remember(model, recipe, fitted, validation) if remembers else None
     if recipe.finish_epochs and validation:
         stages.append(Stage(recipe.last_stage(), dataset.train, out / LAST_CHECKPOINT, overwrite))
@@ -86,7 +84,9 @@ def train(
             renewed = _remember(model, recipe, dataset.train, arrays.NOTHING)
             remembered = dataclasses.replace(renewed, threshold=remembered.threshold)
     if test := dataset.test:
-        unseen["test"] = test, prototypes.survey(model, test.images, test.labels)
+        unseen["test"] = test, _survey(model, test)
+    plenty = len(validation) >= _FEWEST * len(recipe.class_names)
+    survey = unseen["validation"][1] if plenty else _survey(model, fitted.sample(_SURVEYED))
 
     copies = reports.copies(validation, fitted) + reports.copies(test, dataset.train)
     picture = None  # of the test images' mistakes if there are such images
@@ -133,6 +133,12 @@ def _learn(
             zoo.inherit(main.model, stage.model)
     main.finish(validation, console)
     return stages
+
+
+def _survey(model: keras.Model, split: Split) -> prototypes.Survey:
+    survey = prototypes.survey(model, split.images, split.labels)
+    fitting.check_finite(survey.probabilities)
+    return survey
 
 
 def _remember(model: keras.Model, recipe: Recipe, train: Split, held_out: Split) -> Memory:
