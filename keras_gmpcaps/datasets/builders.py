@@ -17,7 +17,7 @@ from keras_gmpcaps.datasets.arrays import Dataset
 Examples = Iterable[tuple[np.ndarray, int]]
 
 
-class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     VERSION = tfds.core.Version("1.0.0")
     MANUAL_DOWNLOAD_INSTRUCTIONS = "Put the data set's original files into `manual_dir`."
     shape: tuple[int | None, ...]
@@ -76,7 +76,7 @@ class GmpcapsCcube(_Builder):
         return _published(ccube.load(folder))
 
 
-class _Signatures(_Builder, skip_registration=True):
+class _Signatures(_Builder, skip_registration=True):  # type: ignore[call-arg]
     """Raw grey scans, each at its own size. The publishers give no split, so all are `train`."""
 
     shape = (None, None, 1)

@@ -16,7 +16,7 @@ def as_in_mnist(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
 
     A picture that already has `size` and a black background is returned as it is.
     """
-    if image.size == size[::-1] and np.median(image) < 32:
+    if image.size == size[::-1] and np.median(np.asarray(image)) < 32:
         return np.asarray(image)
     if max(image.size) > _LARGEST:
         image = ImageOps.contain(image, (_LARGEST, _LARGEST), Image.Resampling.BOX)

@@ -25,7 +25,7 @@ class Table:
 
     def jobs(self, seeds: range, folder: Path | None) -> Iterator[Job]:
         names = list(dict.fromkeys(name for name, _ in self.layout.cells))
-        paths = {name: _locate(name, folder, len(names) == 1) for name in names}
+        paths = {n: path for n in names if (path := _locate(n, folder, len(names) == 1))}
         load = functools.cache(lambda name: _load(name, paths[name]))
 
         @functools.lru_cache(maxsize=1)
@@ -40,7 +40,7 @@ class Table:
 
         for split in seeds:
             for name, protocol in self.layout.cells:
-                for method in self.layout.methods if paths[name] else ():
+                for method in self.layout.methods if name in paths else ():
                     run = functools.partial(measure, name, protocol, split, method)
                     yield Job(name, method, split, run, protocol)
 
