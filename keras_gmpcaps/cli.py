@@ -120,8 +120,8 @@ def enroll(
     entry = training.enroll(model, data, out, overwrite=overwrite)
     if "test" in (metrics := entry.metrics or {}):
         _print_score("test", metrics["test"])
-    new, total = len(metrics["enrolled"]), len(entry.recipe.class_names)
-    print(f"Saved {out}, with {total} classes, {new} of them new")
+    print(visible("Enrolled " + ", ".join(metrics["enrolled"])))
+    print(f"Saved {out}, with {len(entry.recipe.class_names)} classes")
 
 
 @app.command()

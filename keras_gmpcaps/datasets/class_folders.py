@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from keras_gmpcaps.datasets import arrays, folders, pictures
 from keras_gmpcaps.datasets.arrays import Dataset, Split
 
 FEWEST = 3  # images of a class to learn from
+_NAMED = 10  # bad files in one message
 
 # Validation folders join the training images, of which a run holds out its own share.
 _ROLES = dict.fromkeys(("train", "training", "val", "valid", "validation"), "train")
@@ -43,21 +44,33 @@ def survey(folder: Path) -> Layout:
     inner = folders.subfolders(folder)
     if not inner:
         raise FileNotFoundError(f"{folder} has no folders of pictures. {_ADVICE}")
-    if len(inner) == 1 and _holds_folders(inner[0]) and not _role(inner[0]):
-        return survey(inner[0])  # as an archive unpacks
+    if only := wrapper(folder):
+        return survey(only)
     roles = {path: _role(path) for path in inner}
     if "train" in roles.values() and None in roles.values():
-        stray = next(path for path in inner if not roles[path])
-        raise ValueError(f"{stray} is beside a training folder. Move it into that, or away.")
+        stray, training = (next(p for p in inner if roles[p] == role) for role in (None, "train"))
+        raise ValueError(
+            f"{stray} is beside a training folder, {training}. Move it into that, or away. If "
+            f"{training.name!r} is a class, move its pictures out of its subfolders."
+        )
     layout = Layout({}, {})
     for path, role in roles.items():
+        earlier = {name.casefold(): name for name in layout.train} if role == "train" else {}
         for member in folders.subfolders(path) if role else [path]:
+            if _name(member) not in layout.train and (twin := earlier.get(_name(member).casefold())):
+                raise ValueError(f"{member} differs from the class {twin!r} in letter case alone.")
             if not (files := folders.pictures(member)):
                 raise ValueError(
                     f"The class {member} is empty: add pictures, or remove the folder."
                 )
             getattr(layout, role or "train").setdefault(_name(member), []).extend(files)
     return layout
+
+
+def wrapper(folder: Path) -> Path | None:
+    """The only folder in `folder`, if that has nothing but folders, as an archive unpacks."""
+    inner = folders.subfolders(folder)
+    return inner[0] if len(inner) == 1 and _holds_folders(inner[0]) and not _role(inner[0]) else None
 
 
 def load(
@@ -73,21 +86,44 @@ def load(
             raise ValueError(
                 f"{files[0]} is of the class {name!r}, which the model is not trained on."
             )
-        for path in files:  # what a header shows is reported before the slow work starts
-            with pictures.opened(path):
-                pass
+
+    # What a header shows is reported before the slow work starts.
+    every = [path for classes in layout for files in classes.values() for path in files]
+    _for_each(every, lambda _, path: _check_header(path))
 
     def split(classes: dict[str, list[Path]]) -> Split:
         if not classes:
             return arrays.NOTHING
         files = np.array([str(path) for paths in classes.values() for path in paths], object)
         images = arrays.allocate((len(files), *shape), "uint8")
-        for index, path in enumerate(files):
+
+        def store(index: int, path: Path) -> None:
             images[index] = pictures.read(path, shape, preprocessing)
+
+        _for_each(files, store)
         own = [labels[name] for name, paths in classes.items() for _ in paths]
         return Split(images, np.array(own, "int32"), files)
 
     return Dataset(split(layout.train), split(layout.test))
+
+
+def _for_each(paths: Iterable[Path], action: Callable[[int, Path], None]) -> None:
+    """Goes on past a bad file, so that one message names several."""
+    problems = []
+    for index, path in enumerate(paths):
+        try:
+            action(index, path)
+        except ValueError as error:
+            problems.append(str(error))
+            if len(problems) == _NAMED:
+                raise ValueError(" ".join([*problems, "There may be more."])) from None
+    if problems:
+        raise ValueError(" ".join(problems))
+
+
+def _check_header(path: Path) -> None:
+    with pictures.opened(path):
+        pass
 
 
 def _role(folder: Path) -> str | None:
@@ -95,6 +131,11 @@ def _role(folder: Path) -> str | None:
     role = _ROLES.get(folder.name.lower())
     if role and folders.subfolders(folder) and not _holds_folders(folder):
         raise ValueError(f"{folder} has both pictures and folders. {_ADVICE}")
+    if role == "test" and not folders.subfolders(folder):
+        raise ValueError(
+            f"{folder} has no folder for each class. If its pictures have no labels, move it away "
+            "and give it to `gmpcaps predict`. If it is a class, rename it."
+        )
     return role if folders.subfolders(folder) else None
 
 

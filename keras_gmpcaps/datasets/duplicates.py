@@ -1,4 +1,4 @@
-"""Finds the same picture on both sides of a split, also if it was saved again or resized."""
+"""Finds the same picture on both sides of a split, also if it was saved again."""
 
 import numpy as np
 

@@ -1,5 +1,6 @@
 """Finds files below a folder, however deep an archive unpacked them."""
 
+import os
 import re
 import warnings
 from collections.abc import Iterable
@@ -13,7 +14,12 @@ PICTURES = {
 
 def walk(folder: Path) -> list[Path]:
     """The files below `folder`, without hidden ones and those that operating systems add."""
-    return _visible(folder, (path for path in folder.rglob("*") if path.is_file()))
+    found: list[Path] = []
+    for parent, inner, names in os.walk(folder, followlinks=True):
+        above = {path.resolve() for path in (Path(parent), *Path(parent).parents)}
+        inner[:] = [name for name in inner if Path(parent, name).resolve() not in above]  # loops
+        found += filter(Path.is_file, (Path(parent, name) for name in names))
+    return _visible(folder, found)
 
 
 def subfolders(folder: Path) -> list[Path]:

@@ -8,6 +8,8 @@ from keras_gmpcaps.ops import ink
 
 _BOX, _STROKE = 20 / 28, 2.5 / 28  # of the frame: MNIST's longer side, and its usual pen
 _LARGEST = 1024  # pixels a side, to which a photograph is reduced first
+# A picture is cropped to its digit if that has this share of its height, or if it is this narrow.
+_CROPPED, _NARROW = 0.6, 2
 _FINE = 6  # the pen is widened at this many times the final size
 
 
@@ -20,9 +22,13 @@ def as_in_mnist(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
         return np.asarray(image)
     if max(image.size) > _LARGEST:
         image = ImageOps.contain(image, (_LARGEST, _LARGEST), Image.Resampling.BOX)
-    grey = ops.convert_to_tensor(np.asarray(image, "float32")[None])
-    found = ink.writing(ink.threshold(grey, underlines=False), ops.ones_like(grey))[0]
-    digit = Image.fromarray(255 * ops.convert_to_numpy(found)[0].astype("uint8"))
+    digit = _ink(image)
+    _, top, _, bottom = digit.getbbox() or (0, 0, 0, 0)
+    if bottom - top > _CROPPED * image.height or image.height > _NARROW * image.width:
+        # Without a margin, its straight strokes pass for ruled lines and its bends for shadows.
+        rim = np.asarray(image)[[0, 0, -1, -1], [0, -1, 0, -1]]
+        paper = np.median([*rim, np.median(np.asarray(image))])
+        digit = _ink(ImageOps.expand(image, max(image.size), int(paper)))
     if not digit.getbbox():
         return np.zeros(size, "uint8")
     digit, side = digit.crop(digit.getbbox()), _FINE * min(size)
@@ -39,6 +45,12 @@ def as_in_mnist(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
     left, top = (round((n + _FINE) / 2 - at) for n, at in zip(frame.size, centre, strict=True))
     frame.paste(digit, (left, top))
     return np.asarray(frame.reduce(_FINE))
+
+
+def _ink(image: Image.Image) -> Image.Image:
+    grey = ops.convert_to_tensor(np.asarray(image, "float32")[None])
+    found = ink.writing(ink.threshold(grey, underlines=False), ops.ones_like(grey))[0]
+    return Image.fromarray(255 * ops.convert_to_numpy(found)[0].astype("uint8"))
 
 
 def _fitted(image: Image.Image, longest: float) -> Image.Image:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 import numpy as np
-from PIL import Image, ImageOps, ImageStat, UnidentifiedImageError
+from PIL import Image, ImageFilter, ImageOps, ImageStat, UnidentifiedImageError
 
 from keras_gmpcaps.datasets import numerals, scans
 
@@ -15,6 +15,7 @@ Preprocessing: TypeAlias = Literal["resize", "ink", "digit"]
 
 MOST_PIXELS = 51_000_000  # a Legal page at 600 dpi has 43 million, and a phone's camera up to 50
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
+_LONE_DOTS, _DITHER_BLUR = 0.005, 1.2  # their share of a dithered page; a blur in pixels
 
 
 def read(
@@ -32,7 +33,7 @@ def read(
         if pixels.max() <= 1:
             raise ValueError(f"{path} is black: its pixels never exceed 1, on a scale of 0 to 255.")
     if pixels.max() <= 1 or pixels.min() == 255:
-        raise ValueError(f"{path} is blank: it has no ink.")
+        raise ValueError(f"{path} is blank: no ink was found, but for any specks and ruled lines.")
     return pixels
 
 
@@ -42,12 +43,13 @@ def decode(path: str | Path, channels: int) -> Image.Image:
         raise ValueError(f"Picture files need a model of 1 or 3 channels. This one has {channels}.")
     with opened(path) as stored:
         image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith("I;16") or (image.mode == "I" and np.asarray(image).max() > 255):
-        # 16-bit grey, which Pillow would clip
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype("uint8"))
-    if image.has_transparency_data:
-        image = _opaque(image.convert("RGBA"))
-    return image.convert("L" if channels == 1 else "RGB")
+        if image.mode.startswith("I"):
+            image = _eight_bits(np.asarray(image))
+        elif image.mode == "1" and _is_dithered(np.asarray(image)):
+            image = image.convert("L").filter(ImageFilter.GaussianBlur(_DITHER_BLUR))
+        elif image.has_transparency_data or image.mode == "LAB":
+            image = _opaque(image.convert("RGBA"))
+        return image.convert("L" if channels == 1 else "RGB")
 
 
 @contextlib.contextmanager
@@ -57,7 +59,8 @@ def opened(path: str | Path) -> Iterator[Image.Image]:
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path, formats=_FORMATS) as image,
+            open(path, "rb") as file,  # given a path, Pillow scrambles a TIFF that EXIF rotates
+            Image.open(file, formats=_FORMATS) as image,
         ):
             if image.width * image.height > MOST_PIXELS:
                 raise _Refusal(too_large)
@@ -79,6 +82,18 @@ def opened(path: str | Path) -> Iterator[Image.Image]:
 
 class _Refusal(Exception):
     """A sound file that is not one picture of a size that we take."""
+
+
+def _eight_bits(pixels: np.ndarray) -> Image.Image:
+    """Pillow would clip deeper greys. Scanners fill 8, 10, 12, 14 or all of a file's 16 bits."""
+    spare = max(int(pixels.max()).bit_length() - 8, 0)
+    return Image.fromarray((pixels.clip(0) >> (spare + spare % 2)).astype("uint8"))
+
+
+def _is_dithered(white: np.ndarray) -> bool:
+    """Whether greys are drawn as lone dots, which differ from all four of their neighbours."""
+    across, down = white[1:-1, 1:] != white[1:-1, :-1], white[1:, 1:-1] != white[:-1, 1:-1]
+    return (across[:, 1:] & across[:, :-1] & down[1:] & down[:-1]).sum() > _LONE_DOTS * white.size
 
 
 def _opaque(image: Image.Image) -> Image.Image:

@@ -90,6 +90,13 @@ def own_pictures(name: Name | None, source: Source) -> class_folders.Layout | No
     return None
 
 
+def check_apart(name: Name | None, source: Source, out: Path) -> None:
+    """Refuse to write a model where the next run would take it for a class."""
+    path = located(source)
+    if isinstance(path, Path) and out.resolve().is_relative_to(path.resolve()) and is_own(name, path):
+        raise ValueError(f"{out} is inside the data, {path}. Choose an --out elsewhere.")
+
+
 def _read_arrays(name: Name | None, path: Path | None, shape: tuple[int, ...]) -> Dataset:
     if path is not None and is_own(name, path):
         return npz.load(path)

@@ -22,8 +22,8 @@ _SMALLEST, _SPARSEST = 0.003, 0.002
 def threshold(grey: Tensor, *, underlines: bool = True) -> Tensor:
     """One where `(b, rows, columns)` has ink, and zero on paper and on negative padding.
 
-    Straight lines across the page are not ink. With `underlines`, nor is a shorter, level one that
-    is clearly longer than the writing.
+    A scanner's edge and straight lines across the page are not ink. With `underlines`, nor is a
+    shorter, level line that is clearly longer than the writing.
     """
     inside = ops.cast(grey >= 0, grey.dtype)
     darkness = pages.darkness(grey, inside)
@@ -36,12 +36,14 @@ def threshold(grey: Tensor, *, underlines: bool = True) -> Tensor:
 
 def _lines(marks: Tensor, inside: Tensor, underlines: bool) -> Tensor:
     height, width = (ops.sum(ops.max(inside, axis), axis=1, keepdims=True) for axis in (2, 1))
-    upright = _turned(pages.ruled(_turned(marks), _turned(inside), _ACROSS * height))
+    turned = _turned(marks), _turned(inside)
+    upright = _turned(ops.maximum(pages.ruled(*turned, _ACROSS * height), pages.edges(*turned)))
+    certain = ops.maximum(upright, pages.edges(marks, inside))
     shortest = _ACROSS * width
     if underlines:  # squared, the columns with nothing but the line hardly count
-        spread = _offsets(ops.square(ops.sum(marks * (1 - upright), axis=1)))[1]
+        spread = _offsets(ops.square(ops.sum(marks * (1 - certain), axis=1)))[1]
         shortest = ops.minimum(shortest, _UNDERLINE * spread)
-    return ops.maximum(pages.ruled(marks, inside, shortest), upright)
+    return ops.maximum(pages.ruled(marks, inside, shortest), certain)
 
 
 def _cut(darkness: Tensor, free: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ _DEEPEST_SHADOW = 0.3  # of the brightest paper
 _SEGMENTS = 32  # along a ruled line
 _SLOPES = np.tan(np.deg2rad(np.linspace(-2, 2, 21)))
 _SHORTEST_LINE = 96  # pixels; a pen can go straight for less
+_SHORTEST_EDGE = 0.25  # of the page's side
 # A stroke has more than a few pixels of ink both close by and in the ring around that.
 _CLOSE, _AROUND, _FEW = 4, 9, 3
 
@@ -54,6 +55,18 @@ def ruled(marks: Tensor, inside: Tensor, shortest: Tensor) -> Tensor:
     )
     found = nearby(ops.transpose(found, (0, 2, 1)), 1, axis=1)
     return ops.minimum(ops.matmul(found, segments), 1)
+
+
+def edges(marks: Tensor, inside: Tensor) -> Tensor:
+    """One on and beside the bands and wedges that lie along the top or the bottom of the page."""
+    paper = ops.cumsum(inside - marks, axis=1)  # how much of it is above each pixel
+    shortest = ops.maximum(_SHORTEST_EDGE * total(inside[:, :1]), _SHORTEST_LINE)
+    found = []
+    for untouched in (paper == 0, paper == paper[:, -1:]):
+        band = marks * ops.cast(untouched, marks.dtype)
+        length = total(ops.max(band, axis=1, keepdims=True))
+        found.append(band * ops.cast(length >= shortest, marks.dtype))
+    return ops.minimum(nearby(ops.add(*found), 2, axis=1), 1)
 
 
 def despeckled(ink: Tensor) -> Tensor:

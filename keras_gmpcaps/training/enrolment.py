@@ -13,6 +13,7 @@ from keras_gmpcaps.datasets import class_folders, sources
 from keras_gmpcaps.memory import Memory
 from keras_gmpcaps.prototypes import probes
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.training import runs
 
 _STEPS, _RATE = 200, 4e-3
 _ANY, _NEW = 48, 16  # images in a batch: of any class, and of the new ones
@@ -33,9 +34,15 @@ def enroll(
         overwrite: Replace a model that is there.
     """
     entry, remembered = zoo.info(model), zoo.memory(model)
+    sources.check_apart(None, data, Path(out))
     layout = sources.own_pictures(None, data)
     if layout is None or not (names := layout.names_to_learn()):
         raise ValueError(f"{data} must be a folder with a folder of pictures for each new class.")
+    if only := class_folders.wrapper(Path(data).expanduser()):
+        raise ValueError(
+            f"{only} could be one class, or a folder of classes. Move the class's pictures out of "
+            "its subfolders, or pass that folder as --data."
+        )
     recipe = _with_classes(entry.recipe, names)
     if not overwrite:
         zoo.check_vacant(Path(out), recipe)
@@ -44,8 +51,8 @@ def enroll(
     )
     network = zoo.load(model)
     means = memory.views(network, dataset.train, recipe.augmentation).mean(axis=1)
-    _warn_of_twins(remembered, means, recipe.class_names)
     network, remembered = grown(network, recipe, remembered, means)
+    _warn_of_twins(remembered, recipe.class_names, len(entry.recipe.class_names))
     metrics: dict[str, Any] = {
         "parameters": network.count_params(),
         "enrolled": names,
@@ -55,6 +62,8 @@ def enroll(
     if test := dataset.test:
         metrics["test"] = evaluation.score(prototypes.survey(network, test.images, test.labels))
     zoo.save(network, recipe, out, metrics, memory=remembered, overwrite=overwrite)
+    for picture in (runs.CURVE, runs.MISTAKES):  # of a model that was there before
+        Path(out, picture).unlink(missing_ok=True)
     return zoo.info(Path(out))
 
 
@@ -94,7 +103,10 @@ def grown(
 
 def _with_classes(recipe: Recipe, names: list[str]) -> Recipe:
     for name in sorted(set(names) & set(recipe.class_names)):
-        raise ValueError(f"The model already knows {name!r}. Rename that folder, or remove it.")
+        raise ValueError(
+            f"The model already knows {name!r}. Leave that folder out, or rename it if it is a "
+            "namesake's. To learn from more pictures of a known class, train again."
+        )
     counts = recipe.num_prototypes
     return recipe.replace(
         class_names=[*recipe.class_names, *names],
@@ -105,10 +117,10 @@ def _with_classes(recipe: Recipe, names: list[str]) -> Recipe:
     )
 
 
-def _warn_of_twins(old: Memory, means: np.ndarray, names: tuple[str, ...]) -> None:
-    for name, scores in zip(names[len(old.means) :], old.resemblance(means), strict=True):
-        if old.threshold is not None and scores.max() > (1 + old.threshold) / 2:
-            twin = names[scores.argmax()]
+def _warn_of_twins(known: Memory, names: tuple[str, ...], first_new: int) -> None:
+    for label, scores in enumerate(known.resemblance(known.means[first_new:]), first_new):
+        if known.threshold is not None and scores[:label].max() > (1 + known.threshold) / 2:
+            name, twin = names[label], names[scores[:label].argmax()]
             warnings.warn(
                 f"{name!r} looks just like {twin!r}, and may be mistaken for it.", stacklevel=1
             )

@@ -53,6 +53,7 @@ def train(
     from keras_gmpcaps.plots import canvas, curves, mistakes  # imports Matplotlib
 
     recipe, out = zoo.find_recipe(recipe).replace(**overrides), Path(out)
+    sources.check_apart(recipe.dataset, data, out)
     recipe = zoo.with_features(recipe).for_data(data)
     if not overwrite:
         zoo.check_vacant(out, recipe)

@@ -55,11 +55,35 @@ def test_layouts(tmp_path, paths, expected):
         (["a/"], "one class"),
         (["train/a/", "train/b/", "test/c/"], "class 'c', which the model is not trained on"),
         (["train/a/", "train/b/", "more/a/"], "more is beside a training folder"),
+        (["a/", "Val/old/"], "If 'Val' is a class"),
+        (["a/", "b/", "test/"], "test has no folder for each class"),
+        (["train/a/", "train/b/", "test/"], "test has no folder for each class"),
+        (["train/Ada/", "train/b/", "val/ada/"], "ada differs from the class 'Ada' in letter case"),
     ],
 )
 def test_bad_layouts_are_named(tmp_path, paths, message):
     with pytest.raises((ValueError, FileNotFoundError), match=message):
         read(tree(tmp_path, *paths))
+
+
+def test_linked_folders_are_read_and_loops_are_not(tmp_path):
+    tree(tmp_path, "scans/a/", "scans/b/", "archive/")
+    (tmp_path / "scans/a/old").symlink_to(tmp_path / "archive")
+    (tmp_path / "scans/b/again").symlink_to(tmp_path / "scans/b")
+    assert read(tmp_path / "scans")[1] == [6, 3]
+
+
+def test_one_message_names_several_bad_files(tmp_path):
+    tree(tmp_path, "a/", "b/")
+    for name in ("a/1.PNG", "b/2.PNG"):
+        (tmp_path / name).write_text("not a picture")
+    with pytest.raises(ValueError, match=r"1\.PNG.*2\.PNG"):
+        read(tmp_path)
+
+
+def test_a_model_is_not_written_among_the_classes(tmp_path):
+    with pytest.raises(ValueError, match="is inside the data"):
+        gmp.train("images_gmp", tmp_path / "runs/model", tree(tmp_path, "a/", "b/"))
 
 
 def test_other_files_are_passed_over_aloud(tmp_path):

@@ -65,6 +65,11 @@ FORMS = {
     "line to sign on.png": lambda: ruled(on_page((900, 600)), (100, 410, 640, 410)),
     "ruled paper.png": lambda: ruled(CLEAN, *((0, y, 300, y) for y in (20, 60, 100)), shade=170),
     "edge.png": lambda: ruled(CLEAN, (0, 0, 0, 150), (0, 149, 300, 149), shade=0, width=20),
+    "short edge.png": lambda: ruled(on_page((900, 600)), (0, 0, 600, 0), shade=0, width=30),
+    "wedge.png": lambda: ruled(on_page((900, 600)), (915, 100, 895, 610), shade=0, width=30),
+    "twelve bits.tif": lambda: Image.fromarray(np.asarray(CLEAN, "uint16") * 16),
+    "lab.tif": lambda: CLEAN.convert("RGB").convert("LAB"),
+    "dithered.tif": lambda: ImageOps.scale(lit(0.9), 2).convert("1"),
     "small.png": lambda: CLEAN.reduce(2),
     "a4 at 600 dpi.tif": lambda: on_page((4961, 7016), 5),
 }
@@ -87,6 +92,14 @@ def test_a_phones_photograph_is_turned_upright_and_is_one_page(tmp_path):
     exif[0x0112] = 6
     turned.save(tmp_path / "a.jpg", "MPO", exif=exif, save_all=True, append_images=[turned])
     assert likeness(tmp_path / "a.jpg", tmp_path) > 0.96
+
+
+@pytest.mark.parametrize("suffix", ["tif", "png", "webp"])
+def test_other_formats_are_turned_upright_too(tmp_path, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    CLEAN.rotate(90, expand=True).save(path := tmp_path / f"a.{suffix}", exif=exif)
+    assert likeness(path, tmp_path) > 0.96
 
 
 def test_another_signature_reads_differently(tmp_path):
@@ -137,8 +150,9 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
         pictures.read(tmp_path / "huge.pgm", SHAPE, "ink")
 
 
+@pytest.mark.parametrize("cropped", [False, True])
 @pytest.mark.parametrize("pen", [5, 40])
-def test_mnist_gmp_reads_photographed_digits(tmp_path, pen):
+def test_mnist_gmp_reads_photographed_digits(tmp_path, pen, cropped):
     strokes = {
         "1": [(150, 0), (120, 300)],
         "4": [(150, 300), (150, 0), (0, 200), (220, 200)],
@@ -148,5 +162,7 @@ def test_mnist_gmp_reads_photographed_digits(tmp_path, pen):
     for digit, points in strokes.items():
         page = ImageOps.colorize(Image.linear_gradient("L").resize((1200, 900)), "ivory", "tan")
         ImageDraw.Draw(page).line([(x + 700, y + 150) for x, y in points], "navy", pen, "curve")
+        if cropped:
+            page = page.crop(page.convert("L").point(lambda grey: grey < 99).getbbox())
         page.save(tmp_path / f"{digit}.jpg")
     assert [row["label"] for row in gmp.predict("mnist_gmp", tmp_path)] == sorted(strokes)
