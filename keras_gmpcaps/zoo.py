@@ -124,9 +124,10 @@ def load(name_or_folder: str | Path) -> keras.Model:
     entry = info(name_or_folder)
     weights = entry.folder / WEIGHTS
     if entry.metrics is None or not weights.exists():
+        data = "" if entry.recipe.dataset in ("digits", "faces", "mnist") else " --data FOLDER"
         raise FileNotFoundError(
             f"'{name_or_folder}' has a recipe but no {METRICS if weights.exists() else WEIGHTS}. "
-            f"Train it: gmpcaps train {name_or_folder} --out DIR"
+            f"Train it: gmpcaps train {name_or_folder}{data} --out DIR"
         )
     _check_hash(weights, entry.metrics["weights_sha256"])
     now = entry.recipe.architecture()

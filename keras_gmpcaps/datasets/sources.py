@@ -93,7 +93,8 @@ def own_pictures(name: Name | None, source: Source) -> class_folders.Layout | No
 def check_apart(name: Name | None, source: Source, out: Path) -> None:
     """Refuse to write a model where the next run would take it for a class."""
     path = located(source)
-    if isinstance(path, Path) and out.resolve().is_relative_to(path.resolve()) and is_own(name, path):
+    inside = isinstance(path, Path) and out.resolve().is_relative_to(path.resolve())
+    if inside and is_own(name, path):
         raise ValueError(f"{out} is inside the data, {path}. Choose an --out elsewhere.")
 
 
@@ -106,11 +107,11 @@ def _read_arrays(name: Name | None, path: Path | None, shape: tuple[int, ...]) -
         if path is None:
             raise FileNotFoundError(f"This data cannot be downloaded for you. {ADVICE[name]}")
         return svhn.load(path) if name == "svhn" else ccube.load(path, shape[:2])
-    if path is not None or name is None:
-        raise ValueError(
-            "--data must be a folder with a folder of pictures for each class, or an .npz file. "
-            f"Received: {path or 'nothing'}"
-        )
+    wanted = "a folder with a folder of pictures for each class, or an .npz file"
+    if path is not None:
+        raise ValueError(f"--data must be {wanted}. Received: {path}")
+    if name is None:
+        raise ValueError(f"A model folder does not keep its images. Pass --data with {wanted}.")
     return digits.load() if name == "digits" else faces.load()
 
 

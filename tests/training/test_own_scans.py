@@ -83,6 +83,19 @@ def test_enrolment_adds_signers_and_still_refuses_strangers(entry, tmp_path, gmp
         gmp.enroll(entry.folder, "new", entry.folder)
 
 
+def test_a_folder_around_the_newcomers_is_not_enrolled_as_one(entry, tmp_path):
+    write_signers(tmp_path / "new" / "batch", {"f": 6, "g": 7}, range(3))
+    with pytest.raises(ValueError, match="batch could be one class, or a folder of classes"):
+        gmp.enroll(entry.folder, tmp_path / "new", tmp_path / "more")
+
+
+def test_commands_say_when_they_need_the_data(entry, tmp_path, gmpcaps):
+    status = gmpcaps("prototypes", str(entry.folder), "--out", str(tmp_path / "gallery.png"))[0]
+    assert "does not keep its images. Pass --data" in status
+    with pytest.raises(FileNotFoundError, match="train signatures_gmp --data FOLDER --out DIR"):
+        gmp.zoo.load("signatures_gmp")
+
+
 def test_a_missing_or_damaged_memory_is_named(entry, tmp_path):
     with pytest.raises(ValueError, match="remember=true"):
         gmp.predict("digits_gmp", [], reject_unknown=True)
