@@ -57,7 +57,9 @@ def survey(folder: Path) -> Layout:
     for path, role in roles.items():
         earlier = {name.casefold(): name for name in layout.train} if role == "train" else {}
         for member in folders.subfolders(path) if role else [path]:
-            if _name(member) not in layout.train and (twin := earlier.get(_name(member).casefold())):
+            if _name(member) not in layout.train and (
+                twin := earlier.get(_name(member).casefold())
+            ):
                 raise ValueError(f"{member} differs from the class {twin!r} in letter case alone.")
             if not (files := folders.pictures(member)):
                 raise ValueError(
@@ -70,7 +72,9 @@ def survey(folder: Path) -> Layout:
 def wrapper(folder: Path) -> Path | None:
     """The only folder in `folder`, if that has nothing but folders, as an archive unpacks."""
     inner = folders.subfolders(folder)
-    return inner[0] if len(inner) == 1 and _holds_folders(inner[0]) and not _role(inner[0]) else None
+    return (
+        inner[0] if len(inner) == 1 and _holds_folders(inner[0]) and not _role(inner[0]) else None
+    )
 
 
 def load(

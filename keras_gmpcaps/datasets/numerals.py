@@ -26,8 +26,9 @@ def as_in_mnist(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
     _, top, _, bottom = digit.getbbox() or (0, 0, 0, 0)
     if bottom - top > _CROPPED * image.height or image.height > _NARROW * image.width:
         # Without a margin, its straight strokes pass for ruled lines and its bends for shadows.
-        rim = np.asarray(image)[[0, 0, -1, -1], [0, -1, 0, -1]]
-        paper = np.median([*rim, np.median(np.asarray(image))])
+        corners = np.asarray(image)[[0, 0, -1, -1], [0, -1, 0, -1]]
+        # A tie leans to light paper, since a thick 1 is mostly ink.
+        paper = np.median([*corners, np.percentile(np.asarray(image), 65)])
         digit = _ink(ImageOps.expand(image, max(image.size), int(paper)))
     if not digit.getbbox():
         return np.zeros(size, "uint8")

@@ -59,7 +59,7 @@ def opened(path: str | Path) -> Iterator[Image.Image]:
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            open(path, "rb") as file,  # given a path, Pillow scrambles a TIFF that EXIF rotates
+            Path(path).open("rb") as file,  # given a path, Pillow scrambles a TIFF that EXIF turns
             Image.open(file, formats=_FORMATS) as image,
         ):
             if image.width * image.height > MOST_PIXELS:
