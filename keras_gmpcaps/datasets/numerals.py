@@ -8,8 +8,9 @@ from keras_gmpcaps.ops import ink
 
 _BOX, _STROKE = 20 / 28, 2.5 / 28  # of the frame: MNIST's longer side, and its usual pen
 _LARGEST = 1024  # pixels a side, to which a photograph is reduced first
-# A picture is cropped to its digit if that has this share of its height, or if it is this narrow.
-_CROPPED, _NARROW = 0.6, 2
+# A picture is cropped to its digit if that has this share of its height, if so much of it is ink
+# that its grey levels have this standard deviation, or if it is this narrow.
+_CROPPED, _CONTRAST, _NARROW = 0.6, 64, 2
 _FINE = 6  # the pen is widened at this many times the final size
 
 
@@ -24,7 +25,8 @@ def as_in_mnist(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
         image = ImageOps.contain(image, (_LARGEST, _LARGEST), Image.Resampling.BOX)
     digit = _ink(image)
     _, top, _, bottom = digit.getbbox() or (0, 0, 0, 0)
-    if bottom - top > _CROPPED * image.height or image.height > _NARROW * image.width:
+    filled = bottom - top > _CROPPED * image.height or np.std(np.asarray(image)) > _CONTRAST
+    if filled or image.height > _NARROW * image.width:
         # Without a margin, its straight strokes pass for ruled lines and its bends for shadows.
         corners = np.asarray(image)[[0, 0, -1, -1], [0, -1, 0, -1]]
         # A tie leans to light paper, since a thick 1 is mostly ink.
