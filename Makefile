@@ -1,23 +1,25 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BACKENDS := test-tensorflow test-jax test-torch
+# Only the modules that get imported are compiled, which saves minutes.
+INSTALL := $(BIN)/pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-once lint $(BACKENDS)
+.PHONY: demo test test-torch test-tensorflow test-jax lint
 
 demo: $(VENV)/base.installed
 	$(BIN)/gmpcaps train digits_gmp --out runs/demo --overwrite
 	$(BIN)/gmpcaps export runs/demo runs/demo_saved_model --overwrite
 
 test: $(VENV)/dev.installed
-	$(MAKE) --jobs=2 --output-sync --keep-going test-once $(BACKENDS) lint
+	$(MAKE) --jobs=2 --output-sync --keep-going test-torch test-tensorflow test-jax lint
 
-$(BACKENDS): test-%: $(VENV)/dev.installed
+test-tensorflow test-jax: test-%: $(VENV)/dev.installed
 	KERAS_BACKEND=$* OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -m 'not once'
 
 # torch compiles nothing, so it is the quickest for small networks.
-test-once: $(VENV)/dev.installed
-	KERAS_BACKEND=torch OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -m once
+test-torch: $(VENV)/dev.installed
+	KERAS_BACKEND=torch OMP_NUM_THREADS=1 $(BIN)/pytest --quiet
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
@@ -29,9 +31,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/base.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/dev.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet torch==2.13.0 --editable '.[dev,jax]'
+	$(INSTALL) torch==2.13.0 --editable '.[dev,jax]'
 	touch $@ $(VENV)/base.installed

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
 BACKEND = keras.backend.backend()
 # Recipe settings for a network that compiles and trains in seconds.
 TINY = {"backbone_width": 4, "backbone_depth": 1, "parts": [[2, 2, 4]], "num_iterations": 1}
+SHALLOW = {"parts": [(2, 2, 4)], "num_iterations": 2}  # the same, for `small_model`
 
 numpy = keras.ops.convert_to_numpy
 

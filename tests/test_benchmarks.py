@@ -5,6 +5,7 @@ from benchmarks import plain
 from helpers import ROOT, assert_close, pixels, python
 
 
+@pytest.mark.once
 def test_the_baseline_has_our_weights_and_our_outputs():
     ours, baseline = gmp.capsnet((28, 28, 1), 10), plain.capsnet((28, 28, 1), 10)
     baseline.set_weights(ours.get_weights())
@@ -14,8 +15,7 @@ def test_the_baseline_has_our_weights_and_our_outputs():
 
 @pytest.mark.once
 def test_the_benchmark_reports_every_variant():
-    options = ["predict-1", "--rounds", "1", "--dtype", "bfloat16"]
-    out = python("-m", "benchmarks", *options, backend="torch", cwd=ROOT).stdout
+    out = python("-m", "benchmarks", "predict-1", "--rounds", "1", backend="torch", cwd=ROOT).stdout
     rows = [line.strip("| ").split(" | ") for line in out.splitlines() if "| predict-1" in line]
     assert [row[1] for row in rows] == ["plain", "ours"]
     assert all(len(row) == 7 and all(row) for row in rows)

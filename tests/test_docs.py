@@ -2,20 +2,23 @@ import re
 
 import pytest
 
-from helpers import ROOT, python
+from helpers import ROOT
 
 pytestmark = pytest.mark.once
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_python_snippets_run(tmp_path):
+def test_python_snippets_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     code = [s for page in PAGES for s in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)]
     assert code
-    python("-c", f"for snippet in {code!r}: exec(snippet, {{}})", backend="torch", cwd=tmp_path)
+    for snippet in code:
+        exec(snippet, {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []

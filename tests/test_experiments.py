@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from helpers import ROOT, TINY, assert_close, scan
+from helpers import ROOT, TINY, assert_close, signature
 from keras_gmpcaps.experiments import (
     TABLES,
     eyes,
@@ -41,8 +41,7 @@ def test_the_docs_show_the_committed_results(name):
 
 def test_a_table_of_the_paper_resumes_and_never_trains_on_a_test_image(tmp_path, monkeypatch):
     labels = np.repeat(np.arange(75), 15)
-    images = np.stack([scan(label)[::4, ::4] for label in labels])
-    images[np.arange(1125), 0, np.arange(1125) % 15] = 0  # a mark that tells the copies apart
+    images = np.stack([signature(label, n).reduce(4) for n, label in enumerate(labels)])
     np.savez(tmp_path / "mcyt_64.npz", x_train=images, y_train=labels)
     trained, tested = [], []
 

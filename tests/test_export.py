@@ -20,6 +20,7 @@ np.savez("out.npz", **{key: np.concatenate([b[key] for b in batches]) for key in
 """
 
 
+@pytest.mark.skipif(BACKEND == "jax", reason="it exports through the same subprocess as torch")
 def test_saved_model_serves_any_batch_without_the_package(tmp_path, digits_model, digits):
     export.saved_model("digits_gmp", tmp_path / "served")
     images = digits.test.images[:50].astype("float32")

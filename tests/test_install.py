@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from helpers import ROOT, python
+from helpers import ROOT, TINY, python
 
 pytestmark = pytest.mark.once
 
@@ -23,7 +23,8 @@ keras_gmpcaps.cli.main()
 
 
 def train_in(site, backend):
-    command = ["train", "digits_gmp", "--set", "epochs=1", "--set", "parts=[[2,2,4]]"]
+    settings = TINY | {"epochs": 1, "competition": 0}
+    command = ["train", "digits_gmp", *(f"--set={key}={value}" for key, value in settings.items())]
     out = python("-c", WITHOUT_TENSORFLOW, *command, backend=backend, cwd=site).stdout
     assert "Test accuracy" in out
     assert (site / "runs" / "digits_gmp" / "model.weights.h5").exists()

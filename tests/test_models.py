@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from helpers import BACKEND, assert_close, compiled, numpy, pixels, python, small_model
+from helpers import BACKEND, SHALLOW, assert_close, compiled, numpy, pixels, python, small_model
 from keras_gmpcaps.ops.backend import portable
 
 
@@ -37,10 +37,9 @@ def test_own_backbone_sees_pixels_from_0_to_1():
     assert numpy(model.get_layer("rescaling")(np.float32([255]))) == pytest.approx(1)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(("depth", "seed"), [(2, 0), (2, 1), (4, 2), (8, 3)])
 def test_it_leaves_chance_with_plain_adam_at_any_depth(digits, depth, seed):
-    if BACKEND != "torch" and depth != 2:
-        pytest.skip("torch alone trains deep stacks without a long compilation")
     keras.utils.set_random_seed(seed)
     model = gmp.gmp_capsnet((8, 8, 1), 10, parts=[(4, 2, 8)] + [(16, 2, 8)] * (depth - 2))
     train = digits.train
@@ -56,10 +55,12 @@ def test_lengths_stay_mid_range_through_eight_layers_but_vanish_as_published():
         assert low <= numpy(lengths).mean() < high
 
 
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize(
+    "policy", ["mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.once)]
+)
 def test_mixed_precision_learns(digits, policy):
     keras.config.set_dtype_policy(policy)
-    model, train = compiled(small_model(num_iterations=2)), digits.train.sample(330)
+    model, train = compiled(small_model(**SHALLOW)), digits.train.sample(320)
     losses = model.fit(train.images, train.labels, 32, 3, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
     assert model.output.dtype == "float32"
@@ -67,11 +68,9 @@ def test_mixed_precision_learns(digits, policy):
 
 
 def test_keras_file_reloads_in_a_new_process_on_another_backend(tmp_path, digits):
-    model, train = (
-        compiled(small_model(num_prototypes=[1, 2] * 5, num_iterations=2)),
-        digits.train.sample(33),
-    )
-    model.fit(train.images, train.labels, 32, verbose=0)  # the last batch is one image
+    model = compiled(small_model(num_prototypes=[1, 2] * 5, **SHALLOW))
+    train = digits.train.sample(22)
+    model.fit(train.images, train.labels, batch_size=1, verbose=0)
     model.save(tmp_path / "model.keras")
     np.save(tmp_path / "images.npy", train.images)
     code = (

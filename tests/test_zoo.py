@@ -6,6 +6,7 @@ import pytest
 
 import keras_gmpcaps as gmp
 from helpers import ROOT
+from keras_gmpcaps.datasets import Dataset, Split, pictures, protocols, signatures
 from keras_gmpcaps.recipes import Recipe
 
 
@@ -14,12 +15,20 @@ def folder(tmp_path):
     return shutil.copytree(gmp.zoo.info("digits_gmp").folder, tmp_path / "copy")
 
 
-# CEDAR's scans take a minute to read, and a recipe alone needs no second backend.
-ONCE = [n for n in gmp.zoo.names() if n == "cedar_gmp" or gmp.zoo.info(n).metrics is None]
+def held_out(recipe, data_folder):
+    if recipe.dataset != "cedar":
+        return recipe.load_data(data_folder("mnist") if recipe.dataset == "mnist" else None).test
+    # The split is drawn on the files' numbers, so that only the test scans need cleaning.
+    paths, labels = signatures.files("cedar", data_folder("cedar"))
+    numbers = Dataset(Split(np.arange(len(paths)), np.array(labels)))
+    test = protocols.divide(numbers, "75-25", recipe.split).test
+    images = [pictures.read(paths[number], recipe.input_shape, "ink") for number in test.images]
+    return Split(np.stack(images), test.labels)
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.once] * (n in ONCE)) for n in gmp.zoo.names()]
+    "name",
+    [pytest.param(n, marks=[pytest.mark.once] * (n != "digits_gmp")) for n in gmp.zoo.names()],
 )
 def test_every_entry_scores_what_it_says(name, data_folder):
     entry = gmp.zoo.info(name)
@@ -30,10 +39,7 @@ def test_every_entry_scores_what_it_says(name, data_folder):
             gmp.zoo.load(name)
         return
     assert (entry.folder / "model.weights.h5").stat().st_size <= 5e6
-    source = (
-        None if entry.recipe.dataset in ("digits", "faces") else data_folder(entry.recipe.dataset)
-    )
-    test, model = entry.recipe.load_data(source).test, gmp.zoo.load(name)
+    test, model = held_out(entry.recipe, data_folder), gmp.zoo.load(name)
     accuracy = model.evaluate(test.images, test.labels, 200, verbose=0)[1]
     assert accuracy == pytest.approx(entry.metrics["test"]["accuracy"], abs=1.5 / len(test))
     assert model.count_params() == entry.metrics["parameters"]

@@ -109,6 +109,7 @@ def test_an_incomplete_set_is_reported(tmp_path):
 @pytest.mark.parametrize("name", ["svhn", "ccube", "mcyt", "utsig"])
 def test_each_recipe_learns_from_its_files(tmp_path, name):
     short = TINY | {"epochs": 2, "steps_per_epoch": 15, "pretrain_epochs": 0, "competition": 0}
+    short |= {"remember": False, "finish_epochs": 0}  # the files hold a few of the classes
     entry = gmp.train(f"{name}_gmp", tmp_path / "run", write(name, tmp_path), **short)
     first, last = entry.metrics["history"]
     assert last["loss"] < first["loss"]

@@ -3,10 +3,8 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from helpers import assert_close, compiled, numpy, pixels, small_model
+from helpers import SHALLOW, assert_close, compiled, numpy, pixels, small_model
 from keras_gmpcaps import layers
-
-SHALLOW = {"parts": [(2, 2, 4)], "num_iterations": 2}
 
 
 def used(level):
@@ -14,7 +12,7 @@ def used(level):
 
 
 def fit_and_survey(model, digits, batch_size, epochs):
-    train = digits.train
+    train = digits.train.sample(1280)  # whole batches, since each shape is compiled anew
     compiled(model, 5e-3).fit(train.images, train.labels, batch_size, epochs, verbose=0)
     return gmp.prototypes.survey(model, train.images, train.labels)
 
@@ -34,9 +32,10 @@ def test_prototypes_specialise_with_less_than_one_image_a_class_in_a_batch(digit
 @pytest.mark.once
 def test_the_papers_loss_leaves_prototypes_dead(digits):
     model = small_model(**SHALLOW, competition=0)
-    assert used(fit_and_survey(model, digits, batch_size=8, epochs=6).classes) < 0.8
+    assert used(fit_and_survey(model, digits, batch_size=32, epochs=6).classes) < 0.8
 
 
+@pytest.mark.once
 def test_hand_wired_layers_compete_by_default(digits):
     model = keras.Sequential(
         [

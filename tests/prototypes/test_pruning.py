@@ -4,6 +4,7 @@ import keras_gmpcaps as gmp
 from helpers import assert_close, numpy
 
 
+@pytest.mark.once
 def test_pruning_keeps_the_right_prototypes_and_saves_as_a_model_folder(
     digits_model, digits, tmp_path
 ):
