@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import keras_gmpcaps as gmp
 from helpers import assert_close, numpy
