@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 # Only the modules that get imported are compiled, which saves minutes.
 INSTALL := $(BIN)/pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
+# The tests' networks take far longer to compile than to run.
+QUICK := OMP_NUM_THREADS=1 XLA_FLAGS="--xla_backend_optimization_level=0 \
+	--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 
 .PHONY: demo test test-torch test-tensorflow test-jax lint
 
@@ -15,11 +18,11 @@ test: $(VENV)/dev.installed
 	$(MAKE) --jobs=2 --output-sync --keep-going test-torch test-tensorflow test-jax lint
 
 test-tensorflow test-jax: test-%: $(VENV)/dev.installed
-	KERAS_BACKEND=$* OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -m 'not once'
+	KERAS_BACKEND=$* $(QUICK) $(BIN)/pytest --quiet -m 'not once'
 
 # torch compiles nothing, so it is the quickest for small networks.
 test-torch: $(VENV)/dev.installed
-	KERAS_BACKEND=torch OMP_NUM_THREADS=1 $(BIN)/pytest --quiet
+	KERAS_BACKEND=torch $(QUICK) $(BIN)/pytest --quiet
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

@@ -1,8 +1,12 @@
+import re
+import sys
+
 import pytest
 
 import keras_gmpcaps as gmp
 from benchmarks import plain
-from helpers import ROOT, assert_close, pixels, python
+from benchmarks.__main__ import main
+from helpers import assert_close, pixels
 
 
 @pytest.mark.once
@@ -14,8 +18,14 @@ def test_the_baseline_has_our_weights_and_our_outputs():
 
 
 @pytest.mark.once
-def test_the_benchmark_reports_every_variant():
-    out = python("-m", "benchmarks", "predict-1", "--rounds", "1", backend="torch", cwd=ROOT).stdout
-    rows = [line.strip("| ").split(" | ") for line in out.splitlines() if "| predict-1" in line]
+def test_the_benchmark_reports_every_variant_and_its_memory(monkeypatch, capsys):
+    def run(*options):
+        monkeypatch.setattr(sys, "argv", ["benchmarks", "predict-1", *options])
+        main()
+        return capsys.readouterr().out
+
+    lines = run("--rounds", "1", "--no-memory").splitlines()
+    rows = [line.strip("| ").split(" | ") for line in lines if "| predict-1" in line]
     assert [row[1] for row in rows] == ["plain", "ours"]
-    assert all(len(row) == 7 and all(row) for row in rows)
+    assert all(len(row) == 6 and all(row) for row in rows)
+    assert re.fullmatch(r"[1-9][\d,]+ \([\d,]+\)\n", run("--memory-of", "ours"))

@@ -8,7 +8,7 @@ import keras_gmpcaps as gmp
 from helpers import BACKEND, assert_close, python, scan
 from keras_gmpcaps import export
 
-IN_PROCESS = pytest.mark.skipif(BACKEND != "tensorflow", reason="others export in a subprocess")
+IN_PROCESS = pytest.mark.skipif(BACKEND != "tensorflow", reason="the examples export from torch")
 SERVE = """
 import sys
 sys.modules["keras_gmpcaps"] = None  # importing it now fails
@@ -20,7 +20,7 @@ np.savez("out.npz", **{key: np.concatenate([b[key] for b in batches]) for key in
 """
 
 
-@pytest.mark.skipif(BACKEND == "jax", reason="it exports through the same subprocess as torch")
+@IN_PROCESS
 def test_saved_model_serves_any_batch_without_the_package(tmp_path, digits_model, digits):
     export.saved_model("digits_gmp", tmp_path / "served")
     images = digits.test.images[:50].astype("float32")

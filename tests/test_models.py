@@ -79,7 +79,8 @@ def test_keras_file_reloads_in_a_new_process_on_another_backend(tmp_path, digits
         "assert isinstance(model.loss, keras_gmpcaps.CompetitiveCrossEntropy)\n"
         "np.save('out.npy', model.predict(np.load('images.npy'), 11, verbose=0))"
     )
-    other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[BACKEND]
+    # JAX stores jit_compile=True, on which torch would compile for minutes.
+    other = {"tensorflow": "torch", "jax": "tensorflow", "torch": "jax"}[BACKEND]
     python("-c", code, backend=other, cwd=tmp_path)
     assert_close(np.load(tmp_path / "out.npy"), numpy(model(train.images.astype("float32"))))
 

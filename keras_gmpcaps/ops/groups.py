@@ -65,7 +65,8 @@ def by_group(x: Tensor, counts: Counts) -> Tensor:
     """`(b, capsules, ...)` to `(b, g, k, ...)`, with zeros after the end of a smaller group."""
     real, rest = members(counts), tuple(x.shape[2:])
     if not real.all():
-        x = ops.take(x, (np.cumsum(real) - 1).astype("int32"), axis=1)
+        # torch.compile traces NumPy too, and cannot add up booleans.
+        x = ops.take(x, np.cumsum(real.astype("int32"), dtype="int32") - 1, axis=1)
         x = x * ops.cast(real.reshape(-1, *[1] * len(rest)), x.dtype)
     return ops.reshape(x, (-1, *real.shape, *rest))
 

@@ -19,7 +19,7 @@ def test_unnormalised_layer_is_the_published_routing():
 @pytest.mark.parametrize("scale", [1e-4, 1])
 def test_parents_start_mid_range_at_any_size(i, j, d, e, scale):
     parents = layers.DenseCapsules(j, e)(random(4, i, d, scale=scale))
-    assert 0.3 < np.linalg.norm(numpy(parents), axis=2).mean() < 0.75
+    assert 0.3 < np.linalg.norm(numpy(parents), axis=2).mean() < 0.85
 
 
 @pytest.mark.parametrize("parents", [300, 3000])

@@ -31,6 +31,7 @@ def specked(page):
     return page
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     "change",
     [
@@ -53,6 +54,7 @@ def test_the_same_writing_gives_the_same_result(change):
     assert likeness(clean(scan(1)), clean(page)) < 0.7
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("grain", [0, 4])
 def test_a_blank_page_gives_zeros(grain):
     assert not clean(np.random.default_rng(0).normal(230, grain, (50, 70))).any()

@@ -8,7 +8,9 @@ from keras_gmpcaps.ops import appearance
 def test_texture_tells_the_direction_of_a_stroke_wherever_it_lies():
     images = np.zeros((3, 40, 48, 1), "float32")
     images[0, 15:25, 20], images[1, 17:27, 23], images[2, 20, 15:25] = 255, 255, 255
-    upright, moved, flat = numpy(appearance.texture(images)).mean(axis=(1, 2))
+    upright, moved, flat = numpy(appearance.texture(ops.convert_to_tensor(images))).mean(
+        axis=(1, 2)
+    )
     assert_close(moved, upright)
     across, down = 1, 3  # the measures at a distance of one
     assert upright[across] > 5 * upright[down]

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from hypothesis import given
@@ -38,3 +39,11 @@ def test_zero_lengths_give_even_probabilities():
 def test_bad_counts_are_refused(bad):
     with pytest.raises(ValueError, match="`num_prototypes` must be a positive integer"):
         groups.checked(bad)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="needs torch")
+def test_unequal_groups_under_torch_compile():
+    import torch
+
+    grouped = torch.compile(groups.by_group, backend="aot_eager")(torch.ones(1, 3), (1, 2))
+    assert grouped.tolist() == [[[1, 0], [1, 1]]]
