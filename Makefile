@@ -6,7 +6,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 # The tests' networks take far longer to compile than to run.
 QUICK := OMP_NUM_THREADS=1 XLA_FLAGS="--xla_backend_optimization_level=0 \
-	--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+	--xla_cpu_parallel_codegen_split_count=1"
 
 .PHONY: demo test test-torch test-tensorflow test-jax lint
 

@@ -20,6 +20,12 @@ if keras.backend.backend() == "tensorflow":
     _untuned = tf.data.Options()
     _untuned.autotune.enabled = False
     tf.data.Dataset.__iter__ = lambda self: _iterate(self.with_options(_untuned))
+elif keras.backend.backend() == "jax":
+    # The older code generator compiles three times sooner. JAX reads the flag once, and
+    # TensorFlow must not see it.
+    with pytest.MonkeyPatch.context() as _patch:
+        _patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false", prepend=" ")
+        keras.ops.ones(2) + 1
 
 
 @pytest.fixture(autouse=True)
