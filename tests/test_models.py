@@ -7,6 +7,7 @@ from helpers import BACKEND, SHALLOW, assert_close, compiled, numpy, pixels, pyt
 from keras_gmpcaps.ops.backend import portable
 
 
+@pytest.mark.once
 def test_default_network_has_four_capsule_layers_and_shares_matrices_within_a_part():
     model = gmp.gmp_capsnet((28, 28, 1), 10)
     kernels = [
@@ -15,6 +16,7 @@ def test_default_network_has_four_capsule_layers_and_shares_matrices_within_a_pa
     assert kernels == [(3 * 3 * 4, 16 * 2, 8, 8), (16, 16 * 2, 8, 8), (16, 10 * 3, 8, 16)]
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("shape", "classes", "options"),
     [
@@ -30,6 +32,7 @@ def test_any_image_gives_probabilities_without_labels(shape, classes, options):
     assert probabilities.std() > 0
 
 
+@pytest.mark.once
 def test_own_backbone_sees_pixels_from_0_to_1():
     backbone = keras.Sequential([keras.Input((32, 32, 3)), keras.layers.MaxPooling2D()])
     model = gmp.gmp_capsnet((32, 32, 3), 4, backbone=backbone, parts=[(2, 1, 4)])
@@ -47,6 +50,7 @@ def test_it_leaves_chance_with_plain_adam_at_any_depth(digits, depth, seed):
     assert history["accuracy"][-1] > 0.5
 
 
+@pytest.mark.once
 def test_lengths_stay_mid_range_through_eight_layers_but_vanish_as_published():
     images, parts = pixels(4, 8, 8, 1), [(4, 2, 8)] * 7
     for normalize, low, high in ((True, 0.3, 0.8), (False, 0, 1e-12)):
@@ -85,6 +89,7 @@ def test_keras_file_reloads_in_a_new_process_on_another_backend(tmp_path, digits
     assert_close(np.load(tmp_path / "out.npy"), numpy(model(train.images.astype("float32"))))
 
 
+@pytest.mark.once
 def test_2017_network_trains_and_its_fast_path_agrees_with_the_direct_one():
     model, images = gmp.capsnet((28, 28, 1), 10), pixels(24, 28, 28, 1)
     assert model.count_params() == 6_804_224

@@ -52,6 +52,7 @@ def test_hand_wired_layers_compete_by_default(digits):
     assert used(survey.classes) >= 0.8
 
 
+@pytest.mark.once
 def test_without_competition_the_only_extra_loss_is_the_penalty():
     images = pixels(4, 8, 8, 1)
     for competition, losses in ((0, 1), (1, 4)):
@@ -60,6 +61,7 @@ def test_without_competition_the_only_extra_loss_is_the_penalty():
         assert len(model.losses) == losses
 
 
+@pytest.mark.once
 def test_inference_changes_nothing_and_ignores_the_batch(digits_model, digits):
     images, before = digits.test.images[:9].astype("float32"), digits_model.get_weights()
     whole = numpy(digits_model(images))

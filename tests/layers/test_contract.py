@@ -30,7 +30,11 @@ CASES = {
     ),
     "part_guide": (lambda: layers.AppearanceGuide(2, level="part"), [(2,), (6,), (2, 3, 5)], (2,)),
 }
-every_layer = pytest.mark.parametrize(("make", "shapes", "output"), CASES.values(), ids=CASES)
+# Uncompiled, the ink layer's many operations take minutes on JAX.
+every_layer = pytest.mark.parametrize(
+    ("make", "shapes", "output"),
+    [pytest.param(*x, id=n, marks=[pytest.mark.once] * (n == "ink")) for n, x in CASES.items()],
+)
 
 
 def inputs(shapes, batch=3):

@@ -2,19 +2,21 @@ import keras
 import numpy as np
 import pytest
 
-from helpers import assert_close, numpy, scan
+from helpers import assert_close, scan
 from keras_gmpcaps.layers import InkCentering
 
 
 def clean(page, size=32):
     page = np.asarray(page, "float32")
-    return numpy(InkCentering(size)(page.reshape(1, *page.shape[:2], -1)))[0, ..., 0]
+    pages = page.reshape(1, *page.shape[:2], -1)
+    return keras.Sequential([InkCentering(size)]).predict_on_batch(pages)[0, ..., 0]
 
 
 def likeness(first, second):
     return np.corrcoef(first.ravel(), second.ravel())[0, 1]
 
 
+@pytest.mark.once
 def test_ink_is_centred_and_fills_the_frame():
     page = np.full((60, 90), 255)
     page[5:25, 40:80] = 0

@@ -55,6 +55,7 @@ def test_lengths_that_ignore_the_image_are_put_in_words():
     assert "the same for every image" in warning
 
 
+@pytest.mark.once
 def test_survey_agrees_with_the_model(digits_model, digits):
     images, labels = digits.test.images[:40], digits.test.labels[:40]
     survey = gmp.prototypes.survey(digits_model, images[..., 0], labels)
@@ -65,6 +66,7 @@ def test_survey_agrees_with_the_model(digits_model, digits):
     assert list(survey.parts) == ["parts_1_winners", "parts_2_winners", "parts_3_winners"]
 
 
+@pytest.mark.once
 def test_couplings_of_every_routed_layer_sum_to_one(digits_model, digits):
     couplings = gmp.prototypes.couplings(digits_model, digits.test.images[:2])
     assert set(couplings) == {"parts_2", "parts_3", "class_capsules"}

@@ -16,6 +16,7 @@ def backbone(model):
     return model.get_layer("backbone").get_weights()
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("frozen", [True, False])
 def test_capsules_start_from_the_classifiers_backbone(digits, frozen):
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(**HYBRID, freeze_backbone=frozen)
