@@ -8,21 +8,23 @@ unexport PYTHONDONTWRITEBYTECODE
 QUICK := OMP_NUM_THREADS=1 XLA_FLAGS="--xla_backend_optimization_level=0 \
 	--xla_cpu_parallel_codegen_split_count=1"
 
-.PHONY: demo test test-torch test-tensorflow test-jax lint
+BACKENDS := test-tensorflow test-jax test-torch
+
+.PHONY: demo test test-once lint $(BACKENDS)
 
 demo: $(VENV)/base.installed
 	$(BIN)/gmpcaps train digits_gmp --out runs/demo --overwrite
 	$(BIN)/gmpcaps export runs/demo runs/demo_saved_model --overwrite
 
 test: $(VENV)/dev.installed
-	$(MAKE) --jobs=2 --output-sync --keep-going test-torch test-tensorflow test-jax lint
+	$(MAKE) --jobs=2 --output-sync --keep-going test-once $(BACKENDS) lint
 
-test-tensorflow test-jax: test-%: $(VENV)/dev.installed
+$(BACKENDS): test-%: $(VENV)/dev.installed
 	KERAS_BACKEND=$* $(QUICK) $(BIN)/pytest --quiet -m 'not once'
 
 # torch compiles nothing, so it is the quickest for small networks.
-test-torch: $(VENV)/dev.installed
-	KERAS_BACKEND=torch $(QUICK) $(BIN)/pytest --quiet
+test-once: $(VENV)/dev.installed
+	KERAS_BACKEND=torch $(QUICK) $(BIN)/pytest --quiet -m once
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
