@@ -13,6 +13,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_gmpcaps.datasets import sources
 from keras_gmpcaps.files import atomic
 from keras_gmpcaps.layers import DenseCapsules
 from keras_gmpcaps.memory import Memory
@@ -124,7 +125,7 @@ def load(name_or_folder: str | Path) -> keras.Model:
     entry = info(name_or_folder)
     weights = entry.folder / WEIGHTS
     if entry.metrics is None or not weights.exists():
-        data = "" if entry.recipe.dataset in ("digits", "faces", "mnist") else " --data FOLDER"
+        data = " --data FOLDER" if entry.recipe.dataset in (None, *sources.ADVICE) else ""
         raise FileNotFoundError(
             f"'{name_or_folder}' has a recipe but no {METRICS if weights.exists() else WEIGHTS}. "
             f"Train it: gmpcaps train {name_or_folder}{data} --out DIR"

@@ -23,15 +23,7 @@ def as_in_mnist(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
         return np.asarray(image)
     if max(image.size) > _LARGEST:
         image = ImageOps.contain(image, (_LARGEST, _LARGEST), Image.Resampling.BOX)
-    digit = _ink(image)
-    _, top, _, bottom = digit.getbbox() or (0, 0, 0, 0)
-    filled = bottom - top > _CROPPED * image.height or np.std(np.asarray(image)) > _CONTRAST
-    if filled or image.height > _NARROW * image.width:
-        # Without a margin, its straight strokes pass for ruled lines and its bends for shadows.
-        corners = np.asarray(image)[[0, 0, -1, -1], [0, -1, 0, -1]]
-        # A tie leans to light paper, since a thick 1 is mostly ink.
-        paper = np.median([*corners, np.percentile(np.asarray(image), 65)])
-        digit = _ink(ImageOps.expand(image, max(image.size), int(paper)))
+    digit = _digit(image)
     if not digit.getbbox():
         return np.zeros(size, "uint8")
     digit, side = digit.crop(digit.getbbox()), _FINE * min(size)
@@ -48,6 +40,21 @@ def as_in_mnist(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
     left, top = (round((n + _FINE) / 2 - at) for n, at in zip(frame.size, centre, strict=True))
     frame.paste(digit, (left, top))
     return np.asarray(frame.reduce(_FINE))
+
+
+def _digit(image: Image.Image) -> Image.Image:
+    """Its ink. A picture that is cropped to the digit is given a margin first."""
+    grey = np.asarray(image)
+    if np.std(grey) <= _CONTRAST and image.height <= _NARROW * image.width:
+        digit = _ink(image)
+        _, top, _, bottom = digit.getbbox() or (0, 0, 0, 0)
+        if bottom - top <= _CROPPED * image.height:
+            return digit
+    # Without a margin, its straight strokes pass for ruled lines and its bends for shadows.
+    corners = grey[[0, 0, -1, -1], [0, -1, 0, -1]]
+    # A tie leans to light paper, since a thick 1 is mostly ink.
+    paper = np.median([*corners, np.percentile(grey, 65)])
+    return _ink(ImageOps.expand(image, max(image.size), int(paper)))
 
 
 def _ink(image: Image.Image) -> Image.Image:
