@@ -4,6 +4,7 @@ import keras
 from keras import layers
 
 from keras_gmpcaps.layers.base import check_size
+from keras_gmpcaps.layers.batch_normalization import BatchNormalization
 from keras_gmpcaps.layers.wide_convolution import WideConvolution
 from keras_gmpcaps.ops.groups import positive
 
@@ -31,6 +32,29 @@ def compact(input_shape: tuple[int, ...], width: int = 32, depth: int = 2) -> ke
     return keras.Model(images, x, name="backbone")
 
 
+def residual(input_shape: tuple[int, ...], width: int = 32, depth: int = 3) -> keras.Model:
+    """As `compact`, for fine texture: a stage pools instead of striding, and has a shortcut.
+
+    >>> residual((28, 28, 1)).output_shape
+    (None, 7, 7, 64)
+    """
+    width, depth = positive("width", width), positive("depth", depth)
+    x = images = keras.Input(input_shape)
+    stage = 0
+    while stage == 0 or max(x.shape[1:3]) > LARGEST_MAP:
+        stage += 1
+        filters = width * min(stage, 3)
+        x = layers.Conv2D(filters, 5 if stage == 1 else 3, padding="same", use_bias=False)(x)
+        if max(x.shape[1:3]) > LARGEST_MAP:
+            x = layers.MaxPooling2D(padding="same")(x)
+        x = shortcut = _activation(x)
+        for _ in range(depth - 1):
+            x = convolution(x, filters, 3, 1)
+        if depth > 1:
+            x = layers.Add()([x, shortcut])
+    return keras.Model(images, x, name="backbone")
+
+
 def paper_stem(input_shape: tuple[int, ...], width: int = 256, kernel_size: int = 9) -> keras.Model:
     """Section 4.2: two convolutions of `width` filters, with strides one and two.
 
@@ -51,6 +75,9 @@ def paper_stem(input_shape: tuple[int, ...], width: int = 256, kernel_size: int 
 
 
 def convolution(x: keras.KerasTensor, filters: int, size: int, stride: int) -> keras.KerasTensor:
-    x = layers.Conv2D(filters, size, stride, padding="same", use_bias=False)(x)
+    return _activation(layers.Conv2D(filters, size, stride, padding="same", use_bias=False)(x))
+
+
+def _activation(x: keras.KerasTensor) -> keras.KerasTensor:
     # Keras's momentum of 0.99 would leave the statistics unsettled after a short run.
-    return layers.ReLU()(layers.BatchNormalization(momentum=0.9)(x))
+    return layers.ReLU()(BatchNormalization(momentum=0.9)(x))

@@ -15,6 +15,7 @@ from keras_gmpcaps.regularizers import NormalizedFrobenius
 
 _BACKBONES: dict[str, Callable[[tuple[int, ...]], keras.Model]] = {
     "compact": backbones.compact,
+    "residual": backbones.residual,
     "densenet": backbones.densenet,
     "paper": backbones.paper_stem,
 }
@@ -34,7 +35,7 @@ def gmp_capsnet(
     *,
     num_prototypes: groups.Prototypes = 3,
     parts: Sequence[Parts] | None = None,
-    backbone: Literal["compact", "densenet", "paper"] | keras.Model = "compact",
+    backbone: Literal["compact", "residual", "densenet", "paper"] | keras.Model = "compact",
     beta: float = 1e-3,
     capsule_dim: int = 16,
     num_iterations: int = 3,
@@ -53,8 +54,8 @@ def gmp_capsnet(
         num_classes: Two or more.
         num_prototypes: Capsules for each class: one count, or a count for each class.
         parts: One `Parts` for each layer below the class layer. By default there are three.
-        backbone: `"compact"`, `"densenet"`, `"paper"`, or a model from pixels in 0 to 1 to a
-            feature map.
+        backbone: `"compact"`, `"residual"`, `"densenet"`, `"paper"`, or a model from pixels in 0
+            to 1 to a feature map.
         beta: The weight of the class layer's penalty (Eq. 10).
         capsule_dim: Numbers in a class capsule.
         num_iterations: Rounds of routing.
@@ -67,7 +68,7 @@ def gmp_capsnet(
     stem = _backbone(backbone, images.shape[1:])
     features = inputs.features(images, stem)
     paper = isinstance(getattr(stem, "layers", [None])[-1], WideConvolution)
-    default = _default_parts(num_classes, features.shape[3] if paper else None)
+    default = default_parts(num_classes, features.shape[3] if paper else None)
     primary, *hidden = _checked(default if parts is None else parts)
     routed = [*hidden, Parts(num_classes, groups.checked(num_prototypes), capsule_dim)]
     names = [*(f"parts_{depth}" for depth in range(2, len(routed) + 1)), "class_capsules"]
@@ -105,7 +106,7 @@ def gmp_capsnet(
     return keras.Model(images, x, name="gmp_capsnet")
 
 
-def _default_parts(num_classes: int, paper_filters: int | None) -> list[Parts]:
+def default_parts(num_classes: int, paper_filters: int | None = None) -> list[Parts]:
     width = 16 if num_classes <= 32 else 32
     primary = max(paper_filters // (2 * 8), 1) if paper_filters else width // 4
     return [Parts(primary, 2, 8), Parts(width, 2, 8), Parts(width, 2, 8)]
@@ -136,7 +137,7 @@ def _backbone(backbone: str | keras.Model, shape: tuple[int, ...]) -> keras.Laye
         return backbone
     if not isinstance(backbone, str) or backbone not in _BACKBONES:
         raise ValueError(
-            "`backbone` must be 'compact', 'densenet', 'paper' or a Keras model. "
+            "`backbone` must be 'compact', 'residual', 'densenet', 'paper' or a Keras model. "
             f"Received: {backbone!r}"
         )
     return _BACKBONES[backbone](shape)
