@@ -6,7 +6,7 @@ from keras import ops
 from keras_gmpcaps.layers.base import Shape, check_axes
 from keras_gmpcaps.layers.competing import CLASS_WEIGHT, PART_WEIGHT, CompetingLayer
 from keras_gmpcaps.ops import appearance, competition, groups
-from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.backend import Tensor, whole_batch
 from keras_gmpcaps.ops.vectors import length
 
 
@@ -62,7 +62,8 @@ class AppearanceGuide(CompetingLayer):
     ) -> Tensor:
         if self._competes(training):
             classes = groups.first_largest(ops.nan_to_num(ops.stop_gradient(probabilities)))
-            views = self._views(ops.stop_gradient(looks), classes)
+            classes, lengths, looks = whole_batch(classes, lengths, ops.stop_gradient(looks))
+            views = self._views(looks, classes)
             if self.level == "class":
                 views, weights = ops.tile(views, (1, len(self.counts), 1)), classes
             else:

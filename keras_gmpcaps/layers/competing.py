@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_gmpcaps.layers.base import FullPrecisionLayer
 from keras_gmpcaps.ops import competition, groups
-from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.backend import Tensor, counted_once, whole_batch
 
 PART_WEIGHT, CLASS_WEIGHT = 0.06, 0.2  # of the competition's loss, at `competition=1`
 
@@ -45,7 +45,9 @@ class CompetingLayer(FullPrecisionLayer):
         targets, bonus = competition.assign(scores, weights, self.bonus, counts)
         self.bonus.assign(bonus)
         loss = competition.loss(lengths, ops.stop_gradient(targets), weights, counts)
-        self.add_loss(ops.cast(self.competition * scale * loss, keras.config.floatx()))
+        self.add_loss(
+            ops.cast(self.competition * scale * counted_once(loss), keras.config.floatx())
+        )
         return targets
 
     def get_config(self) -> dict[str, Any]:
@@ -64,7 +66,7 @@ class SelfCompetingLayer(CompetingLayer):
             self.usual_odds = self._statistic("usual_odds", self.bonus.shape)
 
     def _compete_on_lead(self, lengths: Tensor, weights: Tensor, scale: float) -> None:
-        weights = ops.stop_gradient(weights)
+        lengths, weights = whole_batch(lengths, ops.stop_gradient(weights))
         scores, usual = competition.own_lead(
             ops.stop_gradient(lengths), weights, self.usual_odds, tuple(self.counts)
         )

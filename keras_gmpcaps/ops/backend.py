@@ -30,17 +30,58 @@ def is_portable() -> bool:
 
 
 @functools.cache
-def on_cpu() -> bool:
-    """Whether the backend has no accelerator to compute on."""
+def local_devices() -> list[str]:
+    """The backend's accelerators or, if it has none, its CPUs, by names such as `gpu:0`."""
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
-        return not tf.config.get_visible_devices("GPU")
-    if keras.backend.backend() == "jax":
+        kind = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
+        count = len(tf.config.list_logical_devices(kind))
+    elif keras.backend.backend() == "jax":
         import jax
 
-        return jax.default_backend() == "cpu"
-    return bool(ops.zeros(()).device.type != "cuda")
+        kind, count = jax.default_backend(), jax.local_device_count()
+    else:
+        import torch
+
+        on_gpu = ops.zeros(()).device.type == "cuda"
+        kind, count = ("gpu", torch.cuda.device_count()) if on_gpu else ("cpu", 1)
+    return [f"{kind.lower()}:{index}" for index in range(count)]
+
+
+def on_cpu() -> bool:
+    """Whether the backend has no accelerator to compute on."""
+    return local_devices()[0].startswith("cpu")
+
+
+def whole_batch(*shares: Tensor) -> tuple[Tensor, ...]:
+    """Under `tf.distribute`, each tensor joined over all replicas. Elsewhere, as it is."""
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        context = tf.distribute.get_replica_context()
+        if context and context.num_replicas_in_sync > 1:
+            return tuple(
+                tf.ensure_shape(context.all_gather(x, axis=0), (None, *x.shape[1:])) for x in shares
+            )
+    return shares
+
+
+def counted_once(loss: Tensor) -> Tensor:
+    """A loss of the whole batch, ready for `add_loss`.
+
+    A machine's `tf.distribute` replicas share a layer's list of losses, and each sums all of it.
+    So the first replica's loss carries the value, and the others' only their gradients.
+    """
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        context = tf.distribute.get_replica_context()
+        if context and context.num_replicas_in_sync > 1:
+            local = len(context.strategy.extended.worker_devices)
+            first = ops.cast(context.replica_id_in_sync_group % local == 0, loss.dtype)
+            return loss - (1 - first) * ops.stop_gradient(loss)
+    return loss
 
 
 def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -8,7 +8,7 @@ from rich.progress import Progress
 
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.training import fitting
+from keras_gmpcaps.training import devices, fitting
 from keras_gmpcaps.training.checkpoints import Checkpoint
 
 
@@ -25,9 +25,10 @@ class Stage:
     def finish(self, validation: Split, console: Console) -> None:
         """Train the epochs that the checkpoint lacks, with a progress bar and a line for each."""
         recipe, train, done = self._recipe, self._train, len(self.history)
+        used = ", ".join(devices.in_use(fitting.batch_size(recipe, train)))
         console.print(
             f"Training {self.model.name}, {self.model.count_params():,} parameters, on "
-            f"{len(train):,} images, with {len(validation):,} held out."
+            f"{len(train):,} images, with {len(validation):,} held out, using {used}."
             + (f" Resuming after epoch {done}." if done else "")
         )
         steps = fitting.steps_per_epoch(recipe, train)

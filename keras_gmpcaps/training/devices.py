@@ -1,0 +1,101 @@
+"""One batch shared among several devices, with the result that one device would give."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_gmpcaps.ops.backend import local_devices
+
+
+class Replicas:
+    """Where a network is built and trained. This base class is the single device."""
+
+    def scope(self) -> contextlib.AbstractContextManager:
+        return contextlib.nullcontext()
+
+    def adapt(self, model: keras.Model) -> None:
+        """Prepare a network that was built in `scope`."""
+
+    def step(self, model: keras.Model, inputs: Any, labels: np.ndarray) -> dict[str, float]:
+        with self.scope():
+            return model.train_on_batch(inputs, labels, return_dict=True)
+
+
+class _DataParallel(Replicas):
+    """JAX computes on the whole batch, and the compiler divides the work."""
+
+    def __init__(self, devices: list[str]) -> None:
+        self._distribution = keras.distribution.DataParallel(devices=devices)
+
+    def scope(self) -> contextlib.AbstractContextManager:
+        return self._distribution.scope()
+
+
+class _Mirrored(Replicas):
+    """TensorFlow runs a copy on each share, so statistics of the batch have to be gathered."""
+
+    def __init__(self, strategy: Any) -> None:
+        self._strategy = strategy
+
+    def scope(self) -> contextlib.AbstractContextManager:
+        import tensorflow as tf
+
+        return super().scope() if tf.distribute.has_strategy() else self._strategy.scope()
+
+    def adapt(self, model: keras.Model) -> None:
+        for layer in _nested(model):
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.synchronized = True
+
+    def step(self, model: keras.Model, inputs: Any, labels: np.ndarray) -> dict[str, float]:
+        def share(context: Any) -> Any:
+            own = slice(context.replica_id_in_sync_group, None, context.num_replicas_in_sync)
+            return keras.tree.map_structure(
+                lambda x: keras.ops.convert_to_tensor(x[own]), (inputs, labels)
+            )
+
+        if model.train_function is None:  # builds the metrics, which a replica cannot
+            with self.scope():
+                model.test_on_batch(inputs, labels)
+        # `train_on_batch` would give every replica the whole batch.
+        shares = self._strategy.experimental_distribute_values_from_function(share)
+        model.make_train_function()
+        model.reset_metrics()
+        return {key: float(x) for key, x in model.train_function([shares]).items()}
+
+
+def replicas(batch_size: int) -> Replicas:
+    """The caller's own `tf.distribute` strategy, or as many devices as share a batch evenly."""
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        if tf.distribute.has_strategy():
+            return _Mirrored(tf.distribute.get_strategy())
+    return _replicas(tuple(in_use(batch_size)))
+
+
+def in_use(batch_size: int) -> list[str]:
+    devices = local_devices()[: 1 if keras.backend.backend() == "torch" else None]
+    return devices[: max(n for n in range(1, len(devices) + 1) if batch_size % n == 0)]
+
+
+@functools.cache
+def _replicas(devices: tuple[str, ...]) -> Replicas:
+    if len(devices) == 1:
+        return Replicas()
+    if keras.backend.backend() == "jax":
+        return _DataParallel(list(devices))
+    import tensorflow as tf
+
+    return _Mirrored(tf.distribute.MirroredStrategy(devices))
+
+
+def _nested(layer: keras.Layer) -> Iterator[keras.Layer]:
+    """`layer`, and the layers inside a model or a `PrimaryCapsules`."""
+    yield layer
+    for inner in getattr(layer, "layers", getattr(layer, "stages", ())):
+        yield from _nested(inner)

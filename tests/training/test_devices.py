@@ -1,0 +1,46 @@
+import pytest
+
+from helpers import BACKEND, TINY, python
+
+# Devices can only be simulated before a backend starts.
+SCRIPT = f"""
+import keras, numpy as np
+if keras.backend.backend() == "jax":
+    import jax
+    jax.config.update("jax_num_cpu_devices", 2)
+else:
+    import tensorflow as tf
+    halves = [tf.config.LogicalDeviceConfiguration()] * 2
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
+import keras_gmpcaps as gmp
+from keras_gmpcaps.prototypes import probes
+from keras_gmpcaps.training import devices, fitting
+
+# Adam would turn the rounding of a gradient near zero into a whole step.
+keras.optimizers.Adam = lambda *_, **__: keras.optimizers.SGD(0.01)
+recipe = gmp.zoo.find_recipe("digits_gmp").replace(**{TINY}, epochs=1, batch_size=16)
+train = recipe.load_data().train.sample(53)  # the last batch is not full
+assert recipe.competition > 0
+assert [len(devices.in_use(size)) for size in (16, 15)] == [2, 1]
+
+
+def trained():
+    model, trainer = fitting.prepare(recipe, train)
+    logs = fitting.train_epoch(trainer, recipe, train, 0)
+    return model, [logs["loss"], probes.run(model, train.images), *model.get_weights()]
+
+
+model, shared = trained()
+kernel = model.get_layer("class_capsules").kernel.value
+assert len(kernel.devices() if hasattr(kernel, "devices") else kernel.values) == 2
+devices.local_devices = lambda: ["cpu:0"]
+for two, one in zip(shared, trained()[1], strict=True):
+    np.testing.assert_allclose(two, one, atol=2e-4)
+"""
+
+
+@pytest.mark.skipif(BACKEND == "torch", reason="torch trains on one device")
+def test_two_devices_give_the_result_of_one(monkeypatch):
+    if BACKEND == "jax":  # as in conftest.py
+        monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false", prepend=" ")
+    python("-c", SCRIPT)
