@@ -48,7 +48,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     preprocessing: pictures.Preprocessing = "resize"
 
     network: Network = "gmp_capsnet"
-    backbone: Literal["compact", "densenet", "densenet121", "paper"] = "compact"
+    backbone: Literal["compact", "residual", "densenet", "densenet121", "paper"] = "compact"
     backbone_width: Annotated[int, msgspec.Meta(ge=1, le=512)] = 32
     backbone_depth: Annotated[int, msgspec.Meta(ge=1, le=16)] = 2
     stem_filters: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 256
@@ -72,6 +72,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     steps_per_epoch: Count | Literal["auto"] | None = None
     batch_size: Count = 64
     balance_classes: bool = False
+    focus: Fraction = 0.0
     learning_rate: Positive = 4e-3
     weight_decay: Weight = 0.0
     schedule: Literal["cosine", "constant"] = "cosine"
@@ -99,6 +100,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 "set start_from or backbone_weights",
             ),
             (self.decoder and self.network != "capsnet", "`decoder` needs network=capsnet"),
+            (self.decoder and self.focus, "set decoder or focus"),
             (
                 self.network == "densenet" and "densenet" not in self.backbone,
                 "network=densenet needs backbone=densenet or densenet121",
@@ -128,7 +130,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             fields = json.loads(Path(path).read_bytes())
         except ValueError as error:
             raise ValueError(f"{path} is not a recipe in JSON: {error}") from error
-        return cls._from_fields(fields, f"Invalid recipe {path}")
+        return cls.from_fields(fields, f"Invalid recipe {path}")
 
     def to_json(self) -> bytes:
         lines = [
@@ -145,10 +147,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 fields["augmentation"][key.removeprefix("augmentation.")] = value
             else:
                 fields[key] = value
-        return self._from_fields(fields, "Invalid setting")
+        return self.from_fields(fields, "Invalid setting")
 
     @classmethod
-    def _from_fields(cls, fields: Any, context: str) -> Self:
+    def from_fields(cls, fields: Any, context: str) -> Self:
         if isinstance(fields, Mapping):
             version = fields.get("format_version")
             if isinstance(version, int) and version > FORMAT_VERSION:
@@ -252,8 +254,9 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         )
 
     def _backbone(self, weights: str | None) -> keras.Model:
-        if self.backbone == "compact":
-            return backbones.compact(self.input_shape, self.backbone_width, self.backbone_depth)
+        if self.backbone in ("compact", "residual"):
+            stack = getattr(backbones, self.backbone)
+            return stack(self.input_shape, self.backbone_width, self.backbone_depth)
         if self.backbone == "paper":
             return backbones.paper_stem(self.input_shape, self.stem_filters, self.stem_kernel)
         return self._densenet(weights).backbone

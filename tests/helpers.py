@@ -1,5 +1,6 @@
 import gzip
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -108,6 +109,23 @@ def python(*arguments, backend=BACKEND, check=True, **options):
     )
     assert not check or process.returncode == 0, process.stderr
     return process
+
+
+class InProcess:
+    """Stands in for `processes.Call`, which takes seconds to start."""
+
+    def __init__(self, function, *args):
+        self.result = lambda: function(*args)
+
+
+def snippets(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+def run_snippets(page):
+    """A page's Python, in order. Returns the names that it defines."""
+    exec("\n".join(snippets(page)), names := {})
+    return names
 
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 28, 28), "uint8")

@@ -18,12 +18,25 @@ class Augmentation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     zoom: Fraction = 0.0  # rows and columns independently
     shear: Fraction = 0.0
     elastic: Fraction = 0.0  # of the image's side, by which each knot of a coarse grid moves
+    flip: bool = False  # mirror half of the images, left to right
+    erase: Fraction = 0.0  # of the image's side: a rectangle that is painted over
 
 
 def augment(images: np.ndarray, limits: Augmentation, rng: np.random.Generator) -> np.ndarray:
     """`(batch, rows, columns, channels)` under random distortions, in float32."""
-    if limits == Augmentation():
-        return images.astype("float32")
+    images = images.astype("float32")
+    if limits.shift or _resamples(limits):
+        images = _distort(images, limits, rng)
+    if limits.flip:
+        images = np.where(rng.random((len(images), 1, 1, 1)) < 0.5, images[:, :, ::-1], images)
+    return _erase(images, limits.erase, rng) if limits.erase else images
+
+
+def _resamples(limits: Augmentation) -> bool:
+    return bool(limits.rotation or limits.zoom or limits.shear or limits.elastic)
+
+
+def _distort(images: np.ndarray, limits: Augmentation, rng: np.random.Generator) -> np.ndarray:
     count = len(images)
     angle = np.deg2rad(limits.rotation) * rng.uniform(-1, 1, count)
     cos, sin = np.cos(angle), np.sin(angle)
@@ -35,7 +48,21 @@ def augment(images: np.ndarray, limits: Augmentation, rng: np.random.Generator) 
     if limits.elastic:
         knots = limits.elastic * rng.uniform(-1, 1, (count, 2, _KNOTS, _KNOTS))
         shifts = shifts + _interpolation(size[0]) @ knots @ _interpolation(size[1]).T
-    return warp(images, rotation @ stretch, shifts.reshape(count, 2, -1) * size[:, None])
+    shifts = shifts.reshape(count, 2, -1) * size[:, None]
+    # A shift alone is by whole pixels, which keeps fine texture sharp.
+    return warp(images, rotation @ stretch, shifts if _resamples(limits) else np.round(shifts))
+
+
+def _erase(images: np.ndarray, largest: float, rng: np.random.Generator) -> np.ndarray:
+    """Each image with a rectangle in its mean colour."""
+    count, *sides, _ = images.shape
+    rows, columns = (
+        np.abs((np.arange(side) + 0.5) / side - rng.random((count, 1)))
+        < largest / 2 * rng.random((count, 1))
+        for side in sides
+    )
+    inside = (rows[:, :, None] & columns[:, None, :])[..., None]
+    return np.where(inside, images.mean(axis=(1, 2), keepdims=True), images)
 
 
 def _interpolation(side: int) -> np.ndarray:

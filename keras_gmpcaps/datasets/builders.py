@@ -54,7 +54,7 @@ def _published(data: Dataset) -> dict[str, Examples]:
 
 
 class GmpcapsMnist(_Builder):
-    shape, terms = (28, 28, 1), mnist.TERMS
+    shape, terms = (28, 28, 1), mnist.TERMS["mnist"]
 
     def _splits(self, folder: Path) -> dict[str, Examples]:
         return _published(mnist.load(folder))

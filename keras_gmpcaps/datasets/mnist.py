@@ -1,4 +1,4 @@
-"""MNIST, from its four original files or through tensorflow-datasets."""
+"""MNIST and Fashion-MNIST, from their four original files or through tensorflow-datasets."""
 
 import gzip
 import math
@@ -10,23 +10,26 @@ import numpy as np
 from keras_gmpcaps.datasets.arrays import Dataset, Split
 from keras_gmpcaps.datasets.folders import walk
 
-TERMS = "MNIST, by Yann LeCun and Corinna Cortes: CC BY-SA 3.0."
+TERMS = {
+    "mnist": "MNIST, by Yann LeCun and Corinna Cortes: CC BY-SA 3.0.",
+    "fashion_mnist": "Fashion-MNIST, by Han Xiao, Kashif Rasul and Roland Vollgraf (Zalando): MIT.",
+}
 
 
-def load(folder: Path | None) -> Dataset:
-    train, test = _download() if folder is None else (_read(folder, "train"), _read(folder, "t10k"))
+def load(folder: Path | None, name: str = "mnist") -> Dataset:
+    train, test = (_read(folder, "train"), _read(folder, "t10k")) if folder else _download(name)
     # tensorflow-datasets shuffles. Sorting by content gives both sources the same run.
     flat = np.ascontiguousarray(train.images).reshape(len(train.images), -1)
     order = np.argsort(flat.view(f"S{flat.shape[1]}")[:, 0], kind="stable")
-    return Dataset(train.take(order), test, TERMS)
+    return Dataset(train.take(order), test, TERMS[name])
 
 
-def _download() -> tuple[Split, Split]:
+def _download(name: str) -> tuple[Split, Split]:
     try:
         import tensorflow_datasets as tfds
 
         splits = tfds.load(
-            "mnist",
+            name,
             split=["train", "test"],
             batch_size=-1,
             as_supervised=True,
@@ -37,7 +40,7 @@ def _download() -> tuple[Split, Split]:
         train, test = (Split(*arrays) for arrays in tfds.as_numpy(splits))
     except Exception as error:  # a missing package, or any of the ways that a download fails
         raise OSError(
-            f"tensorflow-datasets could not provide MNIST ({type(error).__name__}: {error}). "
+            f"tensorflow-datasets could not provide {name} ({type(error).__name__}: {error}). "
             "Pass --data with a folder that holds the four original files."
         ) from error
     return train, test
@@ -60,7 +63,7 @@ def _find(folder: Path, stem: str, rank: int) -> Path:
     found = found or [p for p in walk(folder) if p.match(pattern)]
     if not found:
         raise FileNotFoundError(
-            f"{folder} has no {stem}-idx{rank}-ubyte.gz. Put MNIST's four original files there, "
+            f"{folder} has no {stem}-idx{rank}-ubyte.gz. Put the four original files there, "
             "packed or not, or leave out --data to download them."
         )
     if found[0].parent != found[-1].parent:  # in one folder, they are one file packed and unpacked

@@ -25,17 +25,23 @@ from keras_gmpcaps.datasets import (
 from keras_gmpcaps.datasets.arrays import Dataset, Split
 from keras_gmpcaps.datasets.pictures import Preprocessing
 
-Name: TypeAlias = Literal["ccube", "cedar", "digits", "faces", "mcyt", "mnist", "svhn", "utsig"]
+Name: TypeAlias = Literal[
+    "ccube", "cedar", "digits", "faces", "fashion_mnist", "mcyt", "mnist", "svhn", "utsig"
+]
 Source: TypeAlias = str | Path | Dataset | None
 
 ADVICE = {name: signatures.advice(name) for name in signatures.CORPORA} | {
     "ccube": ccube.ADVICE,
     "svhn": svhn.ADVICE,
 }
+TERMS = {name: corpus.terms for name, corpus in signatures.CORPORA.items()} | {
+    **mnist.TERMS,
+    **{"ccube": ccube.TERMS, "digits": digits.TERMS, "faces": faces.TERMS, "svhn": svhn.TERMS},
+}
 # How the path of a publisher's file ends, in lower case.
 _PUBLISHED = {name: corpus.pattern for name, corpus in signatures.CORPORA.items()} | {
     "ccube": r"\.chr",
-    "mnist": r"ubyte(\.gz)?",
+    **dict.fromkeys(mnist.TERMS, r"ubyte(\.gz)?"),
     "svhn": r"_32x32\.mat",
 }
 
@@ -101,8 +107,8 @@ def check_apart(name: Name | None, source: Source, out: Path) -> None:
 def _read_arrays(name: Name | None, path: Path | None, shape: tuple[int, ...]) -> Dataset:
     if path is not None and is_own(name, path):
         return npz.load(path)
-    if name == "mnist":
-        return mnist.load(path)
+    if name in mnist.TERMS:
+        return mnist.load(path, name)
     if name in ADVICE:
         if path is None:
             raise FileNotFoundError(f"This data cannot be downloaded for you. {ADVICE[name]}")

@@ -15,8 +15,10 @@ from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.datasets.augmentation import augment
 from keras_gmpcaps.prototypes import probes
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.training import devices
 
 _LEAST_STEPS = 40
+_PIXELS_AT_ONCE = 4_000_000
 
 
 def steps_per_epoch(recipe: Recipe, train: Split) -> int:
@@ -26,16 +28,23 @@ def steps_per_epoch(recipe: Recipe, train: Split) -> int:
     return recipe.steps_per_epoch or one_pass
 
 
+def batch_size(recipe: Recipe, train: Split) -> int:
+    return min(recipe.batch_size, len(train))
+
+
 def prepare(recipe: Recipe, train: Split) -> tuple[keras.Model, keras.Model]:
     """The recipe's network, seeded, and the compiled model that trains it.
 
     The two are the same, unless a decoder needs the labels. The schedule spans the whole run.
     """
     keras.utils.set_random_seed(recipe.seed)
-    model = zoo.initial(recipe)
-    trainer = decoder.with_labels(model) if recipe.decoder else model
-    recipe.compile(trainer, recipe.epochs * steps_per_epoch(recipe, train))
-    trainer.optimizer.build(trainer.trainable_variables)
+    replicas = devices.replicas(batch_size(recipe, train))
+    with replicas.scope():
+        model = zoo.initial(recipe)
+        replicas.adapt(model)
+        trainer = decoder.with_labels(model) if recipe.decoder else model
+        recipe.compile(trainer, recipe.epochs * steps_per_epoch(recipe, train))
+        trainer.optimizer.build(trainer.trainable_variables)
     return model, trainer
 
 
@@ -59,10 +68,11 @@ def train_epoch(
     after_step: Callable[[], None] = lambda: None,
 ) -> dict[str, float]:
     """Returns the epoch's mean loss and accuracy."""
-    steps = []
-    for images, labels in batches(recipe, train, epoch):
+    steps, replicas = [], devices.replicas(batch_size(recipe, train))
+    hard = hardest(model, recipe, train, epoch) if recipe.focus and epoch else None
+    for images, labels in batches(recipe, train, epoch, hard):
         inputs = [images, labels] if recipe.decoder else images
-        steps.append(model.train_on_batch(inputs, labels, return_dict=True))
+        steps.append(replicas.step(model, inputs, labels))
         check_finite(steps[-1]["loss"])
         after_step()
     return {key: float(np.mean([step[key] for step in steps])) for key in ("loss", "accuracy")}
@@ -85,12 +95,24 @@ def check_finite(values: float | np.ndarray) -> None:
         )
 
 
-def batches(recipe: Recipe, train: Split, epoch: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def hardest(model: keras.Model, recipe: Recipe, train: Split, epoch: int) -> np.ndarray:
+    """The fifth of the images that `model` is least sure of, under one draw of the augmentation."""
+    rng = np.random.default_rng([recipe.seed, recipe.pretrain_epochs + epoch, 1])
+    pieces = np.array_split(train.images, math.ceil(train.images.size / _PIXELS_AT_ONCE))
+    outputs = [probes.run(model, augment(piece, recipe.augmentation, rng)) for piece in pieces]
+    confidence = np.concatenate(outputs)[np.arange(len(train)), train.labels]
+    return np.argsort(confidence, kind="stable")[: math.ceil(len(train) / 5)]
+
+
+def batches(
+    recipe: Recipe, train: Split, epoch: int, hard: np.ndarray | None = None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """An epoch's augmented batches, which depend on the seed and its number alone.
 
+    The share `focus` of each comes from the images `hard`.
     The last batch is filled up from the first, so that all have one shape.
     """
-    shape = steps_per_epoch(recipe, train), min(recipe.batch_size, len(train))
+    shape = steps_per_epoch(recipe, train), batch_size(recipe, train)
     rng = np.random.default_rng([recipe.seed, recipe.pretrain_epochs + epoch])
     pool = np.arange(len(train))
     if recipe.balance_classes:  # the small classes are repeated, to the size of the largest
@@ -99,5 +121,9 @@ def batches(recipe: Recipe, train: Split, epoch: int) -> Iterator[tuple[np.ndarr
         pool = np.concatenate([np.resize(rng.permutation(own), largest) for own in members])
     passes = max(math.prod(shape) // len(pool), 1)
     order = np.concatenate([rng.permutation(pool) for _ in range(passes)])
-    for indices in np.resize(order, shape):
+    order = np.resize(order, shape)
+    if hard is not None:
+        focused = order[:, : round(recipe.focus * shape[1])]
+        focused[:] = rng.choice(hard, focused.shape)
+    for indices in order:
         yield augment(train.images[indices], recipe.augmentation, rng), train.labels[indices]

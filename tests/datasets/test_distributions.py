@@ -1,12 +1,14 @@
 """The paper's data sets, on generated files in their publishers' layouts."""
 
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
 from scipy.io import savemat
 
 import keras_gmpcaps as gmp
-from helpers import TINY, scan, write_mnist
+from helpers import TINY, run_snippets, scan, write_mnist
 from keras_gmpcaps.datasets import Dataset, Split, ccube, pictures, protocols, signatures, svhn
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore:.*genuine scans")]
@@ -137,6 +139,16 @@ def test_tfds_builders(tmp_path, name, count, monkeypatch):
     )
     if name in LAYOUTS:
         assert any(np.array_equal(x[..., 0], scan(201)) and y == 1 for x, y in examples)
+
+
+def test_the_docs_load_a_builder(tmp_path, monkeypatch):
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", True)
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "prepared"))
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(write("cedar", tmp_path / "files"), "cedar")
+    assert len(run_snippets("docs/data.md")["data"]["train"]) == 12
 
 
 def test_noisy_paper_gives_what_clean_paper_does(data_folder):

@@ -92,3 +92,16 @@ def test_an_epochs_figures_are_means_over_all_its_batches():
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(batch_size=1, augmentation={})
     expected = {"loss": -(3 * np.log(0.75) + np.log(0.25)) / 4, "accuracy": 0.75}
     assert fitting.train_epoch(model, recipe, split, 0) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.once
+def test_focus_draws_its_share_from_the_images_that_the_model_finds_hardest():
+    model = keras.Sequential([keras.Input((1, 1, 2)), keras.layers.Flatten()])
+    confidence = np.linspace(1, 0, 20)
+    images = np.stack([1 - confidence, confidence], axis=1).reshape(20, 1, 1, 2)
+    split = Split(images, np.ones(20, int))
+    recipe = gmp.zoo.info("digits_gmp").recipe.replace(batch_size=4, augmentation={}, focus=0.75)
+    hard = fitting.hardest(model, recipe, split, 1)
+    assert sorted(hard) == [16, 17, 18, 19]
+    shown = np.array([x[:, 0, 0, 1] for x, _ in fitting.batches(recipe, split, 1, hard)])
+    assert shown[:, :3].max() < 0.2 < shown[:, 3].max()
