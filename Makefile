@@ -40,5 +40,5 @@ $(VENV)/base.installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/dev.installed: pyproject.toml | $(BIN)/pip
-	$(INSTALL) torch==2.13.0 --editable '.[dev,jax]'
+	$(INSTALL) torch==2.13.0 --editable '.[dev,hub,jax,litert,onnx]'
 	touch $@ $(VENV)/base.installed

@@ -13,6 +13,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_gmpcaps import hub
 from keras_gmpcaps.datasets import sources
 from keras_gmpcaps.files import atomic
 from keras_gmpcaps.layers import DenseCapsules
@@ -59,8 +60,12 @@ def info(name: str | Path) -> Entry:
     """The recipe and measured figures of a zoo entry or a model folder.
 
     A string that names an entry means that entry. Write `./mnist_gmp` for a folder of that name.
+    `hf://user/repo`, or `hf://user/repo@revision`, is a model folder on the Hugging Face Hub.
     """
-    folder = _ROOT / name if name in names() else Path(name).expanduser()
+    if hub.is_address(name):
+        folder = hub.download(str(name), (RECIPE, WEIGHTS, METRICS, MEMORY))
+    else:
+        folder = _ROOT / name if name in names() else Path(name).expanduser()
     if not (folder / RECIPE).is_file():
         raise ValueError(
             f"'{name}' is neither a zoo entry ({', '.join(names())}) nor a folder with a {RECIPE}."

@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import numpy as np
@@ -5,10 +6,11 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from helpers import BACKEND, assert_close, python, scan
+from helpers import BACKEND, assert_close, python, run_snippets, scan
 from keras_gmpcaps import export
 
 IN_PROCESS = pytest.mark.skipif(BACKEND != "tensorflow", reason="the examples export from torch")
+OUTPUTS = ["probabilities", "class_id", "prototype_id"]
 SERVE = """
 import sys
 sys.modules["keras_gmpcaps"] = None  # importing it now fails
@@ -38,8 +40,8 @@ def test_saved_model_serves_any_batch_without_the_package(tmp_path, digits_model
 
 @IN_PROCESS
 def test_an_export_that_disagrees_is_not_kept(tmp_path, monkeypatch):
-    write = export._write
-    monkeypatch.setattr(export, "_write", lambda _, *x: write(gmp.zoo.build("digits_gmp"), *x))
+    serve = export.Served.serve
+    monkeypatch.setattr(export.Served, "serve", lambda self, images: serve(self, 0.9 * images))
     with pytest.raises(ValueError, match="does not agree"):
         export.saved_model("digits_gmp", tmp_path / "served")
     assert list(tmp_path.iterdir()) == []
@@ -52,17 +54,43 @@ def test_a_folder_of_other_files_is_never_replaced(tmp_path):
         export.saved_model("digits_gmp", tmp_path, overwrite=True)
 
 
-@IN_PROCESS
-def test_a_signature_model_serves_raw_scans_as_predict_reads_them(tmp_path):
-    import tensorflow as tf
+@pytest.fixture(scope="module")
+def documented(tmp_path_factory):
+    """The folder in which the docs' snippets have run, and the names that they define."""
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("deployment")):
+        Image.fromarray(scan(0)).save("letter.png")
+        return folder, run_snippets("docs/deployment.md")
 
-    export.saved_model("cedar_gmp", tmp_path / "served")
-    loaded = tf.saved_model.load(tmp_path / "served")
+
+@IN_PROCESS
+@pytest.mark.parametrize("kind", ["saved_model", "litert"])
+def test_a_signature_model_serves_raw_scans_as_predict_reads_them(tmp_path, documented, kind):
+    from ai_edge_litert.interpreter import Interpreter
+
+    serve = documented[1]["model"].signatures["serving_default"]
+    if kind == "litert":
+        report = export.litert("cedar_gmp", tmp_path)
+        assert report.megabytes == sum(path.stat().st_size for path in tmp_path.iterdir()) / 1e6
+        serve = Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
     for page in (scan(0), scan(1).repeat(3, axis=0)):
         Image.fromarray(page).save(tmp_path / "page.png")
         (row,) = gmp.predict("cedar_gmp", [str(tmp_path / "page.png")])
-        served = loaded.signatures["serving_default"](
-            images=tf.cast(page[None, ..., None], "float32")
-        )
+        served = serve(images=page[None, ..., None].astype("float32"))
         assert str(int(served["class_id"][0]) + 1) == row["label"]
         assert np.max(served["probabilities"]) == pytest.approx(row["probability"], abs=0.02)
+
+
+@IN_PROCESS
+@pytest.mark.parametrize("kind", ["onnx", "lite"])
+def test_other_runtimes_serve_real_images(documented, digits_model, digits, kind):
+    (folder, names), images = documented, digits.test.images[:50].astype("float32")
+    if kind == "onnx":
+        served = dict(zip(OUTPUTS, names["session"].run(OUTPUTS, {"images": images}), strict=True))
+    else:
+        served = names["serve"](images=images)
+    expected = gmp.prototypes.survey(digits_model, images)
+    assert_close(served["probabilities"], expected.probabilities)
+    assert served["class_id"].tolist() == expected.labels.tolist()
+    assert served["prototype_id"].tolist() == expected.winners.tolist()
+    listed = folder / f"served_{kind}" / "class_names.json"
+    assert json.loads(listed.read_text()) == list("0123456789")

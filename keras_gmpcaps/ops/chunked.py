@@ -49,11 +49,12 @@ def coupled_sum(children: Tensor, kernel: Tensor, history: Tensor, exact: bool) 
         def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, ...]:
             upstream = args[0] if upstream is None else upstream  # torch passes it by name
             step = functools.partial(_backward, history, upstream, exact)
-            d_history, (d_children, d_kernel) = scan(step, history * 0, (children, kernel))
+            zeros = ops.zeros_like(history)
+            d_history, (d_children, d_kernel) = scan(step, zeros, (children, kernel))
             return d_children, d_kernel, d_history
 
         step = functools.partial(_forward, history)
-        return scan(step, history * 0, (children, kernel))[0], gradient
+        return scan(step, ops.zeros_like(history), (children, kernel))[0], gradient
 
     return routed(children, kernel, history)
 

@@ -1,6 +1,7 @@
 """Section 4.3's preprocessing: find a scan's ink, and put it in a frame of fixed size.
 
-No step depends on a size being known, so that it exports for scans of any size.
+No step depends on a size being known, so that it exports for scans of any size. LiteRT lacks
+`x[..., None]` where two sizes are unknown, hence `expand_dims`.
 """
 
 from keras import ops
@@ -82,13 +83,13 @@ def writing(ink: Tensor, inside: Tensor) -> tuple[Tensor, list[tuple[Tensor, Ten
         rows = ops.cast(ops.abs(down) < _STRAY * height, ink.dtype)
         columns = ops.cast(ops.abs(across) < _STRAY * width, ink.dtype)
         masses = (
-            rows * ops.matmul(ink, columns[..., None])[..., 0],
+            rows * ops.matmul(ink, ops.expand_dims(columns, 2))[..., 0],
             columns * ops.matmul(rows[:, None], ink)[:, 0],
         )
     side = ops.sqrt(pages.total(inside))[:, 0]
     cover = ops.sum(masses[0], axis=1, keepdims=True) / (4 * _FRAME**2 * height * width)
     written = (ops.maximum(height, width) > _SMALLEST * side) & (cover > _SPARSEST)
-    kept = (rows * ops.cast(written, ink.dtype))[..., None] * columns[:, None]
+    kept = ops.expand_dims(rows * ops.cast(written, ink.dtype), 2) * columns[:, None]
     return ink * kept, [(down, height), (across, width)]
 
 

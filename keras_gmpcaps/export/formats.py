@@ -1,0 +1,78 @@
+"""How each format is written, and opened in its own runtime."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+
+from keras_gmpcaps.export.serving import Runner, Served
+
+
+class Format(NamedTuple):
+    write: Callable[[Served, Path], Runner]  # into a folder; returns what it wrote, reloaded
+    class_names: str  # the file that lists them
+    contents: frozenset[str]  # all that its folder may hold
+    modules: tuple[str, ...]  # that it needs, beside TensorFlow
+
+
+def _archive(served: Served, folder: Path) -> None:
+    archive = keras.export.ExportArchive()
+    archive.track(served.network)
+    archive.add_endpoint("serve", served.serve, served.signature())
+    archive.write_out(str(folder), verbose=False)
+
+
+def _saved_model(served: Served, folder: Path) -> Runner:
+    import tensorflow as tf
+
+    _archive(served, folder)
+    loaded = tf.saved_model.load(str(folder))
+
+    def run(images: tf.Tensor) -> dict:
+        outputs = loaded.signatures["serving_default"](images=tf.constant(images))
+        return {name: output.numpy() for name, output in outputs.items()}
+
+    return run
+
+
+def _onnx(served: Served, folder: Path) -> Runner:
+    import onnx
+    import onnxruntime
+    import tensorflow as tf
+    import tf2onnx
+
+    function = tf.function(served.serve, autograph=False)
+    graph, _ = tf2onnx.convert.from_function(function, served.signature(), opset=18)
+    onnx.helper.set_model_props(graph, {"class_names": json.dumps(served.class_names)})
+    onnx.save(graph, folder / "model.onnx")
+    session = onnxruntime.InferenceSession(folder / "model.onnx", None, ["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda images: dict(zip(names, session.run(names, {"images": images}), strict=True))
+
+
+def _litert(served: Served, folder: Path) -> Runner:
+    import tensorflow as tf
+    from ai_edge_litert.interpreter import Interpreter
+
+    with tempfile.TemporaryDirectory() as source:
+        _archive(served, Path(source))
+        converter = tf.lite.TFLiteConverter.from_saved_model(source, ["serving_default"])
+        (folder / "model.tflite").write_bytes(converter.convert())
+    run = Interpreter(model_content=(folder / "model.tflite").read_bytes()).get_signature_runner()
+    return lambda images: run(images=images)
+
+
+_NAMES = "class_names.json"
+FORMATS = {
+    "saved_model": Format(
+        _saved_model,
+        f"assets.extra/{_NAMES}",
+        frozenset({"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}),
+        (),
+    ),
+    "onnx": Format(_onnx, _NAMES, frozenset({"model.onnx", _NAMES}), ("tf2onnx", "onnxruntime")),
+    "litert": Format(_litert, _NAMES, frozenset({"model.tflite", _NAMES}), ("ai_edge_litert",)),
+}

@@ -1,0 +1,87 @@
+"""A function called in a Python process of its own, which ends when its caller does.
+
+That is the only way to change Keras's backend, or to get back all the memory of a compiled model.
+Unlike `multiprocessing`, this sets the environment first and does not import the caller's script.
+"""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+class Call:
+    """Starts `function(*args)`, with `env` added to its environment. It prints to stderr."""
+
+    def __init__(
+        self, function: Callable, *args: Any, env: Mapping[str, str] = {}, quiet: bool = False
+    ) -> None:
+        process: Any = subprocess.Popen(
+            [sys.executable, "-P", __file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL if quiet else None,
+            env={
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+                **env,
+            },
+        )
+        self._process, self.pid = process, process.pid
+        with contextlib.suppress(BrokenPipeError):  # `result` reports it
+            pickle.dump((function, args), process.stdin, pickle.HIGHEST_PROTOCOL)
+            process.stdin.flush()
+
+    def result(self) -> Any:
+        """Wait for the function's value or its exception. A crash is a `ChildProcessError`."""
+        try:
+            value, error, notes = pickle.load(self._process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            status = self._process.wait()
+            how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+            raise ChildProcessError(f"Its process {how}, perhaps for lack of memory.") from None
+        finally:
+            self.stop()
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        if error:
+            raise error
+        return value
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.close()
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to act on
+    answer = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    function, args = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_end_with_caller, daemon=True).start()
+    value, error = None, None
+    with warnings.catch_warnings(record=True) as notes:
+        try:
+            value = function(*args)
+        except Exception as raised:  # a library's own classes may not survive pickling
+            plain = type(raised).__module__ == "builtins"
+            error = raised if plain else RuntimeError(f"{type(raised).__name__}: {raised}")
+    with answer:
+        pickle.dump((value, error, [str(note.message) for note in notes]), answer)
+
+
+def _end_with_caller() -> None:
+    os.read(0, 1)  # returns when the pipe closes
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    _serve()
