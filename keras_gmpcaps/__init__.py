@@ -9,6 +9,7 @@ from keras_gmpcaps import (
     ops,
     prototypes,
     regularizers,
+    tuning,
     zoo,
 )
 from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
@@ -33,5 +34,6 @@ __all__ = [
     "prototypes",
     "regularizers",
     "train",
+    "tuning",
     "zoo",
 ]

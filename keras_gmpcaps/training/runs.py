@@ -12,7 +12,7 @@ import numpy as np
 from rich.console import Console
 
 from keras_gmpcaps import evaluation, memory, prototypes, zoo
-from keras_gmpcaps.datasets import Split, arrays, sources
+from keras_gmpcaps.datasets import Dataset, Split, arrays, sources
 from keras_gmpcaps.memory import Memory
 from keras_gmpcaps.ops.backend import on_cpu
 from keras_gmpcaps.prototypes import health
@@ -50,14 +50,20 @@ def train(
         verbose: Show progress and warnings on standard error.
         **overrides: Other values for keys of the recipe.
     """
-    from keras_gmpcaps.plots import canvas, curves, mistakes  # imports Matplotlib
-
     recipe, out = zoo.find_recipe(recipe).replace(**overrides), Path(out)
     sources.check_apart(recipe.dataset, data, out)
     recipe = zoo.with_features(recipe).for_data(data)
     if not overwrite:
         zoo.check_vacant(out, recipe)
-    dataset = recipe.load_data(data)
+    return run(recipe, recipe.load_data(data), out, overwrite=overwrite, verbose=verbose)
+
+
+def run(
+    recipe: Recipe, dataset: Dataset, out: Path, *, overwrite: bool, verbose: bool
+) -> zoo.Entry:
+    """`train`, once the recipe is settled and its data loaded."""
+    from keras_gmpcaps.plots import canvas, curves, mistakes  # imports Matplotlib
+
     if not dataset.train:
         raise ValueError("The data has test images only. Training needs x_train and y_train.")
     # Every seed holds out the same images, so that runs can be compared.

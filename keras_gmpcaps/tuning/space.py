@@ -1,0 +1,116 @@
+"""What a sweep varies, and the recipe that a trial's values stand for."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from keras_gmpcaps.models.gmp import Parts, default_parts
+from keras_gmpcaps.recipes import Recipe
+
+Number: TypeAlias = int | float
+Space: TypeAlias = dict[str, tuple[Number, Number]]  # each setting's lowest and highest value
+
+PROTOTYPES = "num_prototypes", "part_prototypes"
+_GMP_ONLY = *PROTOTYPES, "depth"
+
+
+def of(recipe: Recipe, vary: Iterable[str] = ()) -> Space:
+    """Prototype counts and β, and `vary`: each `NAME` or `NAME=LOW:HIGH`."""
+    usual: Space = {
+        "num_prototypes": (1, 6),
+        "part_prototypes": (1, 3),
+        "beta": (1e-5, 1e-1),
+        "depth": (2, 4),
+        "num_iterations": (1, 3),
+        "learning_rate": (recipe.learning_rate / 4, recipe.learning_rate * 4),
+    }
+    always = {"gmp_capsnet": (*PROTOTYPES, "beta"), "regularized_capsnet": ("beta",)}
+    space = {name: usual[name] for name in always.get(recipe.network, ())}
+    for text in [vary] if isinstance(vary, str) else vary:
+        name, given, ends = text.partition("=")
+        if name in _GMP_ONLY and recipe.network != "gmp_capsnet":
+            raise ValueError(f"Only network=gmp_capsnet has {name} to vary.")
+        if not given and name not in usual:
+            raise ValueError(
+                f"Cannot vary {name!r}. Choose from {', '.join(usual)}, or give any number of the "
+                "recipe a range, such as weight_decay=0.01:0.3."
+            )
+        space[name] = _range(recipe, name, ends) if given else usual[name]
+    return space or {"learning_rate": usual["learning_rate"]}
+
+
+def _range(recipe: Recipe, name: str, text: str) -> tuple[Number, Number]:
+    try:
+        low, high = (_number(end) for end in text.split(":"))
+    except ValueError:
+        raise ValueError(f"A range is LOW:HIGH, such as {name}=1:4. Received: {text!r}") from None
+    if not -math.inf < low <= high < math.inf:
+        raise ValueError(f"The range of {name} must be finite, and rise. Received: {text}")
+    if name == "validation_fraction":
+        raise ValueError("validation_fraction cannot vary: all trials hold out the same images.")
+    if name in ("depth", "part_prototypes"):
+        least = 2 if name == "depth" else 1
+        if low < least or not isinstance(low + high, int):
+            raise ValueError(f"{name} takes whole numbers from {least}. Received: {text}")
+        return low, high
+    # The recipe checks both ends, and gives them its own type.
+    low, high = (_setting(recipe.replace(**{name: end}), name) for end in (low, high))
+    return low, high
+
+
+def _number(text: str) -> Number:
+    return int(text) if text.strip().isdecimal() else float(text)
+
+
+def _setting(recipe: Recipe, name: str) -> Any:
+    value = json.loads(recipe.to_json())
+    for key in name.split("."):
+        value = value[key]
+    return value
+
+
+def declare(space: Space, recipe: Recipe, hp: Any) -> dict[str, Number]:
+    """Each setting's value in Keras Tuner's `hp`. By default they are the control's.
+
+    The control has one prototype, and is otherwise as near to `recipe` as the ranges allow.
+    """
+    values: dict[str, Number] = {}
+    for name, (low, high) in space.items():
+        own = 1 if name in PROTOTYPES else _own(recipe, name)
+        default = min(max(own, low), high) if isinstance(own, Number) else low
+        if low == high:
+            values[name] = hp.Fixed(name, low)
+        elif isinstance(low, int):
+            values[name] = hp.Int(name, low, high, default=default)
+        else:
+            value = hp.Float(name, low, high, sampling="log" if low else "linear", default=default)
+            values[name] = value if value == default else float(f"{value:.3g}")
+    return values
+
+
+def _own(recipe: Recipe, name: str) -> Any:
+    return len(_parts(recipe)) + 1 if name == "depth" else _setting(recipe, name)
+
+
+def apply(recipe: Recipe, values: Mapping[str, Number]) -> Recipe:
+    """`recipe` with a trial's values. Going deeper repeats its last routed layer of parts."""
+    changes: dict[str, Any] = dict(values)
+    if "part_prototypes" in changes:
+        parts, count = _parts(recipe), changes.pop("part_prototypes")
+        layers = changes.pop("depth", len(parts) + 1) - 1
+        further = parts[-1] if len(parts) > 1 else default_parts(len(recipe.class_names))[-1]
+        parts = [*parts, *[further] * layers][:layers]
+        changes["parts"] = [part._replace(num_prototypes=count) for part in parts]
+    return recipe.replace(**changes)
+
+
+def shortened(recipe: Recipe, epochs: int) -> Recipe:
+    """The same run in `epochs`, with its first stage in proportion."""
+    first = math.ceil(recipe.pretrain_epochs * epochs / recipe.epochs)
+    return recipe.replace(epochs=epochs, pretrain_epochs=first)
+
+
+def _parts(recipe: Recipe) -> list[Parts]:
+    filters = recipe.stem_filters if recipe.backbone == "paper" else None
+    return list(recipe.parts or default_parts(len(recipe.class_names), filters))

@@ -1,0 +1,48 @@
+"""A sweep's trials as a table and a picture."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from keras_gmpcaps.files import atomic
+from keras_gmpcaps.terminal import visible
+from keras_gmpcaps.tuning.trials import Trial
+
+TABLE, PICTURE = "trials.csv", "accuracy.png"
+
+
+def _rows(ranked: Sequence[Trial]) -> list[dict[str, Any]]:
+    figures = "epochs", "parameters", "seconds", "val_accuracy", "status", "reason"
+    return [
+        {"trial": trial.number, **trial.values, **{key: getattr(trial, key) for key in figures}}
+        for trial in ranked
+    ]
+
+
+def text(ranked: Sequence[Trial]) -> str:
+    lines = [["trial", *ranked[0].values, "epochs", "parameters", "validation"]]
+    notes = [""]
+    for trial in ranked:
+        accuracy = f"{trial.val_accuracy:.2%}" if trial.status == "done" else trial.status
+        size = f"{trial.parameters:,}" if trial.parameters else ""
+        values = (f"{value:g}" for value in trial.values.values())
+        lines.append([str(trial.number), *values, str(trial.epochs), size, accuracy])
+        notes.append(visible(trial.reason) or ("" if trial.number else "the control"))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join([*map(str.rjust, line, widths), note]).rstrip()
+        for line, note in zip(lines, notes, strict=True)
+    )
+
+
+def write(ranked: Sequence[Trial], out: Path) -> None:
+    from keras_gmpcaps.plots import sweep  # imports Matplotlib
+
+    table = _rows(ranked)
+    with atomic(out / TABLE) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(table[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(table)
+    if done := [row for row in table if row["status"] == "done"]:
+        sweep.accuracies(done, list(ranked[0].values), out / PICTURE)
