@@ -10,7 +10,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from keras_gmpcaps import evaluation, experiments, export, prediction, training, zoo
+from keras_gmpcaps import cards, evaluation, experiments, export, prediction, training, zoo
 from keras_gmpcaps.terminal import visible
 
 app = typer.Typer(
@@ -21,10 +21,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Model = Annotated[str, typer.Argument(help="A zoo name or a model folder.")]
+Model = Annotated[str, typer.Argument(help="A zoo name, a model folder or hf://user/repo.")]
 Data = Annotated[
     Path | None,
     typer.Option(help="A folder of pictures for each class, an .npz file, or a data set's files."),
+]
+Recipe = Annotated[str, typer.Argument(help="A zoo name, a model folder or a recipe file.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
@@ -48,15 +52,12 @@ def list_entries() -> None:
 
 @app.command()
 def train(
-    recipe: Annotated[str, typer.Argument(help="A zoo name, a model folder or a recipe file.")],
+    recipe: Recipe,
     out: Annotated[
         Path | None, typer.Option(help="The model folder to write. [default: runs/RECIPE]")
     ] = None,
     data: Data = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe."),
-    ] = None,
+    settings: Settings = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train a recipe. The same command resumes an interrupted run."""
@@ -68,6 +69,47 @@ def train(
             _print_score(split, metrics[split])
     _print_usage(metrics["usage"])
     print(f"Saved {out}")
+
+
+@app.command()
+def search(
+    recipe: Recipe,
+    out: Annotated[Path, typer.Option(help="The sweep's folder.")],
+    data: Data = None,
+    settings: Settings = None,
+    trials: Annotated[
+        int | None, typer.Option(min=1, help="With the control. [default: 20, or all of Hyperband]")
+    ] = None,
+    method: Annotated[Literal["random", "hyperband", "bayesian"], typer.Option()] = "random",
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME[=LOW:HIGH]",
+            help="Also search depth, num_iterations or learning_rate, or any number in a range.",
+        ),
+    ] = None,
+    max_parameters: Annotated[int, typer.Option(min=1, help="Skip larger trials.")] = 50_000_000,
+    workers: Annotated[int, typer.Option(min=1, help="Trials at a time, one a GPU.")] = 1,
+    overwrite: Overwrite = False,
+) -> None:
+    """Search prototype counts and β, by validation accuracy. The same command resumes."""
+    from keras_gmpcaps.tuning import summary, sweeps  # imports Keras Tuner
+
+    ranked = sweeps.search(
+        zoo.find_recipe(recipe).replace(**dict(map(_setting, settings or []))),
+        out,
+        data,
+        method=method,
+        num_trials=trials,
+        vary=vary or (),
+        max_parameters=max_parameters,
+        num_workers=workers,
+        overwrite=overwrite,
+        announce=_note,
+    )
+    if ranked:
+        print(summary.text(ranked))
+        print(f"Saved trial {ranked[0].number} as {out / sweeps.BEST}")
 
 
 @app.command()
@@ -149,16 +191,29 @@ def reconstruct(
     print(f"Saved {out}")
 
 
+@app.command()
+def card(
+    model: Model,
+    out: Annotated[Path, typer.Option(help="The folder to write into; usually the model's.")],
+    data: Data = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a model's card, README.md, and its gallery."""
+    cards.write(model, out, data, overwrite)
+    print(f"Saved {out / cards.CARD}")
+
+
 @app.command("export")
 def export_model(
     model: Model,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write.")],
-    format: Annotated[Literal["saved_model"], typer.Option()] = "saved_model",
+    format: Annotated[Literal["saved_model", "onnx", "litert"], typer.Option()] = "saved_model",
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a SavedModel, reload it, and compare it with the model."""
-    export.saved_model(model, folder, overwrite=overwrite)
+    """Export a model, run it in its own runtime, and compare it with the model."""
+    report = getattr(export, format)(model, folder, overwrite=overwrite)
     print(f"Saved {folder}; reloaded, it agrees with the model.")
+    print(f"It has {report.megabytes:.2f} MB, and takes {report.milliseconds:.2f} ms for an image.")
 
 
 @app.command()

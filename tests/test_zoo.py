@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
+import pins
 from helpers import ROOT
 from keras_gmpcaps.datasets import Dataset, Split, pictures, protocols, signatures
 from keras_gmpcaps.recipes import Recipe
@@ -17,7 +18,8 @@ def folder(tmp_path):
 
 def held_out(recipe, data_folder):
     if recipe.dataset != "cedar":
-        return recipe.load_data(data_folder("mnist") if recipe.dataset == "mnist" else None).test
+        downloaded = recipe.dataset in ("mnist", "fashion_mnist")
+        return recipe.load_data(data_folder(recipe.dataset) if downloaded else None).test
     # The split is drawn on the files' numbers, so that only the test scans need cleaning.
     paths, labels = signatures.files("cedar", data_folder("cedar"))
     numbers = Dataset(Split(np.arange(len(paths)), np.array(labels)))
@@ -43,6 +45,12 @@ def test_every_entry_scores_what_it_says(name, data_folder):
     accuracy = model.evaluate(test.images, test.labels, 200, verbose=0)[1]
     assert accuracy == pytest.approx(entry.metrics["test"]["accuracy"], abs=1.5 / len(test))
     assert model.count_params() == entry.metrics["parameters"]
+
+
+@pytest.mark.parametrize("name", pins.trained())
+def test_every_entry_gives_its_pinned_predictions(name):
+    pinned = json.loads(pins.FILE.read_text())[name]
+    np.testing.assert_allclose(pins.predictions(name), pinned, atol=0.02)
 
 
 @pytest.mark.once

@@ -1,0 +1,28 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+import keras_gmpcaps as gmp
+from keras_gmpcaps import cards
+
+pytestmark = pytest.mark.once
+
+
+@pytest.mark.parametrize("name", gmp.zoo.names())
+def test_every_entrys_card_is_current(name):
+    entry = gmp.zoo.info(name)
+    assert (entry.folder / "README.md").read_text() == cards.text(entry)
+
+
+def test_a_card_shows_names_as_text_and_replaces_no_page(gmpcaps):
+    entry = gmp.zoo.info("digits_gmp")
+    shutil.copytree(entry.folder, "mine", ignore=shutil.ignore_patterns("*.png"))
+    names = ["<b>", "![x](y)", "_a_b\n#", *"3456789"]
+    Path("mine/recipe.json").write_bytes(entry.recipe.replace(class_names=names).to_json())
+    assert "README.md exists" in gmpcaps("card", "mine", "--out=mine")[0]
+    assert gmpcaps("card", "mine", "--out=mine", "--overwrite")[0] == 0
+    page = Path("mine/README.md").read_text()
+    assert r"10 classes: \<b\>, !\[x\](y), \_a_b\\n\#, 3" in page
+    assert "gmpcaps train recipe.json --out run" in page
+    assert Path("mine/gallery.png").exists()
