@@ -1,24 +1,62 @@
 import re
+import shlex
+import types
 
 import pytest
+import typer
 
-from helpers import ROOT
+import keras_gmpcaps as gmp
+from helpers import ROOT, run_snippets, snippets
+from keras_gmpcaps import cli
 
 pytestmark = pytest.mark.once
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("zoo/*/*.md"))]
+# These need files or TensorFlow, and run in test_distributions.py and test_export.py.
+ELSEWHERE = "data.md", "deployment.md"
 
 
-def test_python_snippets_run(tmp_path, monkeypatch):
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if snippets(p) and p.name not in ELSEWHERE], ids=lambda p: p.name
+)
+def test_python_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code = [s for page in PAGES for s in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)]
-    assert code
-    for snippet in code:
-        exec(snippet, {})
+    assert "gmp" in run_snippets(page)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_commands_have_the_options_that_the_docs_give_them():
+    commands = typer.main.get_command(cli.app).commands
+    script = "".join(code for page in PAGES for code in snippets(page, "sh")).replace("\\\n", "")
+    lines = re.findall(r"\bgmpcaps (.*)", script)
+    assert lines
+    for name, *arguments in (shlex.split(line, comments=True) for line in lines):
+        commands[name].make_context(name, arguments)
+    manual = (ROOT / "docs" / "commands.md").read_text()
+    assert [name for name in commands if f"`gmpcaps {name}" not in manual] == []
+
+
+def test_links_lead_somewhere():
+    def leads(page, path, anchor):
+        target = page.parent / path if path else page
+        if not (anchor and target.exists()):
+            return target.exists()
+        titles = re.findall(r"^#+ (.*)", prose(target), re.M)
+        return anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+    pattern = r"\]\((?!https?:)([^)#]*)#?([^)]*)\)"
+    links = [(page, *link) for page in PAGES for link in re.findall(pattern, prose(page))]
+    assert [link for link in links if not leads(*link)] == []
+
+
+def test_the_api_page_has_every_public_name():
+    public = []
+    for name in gmp.__all__:
+        inner = getattr(gmp, name)
+        is_module = isinstance(inner, types.ModuleType)
+        public += [f"{name}.{own}" for own in inner.__all__] if is_module else [name]
+    documented = re.findall(r"`([\w.]+)", (ROOT / "docs" / "api.md").read_text())
+    assert [name for name in public if name not in documented] == []
