@@ -1,5 +1,7 @@
 """Plain stacks of convolutions."""
 
+import math
+
 import keras
 from keras import layers
 
@@ -19,15 +21,10 @@ def compact(input_shape: tuple[int, ...], width: int = 32, depth: int = 2) -> ke
     >>> compact((28, 28, 1)).output_shape
     (None, 7, 7, 64)
     """
-    width, depth = positive("width", width), positive("depth", depth)
     x = images = keras.Input(input_shape)
-    stage = 0
-    while stage == 0 or max(x.shape[1:3]) > LARGEST_MAP:
-        stage += 1
-        filters = width * min(stage, 3)
-        stride = 2 if max(x.shape[1:3]) > LARGEST_MAP else 1
-        x = convolution(x, filters, 5 if (stage, stride) == (1, 2) else 3, stride)
-        for _ in range(depth - 1):
+    for stage, (filters, stride) in enumerate(_stages(input_shape, width)):
+        x = convolution(x, filters, 5 if (stage, stride) == (0, 2) else 3, stride)
+        for _ in range(positive("depth", depth) - 1):
             x = convolution(x, filters, 3, 1)
     return keras.Model(images, x, name="backbone")
 
@@ -38,17 +35,13 @@ def residual(input_shape: tuple[int, ...], width: int = 32, depth: int = 3) -> k
     >>> residual((28, 28, 1)).output_shape
     (None, 7, 7, 64)
     """
-    width, depth = positive("width", width), positive("depth", depth)
     x = images = keras.Input(input_shape)
-    stage = 0
-    while stage == 0 or max(x.shape[1:3]) > LARGEST_MAP:
-        stage += 1
-        filters = width * min(stage, 3)
-        x = layers.Conv2D(filters, 5 if stage == 1 else 3, padding="same", use_bias=False)(x)
-        if max(x.shape[1:3]) > LARGEST_MAP:
+    for stage, (filters, stride) in enumerate(_stages(input_shape, width)):
+        x = layers.Conv2D(filters, 3 if stage else 5, padding="same", use_bias=False)(x)
+        if stride == 2:
             x = layers.MaxPooling2D(padding="same")(x)
         x = shortcut = _activation(x)
-        for _ in range(depth - 1):
+        for _ in range(positive("depth", depth) - 1):
             x = convolution(x, filters, 3, 1)
         if depth > 1:
             x = layers.Add()([x, shortcut])
@@ -76,6 +69,13 @@ def paper_stem(input_shape: tuple[int, ...], width: int = 256, kernel_size: int 
 
 def convolution(x: keras.KerasTensor, filters: int, size: int, stride: int) -> keras.KerasTensor:
     return _activation(layers.Conv2D(filters, size, stride, padding="same", use_bias=False)(x))
+
+
+def _stages(input_shape: tuple[int, ...], width: int) -> list[tuple[int, int]]:
+    """Each stage's filters and stride. A small image has one stage, which keeps its size."""
+    halvings = max(math.ceil(math.log2(max(input_shape[:2]) / LARGEST_MAP)), 0)
+    width = positive("width", width)
+    return [(width * min(stage + 1, 3), 2) for stage in range(halvings)] or [(width, 1)]
 
 
 def _activation(x: keras.KerasTensor) -> keras.KerasTensor:
