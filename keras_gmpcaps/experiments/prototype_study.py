@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_gmpcaps import evaluation, prototypes, zoo
+from keras_gmpcaps import evaluation, prototypes
 from keras_gmpcaps.datasets import Split, mnist
+from keras_gmpcaps.experiments import small_mnist
 from keras_gmpcaps.experiments.results import Job
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training import fitting
@@ -15,16 +16,7 @@ from keras_gmpcaps.training import fitting
 FIGURES = ("parameters", "accuracy", "prototypes_used", "explained_variance", "digits_recovered")
 
 _PER_DIGIT = 100
-_SETTINGS = {
-    "backbone_width": 16,
-    "backbone_depth": 2,
-    "parts": [[4, 2, 8], [8, 2, 8], [8, 2, 8]],
-    "capsule_dim": 8,
-    "epochs": 60,
-    "batch_size": 50,
-    "learning_rate": 0.01,
-    "competition": 1.0,
-}
+_SETTINGS = {"capsule_dim": 8, "epochs": 60, "batch_size": 50, "learning_rate": 0.01}
 # Data set: the classes that the digits fall into, and prototypes for each.
 _TASKS = {"mnist_100": (np.arange(10), 3), "mnist_100_merged": (np.arange(10) // 5, 5)}
 
@@ -32,9 +24,7 @@ _TASKS = {"mnist_100": (np.arange(10), 3), "mnist_100_merged": (np.arange(10) //
 def recipes(num_classes: int, num_prototypes: int) -> dict[str, Recipe]:
     """The three methods. All have the same number of trainable weights."""
     names = [str(label) for label in range(num_classes)]
-    ours = zoo.find_recipe("mnist_gmp").replace(
-        **_SETTINGS, class_names=names, num_prototypes=num_prototypes
-    )
+    ours = small_mnist.RECIPE.replace(**_SETTINGS, class_names=names, num_prototypes=num_prototypes)
     # A lone prototype spends the weights of the others on more dimensions. In the layers of parts
     # that would enlarge the next layer too, so those keep their prototypes and the paper's loss.
     wide = num_prototypes * ours.capsule_dim

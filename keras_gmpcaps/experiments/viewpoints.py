@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_gmpcaps import zoo
 from keras_gmpcaps.datasets import Split, mnist
 from keras_gmpcaps.datasets.augmentation import warp
+from keras_gmpcaps.experiments import small_mnist
 from keras_gmpcaps.experiments.results import Job, Results, cell, markdown
 from keras_gmpcaps.prototypes import probes
 from keras_gmpcaps.recipes import Recipe
@@ -27,8 +27,6 @@ _MARGIN = 2  # pixels on each side, so that a digit 1.6 times its size still fit
 _TESTED = 2000
 _SETTINGS = {
     "input_shape": [28 + 2 * _MARGIN] * 2 + [1],
-    "backbone_width": 16,
-    "backbone_depth": 2,
     "augmentation": {"shift": 0.1},
     "epochs": 1,
     "batch_size": 64,
@@ -56,7 +54,7 @@ def jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
     )
     for seed in seeds:
         for method, network in _METHODS.items():
-            recipe = zoo.find_recipe("mnist_gmp").replace(**_SETTINGS, network=network, seed=seed)
+            recipe = small_mnist.RECIPE.replace(**_SETTINGS, network=network, seed=seed)
             yield Job("mnist", method, seed, partial(_measure, recipe, train, test))
 
 
