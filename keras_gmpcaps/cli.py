@@ -96,12 +96,13 @@ def search(
     from keras_gmpcaps.tuning import summary, sweeps  # imports Keras Tuner
 
     ranked = sweeps.search(
-        zoo.find_recipe(recipe).replace(**dict(map(_setting, settings or []))),
+        zoo.find_recipe(recipe),
         out,
         data,
         method=method,
         num_trials=trials,
         vary=vary or (),
+        overrides=dict(map(_setting, settings or [])),
         max_parameters=max_parameters,
         num_workers=workers,
         overwrite=overwrite,

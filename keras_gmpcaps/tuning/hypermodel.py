@@ -30,7 +30,7 @@ class HyperModel(keras_tuner.HyperModel):
         recipe: A zoo name, a model folder or a recipe file.
         data: A path as for `--data`, or a `Dataset`. By default the recipe's own data set.
         vary: Further settings, or other ranges, as for `--vary`.
-        **overrides: Other values for keys of the recipe.
+        **overrides: Other values for keys of the recipe. Those keys are not searched.
     """
 
     def __init__(
@@ -42,10 +42,9 @@ class HyperModel(keras_tuner.HyperModel):
         **overrides: Any,
     ) -> None:
         super().__init__()
-        self._recipe = zoo.with_features(zoo.find_recipe(recipe).replace(**overrides)).for_data(
-            data
-        )
-        self._data, self._space = data, space.of(self._recipe, vary)
+        recipe = zoo.find_recipe(recipe).replace(**overrides)
+        self._recipe = zoo.with_features(recipe).for_data(data)
+        self._data, self._space = data, space.of(self._recipe, vary, overrides)
 
     def recipe(self, hp: keras_tuner.HyperParameters) -> Recipe:
         """A trial's recipe, which `train` takes."""

@@ -15,8 +15,11 @@ PROTOTYPES = "num_prototypes", "part_prototypes"
 _GMP_ONLY = *PROTOTYPES, "depth"
 
 
-def of(recipe: Recipe, vary: Iterable[str] = ()) -> Space:
-    """Prototype counts and β, and `vary`: each `NAME` or `NAME=LOW:HIGH`."""
+def of(recipe: Recipe, vary: Iterable[str] = (), chosen: Iterable[str] = ()) -> Space:
+    """Prototype counts and β, and `vary`: each `NAME` or `NAME=LOW:HIGH`.
+
+    The keys that the user has `chosen` keep the recipe's values, unless `vary` names them.
+    """
     usual: Space = {
         "num_prototypes": (1, 6),
         "part_prototypes": (1, 3),
@@ -27,14 +30,18 @@ def of(recipe: Recipe, vary: Iterable[str] = ()) -> Space:
     }
     always = {"gmp_capsnet": (*PROTOTYPES, "beta"), "regularized_capsnet": ("beta",)}
     space = {name: usual[name] for name in always.get(recipe.network, ())}
+    for name in space.keys() & set(chosen):
+        if not isinstance(value := getattr(recipe, name), Number):
+            raise ValueError(f"A sweep gives all classes one count. Set {name} to a number.")
+        space[name] = value, value
     for text in [vary] if isinstance(vary, str) else vary:
         name, given, ends = text.partition("=")
         if name in _GMP_ONLY and recipe.network != "gmp_capsnet":
             raise ValueError(f"Only network=gmp_capsnet has {name} to vary.")
         if not given and name not in usual:
             raise ValueError(
-                f"Cannot vary {name!r}. Choose from {', '.join(usual)}, or give any number of the "
-                "recipe a range, such as weight_decay=0.01:0.3."
+                f"{name!r} has no range of its own. Choose from {', '.join(usual)}, or give any "
+                "number of the recipe a range, such as weight_decay=0.01:0.3."
             )
         space[name] = _range(recipe, name, ends) if given else usual[name]
     return space or {"learning_rate": usual["learning_rate"]}
@@ -44,7 +51,7 @@ def _range(recipe: Recipe, name: str, text: str) -> tuple[Number, Number]:
     try:
         low, high = (_number(end) for end in text.split(":"))
     except ValueError:
-        raise ValueError(f"A range is LOW:HIGH, such as {name}=1:4. Received: {text!r}") from None
+        raise ValueError(f"Write {name}=LOW:HIGH, with two numbers. Received: {text!r}") from None
     if not -math.inf < low <= high < math.inf:
         raise ValueError(f"The range of {name} must be finite, and rise. Received: {text}")
     if name == "validation_fraction":

@@ -5,7 +5,7 @@ import json
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ def search(
     method: tuners.Method = "random",
     num_trials: int | None = None,
     vary: Sequence[str] = (),
+    overrides: Mapping[str, Any],
     max_parameters: int,
     num_workers: int = 1,
     overwrite: bool = False,
@@ -48,9 +49,10 @@ def search(
         )
     if role and (num_workers > 1 or overwrite):
         raise ValueError("With KERASTUNER_ORACLE_IP set, leave out --workers and --overwrite.")
+    recipe = recipe.replace(**overrides)
     sources.check_apart(recipe.dataset, data, out)
     recipe = zoo.with_features(recipe).for_data(data)
-    ranges = space.of(recipe, vary)
+    ranges = space.of(recipe, vary, overrides)
     if method == "hyperband" and "epochs" in ranges:
         raise ValueError("Hyperband chooses the epochs itself, so they cannot vary.")
 
@@ -61,7 +63,8 @@ def search(
     settings |= {"method": method, "vary": ranges, "max_parameters": max_parameters}
     _claim(out, json.loads(json.dumps(settings)), overwrite)
 
-    announce(f"Searching {', '.join(ranges)} on {', '.join(devices)}.")
+    varied = [name for name, (low, high) in ranges.items() if low < high] or ["nothing"]
+    announce(f"Searching {', '.join(varied)} on {', '.join(devices)}.")
     limit = num_trials or (None if method == "hyperband" else _USUAL_TRIALS)
     job = tuners.Search(trials.Bench(recipe, dataset, out, max_parameters), ranges, method, limit)
     if num_workers > 1:
@@ -102,6 +105,9 @@ def _claim(out: Path, settings: dict[str, Any], overwrite: bool) -> None:
     if newer:
         raise ValueError(f"{path} needs a newer keras-gmpcaps.")
     if changed := [key for key in settings if stored.get(key) != settings[key]]:
+        if changed[0] == "recipe":
+            keys = (key for key, x in settings["recipe"].items() if stored["recipe"][key] != x)
+            changed[0] = f"recipe ({', '.join(keys)})"
         raise FileExistsError(
             f"{out} holds a sweep that differs in its {' and '.join(changed)}. Choose another "
             "--out, or pass --overwrite to start again."
@@ -116,12 +122,26 @@ def _conclude(out: Path, announce: Callable[[str], None]) -> list[trials.Trial]:
             f"No trial finished; {out / summary.TABLE} has each reason. "
             f"Trial {winner.number} {winner.status}: {winner.reason}"
         )
-    with atomic(out / BEST) as draft:
-        source = trials.folder(out, winner.number)
-        shutil.copytree(source, draft, ignore=shutil.ignore_patterns(trials.RECORD, ".partial-*"))
+    _crown(trials.folder(out, winner.number), out / BEST)
     if importlib.util.find_spec("tensorflow"):
         export.saved_model(out / BEST, out / SAVED_MODEL, overwrite=True)
     else:
         command = ["gmpcaps", "export", str(out / BEST), str(out / SAVED_MODEL), "--overwrite"]
         announce(f"The SavedModel needs TensorFlow. With it installed, run: {shlex.join(command)}")
     return ranked
+
+
+def _crown(winner: Path, best: Path) -> None:
+    """Make `best` a copy of `winner`, and lose nothing that the user has put there."""
+    if best.exists():
+        metrics = best / zoo.METRICS
+        if metrics.exists() and metrics.read_bytes() == (winner / zoo.METRICS).read_bytes():
+            return
+        own = {path.name for path in winner.parent.glob("*/*")}
+        if others := sorted({path.name for path in best.iterdir()} - own):
+            raise FileExistsError(
+                f"There is a new winner, but {best} also holds {', '.join(others)}. Move that "
+                "folder away, and run the same command again."
+            )
+    with atomic(best) as draft:
+        shutil.copytree(winner, draft, ignore=shutil.ignore_patterns(trials.RECORD, ".partial-*"))

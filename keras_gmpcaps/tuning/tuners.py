@@ -93,7 +93,7 @@ def _oracle(search: Search) -> _Durable:
 
 class _Tuner(BaseTuner):
     def __init__(self, search: Search, scratch: str) -> None:
-        self._search = search
+        self._search, self._done = search, False
         super().__init__(_oracle(search), directory=scratch)
 
     def pre_create_trial(self) -> None:
@@ -106,6 +106,10 @@ class _Tuner(BaseTuner):
             record = bench.run(int(trial.trial_id), values, hp.values.get("tuner/epochs"))
         except Exception as error:  # not the trial's fault, and Keras Tuner would swallow it
             raise keras_tuner.errors.FatalError from error
-        if record.status != "done":
-            raise keras_tuner.errors.FailedTrialError(record.reason)
-        return {_OBJECTIVE: record.val_accuracy}
+        self._done = record.status == "done"  # a `FailedTrialError` would print its traceback
+        return {_OBJECTIVE: record.val_accuracy or 0.0}
+
+    def on_trial_end(self, trial: Proposal) -> None:
+        if not self._done:
+            trial.status = "FAILED"
+        super().on_trial_end(trial)

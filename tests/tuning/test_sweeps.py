@@ -73,12 +73,33 @@ def test_an_interrupted_sweep_ends_as_a_whole_one_does(gmpcaps, training):
     assert (len(table()), len(training.recipes)) == (5, 6)
 
 
-def test_failed_trials_are_reported_and_a_killed_one_is_tried_again(gmpcaps, training):
+def test_what_the_user_adds_to_the_winner_is_kept(gmpcaps, training):
+    gmpcaps(*COMMAND, "--trials=1")
+    (notes := Path("sweep/best/README.md")).write_text("my notes")
+    assert gmpcaps(*COMMAND, "--trials=1")[0] == 0
+    assert "also holds README.md" in gmpcaps(*COMMAND, "--trials=4")[0]
+    assert notes.read_text() == "my notes"
+    Path("sweep/best").rename("kept")
+    assert gmpcaps(*COMMAND, "--trials=4")[0] == 0
+    assert "Its winner is sweep/best" in gmpcaps("predict", "sweep", "a.png")[0]
+
+
+def test_a_key_that_is_set_is_not_searched(gmpcaps, training):
+    gmpcaps(*COMMAND, "--trials=3", "--set=beta=0.02", "--set=num_prototypes=4")
+    settings = [(recipe.beta, recipe.num_prototypes) for recipe in training.recipes]
+    assert settings == [(0.02, 1), (0.02, 4), (0.02, 4)]
+    assert "all classes one count" in gmpcaps(*COMMAND, "--set=num_prototypes=[1,2]")[0]
+
+
+def test_failed_trials_are_reported_and_a_killed_one_is_tried_again(gmpcaps, training, monkeypatch):
+    monkeypatch.setattr("traceback.print_exc", lambda: pytest.fail("It printed a traceback."))
     training.before = {n: FloatingPointError("It diverged.") for n in (1, 2, 3)}
     training.before[4] = ChildProcessError()
     status, out = gmpcaps(*COMMAND, "--trials=4")
     assert (status, out.count("FloatingPointError: It diverged.")) == (0, 3)
     assert [row["status"] for row in table()] == ["done", "failed", "failed", "failed"]
+    known = json.loads(Path("sweep/oracle.json").read_text())["trials"]
+    assert [trial["status"] for trial in known] == ["FAILED"] * 3 + ["COMPLETED"]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +120,7 @@ def test_a_folder_keeps_to_one_sweep(gmpcaps, training):
     assert "of no sweep" in gmpcaps(*COMMAND, "--overwrite")[0]
     Path("sweep/best").rmdir()
     gmpcaps(*COMMAND, "--trials=1")
-    assert "differs in its recipe" in gmpcaps(*COMMAND, "--set=seed=7")[0]
+    assert "differs in its recipe (seed)" in gmpcaps(*COMMAND, "--set=seed=7")[0]
     assert "held-out images" in gmpcaps(*COMMAND, "--set=validation_fraction=0", "--overwrite")[0]
     assert len(table()) == 1
 
