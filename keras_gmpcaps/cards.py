@@ -16,24 +16,26 @@ _MOST_NAMES = 20
 
 
 def write(name: str | Path, out: Path, data: sources.Source, overwrite: bool) -> None:
+    """The gallery is left out if its images would have to come from `data`, and that is None."""
     entry = zoo.info(name)
+    has_images = data is not None or not sources.needs_files(entry.recipe.dataset)
     for path in (out / CARD, out / GALLERY):
         if path.exists() and not overwrite:
             raise FileExistsError(f"{path} exists. Pass --overwrite to replace it.")
-    page = text(entry)
-    if _has_gallery(entry):
+    page = text(entry, has_images)
+    if has_images and _has_gallery(entry):
         evaluation.draw_prototypes(name, out / GALLERY, data)
     with atomic(out / CARD) as draft:
         draft.write_text(page, encoding="utf-8")
 
 
-def text(entry: zoo.Entry) -> str:
+def text(entry: zoo.Entry, has_images: bool = True) -> str:
     sections = {
         "Architecture": _architecture(entry),
         "Data": _data(entry),
         "Figures": _figures(entry),
         "Training": _training(entry),
-        "Gallery": _gallery(entry),
+        "Gallery": _gallery(entry, has_images),
     }
     blocks = [f"# {_plain(entry.name)}", _plain(entry.recipe.description)]
     blocks += [f"## {title}\n\n{body}" for title, body in sections.items() if body]
@@ -54,8 +56,7 @@ def _architecture(entry: zoo.Entry) -> str:
     stem = f" on the `{recipe.backbone}` backbone" if any("backbone" in r for r in rows) else ""
     return (
         f"`{recipe.network}`{stem}, for {_size(recipe.input_shape)} pixels from 0 to 255.{note}\n"
-        "[recipe.json](recipe.json) has every setting.\n\n"
-        + _table(("layer", "output", "parameters"), rows)
+        f"`{zoo.RECIPE}` has every setting.\n\n" + _table(("layer", "output", "parameters"), rows)
     )
 
 
@@ -99,8 +100,10 @@ def _training(entry: zoo.Entry) -> str:
         )
     shipped = entry.name in zoo.names() and zoo.info(entry.name).folder == entry.folder
     source = entry.name if shipped else f"{zoo.RECIPE} --out run"
-    data = " --data FOLDER" if recipe.dataset in (None, *sources.ADVICE) else ""
+    data = " --data FOLDER" if sources.needs_files(recipe.dataset) else ""
     command = f"```sh\ngmpcaps train {source}{data}\n```"
+    if recipe.start_from:
+        command += f"\n\nThe backbone starts as that of {_plain(recipe.start_from)}."
     if "history" not in metrics:
         return command
     versions = ", ".join(f"{package} {version}" for package, version in metrics["versions"].items())
@@ -110,9 +113,10 @@ def _training(entry: zoo.Entry) -> str:
     )
 
 
-def _gallery(entry: zoo.Entry) -> str:
+def _gallery(entry: zoo.Entry, has_images: bool) -> str:
     if _has_gallery(entry):
-        return f"![The mean and typical training images of each prototype]({GALLERY})"
+        picture = f"![The mean and typical training images of each prototype]({GALLERY})"
+        return picture if has_images else "None. `gmpcaps card` draws it if it is given `--data`."
     withheld = "It would publish people's signatures. `gmpcaps prototypes` draws it from the scans."
     return withheld if entry.metrics else ""
 

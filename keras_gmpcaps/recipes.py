@@ -1,6 +1,5 @@
 """A recipe says everything about a run: data, network and training."""
 
-import difflib
 import json
 import math
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ import keras
 import msgspec
 import numpy as np
 
-from keras_gmpcaps import backbones, models
+from keras_gmpcaps import backbones, models, schemas
 from keras_gmpcaps.backbones import densenets
 from keras_gmpcaps.datasets import arrays, pictures, protocols, signatures, sources
 from keras_gmpcaps.datasets.augmentation import Augmentation, Fraction
@@ -151,18 +150,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     @classmethod
     def from_fields(cls, fields: Any, context: str) -> Self:
-        if isinstance(fields, Mapping):
-            version = fields.get("format_version")
-            if isinstance(version, int) and version > FORMAT_VERSION:
-                raise ValueError(f"{context}: format {version} needs a newer keras-gmpcaps.")
-            for key in sorted(fields.keys() - cls.__struct_fields__):
-                close = difflib.get_close_matches(key, cls.__struct_fields__, 1)
-                cure = f"Did you mean '{close[0]}'?" if close else "The keys are: " + _KEYS
-                raise ValueError(f"{context}: unknown key {key!r}. {cure}")
-        try:
-            return msgspec.convert(fields, cls)
-        except msgspec.ValidationError as error:
-            raise ValueError(f"{context}: {str(error).replace('$.', '')}") from error
+        version = fields.get("format_version") if isinstance(fields, Mapping) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise ValueError(f"{context}: format {version} needs a newer keras-gmpcaps.")
+        return schemas.convert(fields, cls, context)
 
     def architecture(self) -> dict[str, Any]:
         """In JSON's types, all that trained weights depend on."""
@@ -278,9 +269,6 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         adam = keras.optimizers.Adam(rate, epsilon=1e-8, weight_decay=self.weight_decay or None)
         model.compile(adam, loss, metrics=["accuracy"])
         return model
-
-
-_KEYS = ", ".join(Recipe.__struct_fields__)
 
 
 def _plain(value: Any) -> Any:

@@ -67,6 +67,8 @@ def info(name: str | Path) -> Entry:
     else:
         folder = _ROOT / name if name in names() else Path(name).expanduser()
     if not (folder / RECIPE).is_file():
+        if (winner := folder / "best" / RECIPE).is_file():
+            raise ValueError(f"'{name}' is a sweep. Its winner is {winner.parent}.")
         raise ValueError(
             f"'{name}' is neither a zoo entry ({', '.join(names())}) nor a folder with a {RECIPE}."
         )
@@ -78,7 +80,8 @@ def info(name: str | Path) -> Entry:
             raise ValueError(f"{folder / METRICS} is damaged: {error}") from error
         for key in sorted({"architecture", "weights_sha256"} - metrics.keys()):
             raise ValueError(f"{folder / METRICS} is damaged: it has no '{key}'.")
-    return Entry(folder.resolve().name, folder, Recipe.read(folder / RECIPE), metrics)
+    title = str(name) if hub.is_address(name) else folder.resolve().name
+    return Entry(title, folder, Recipe.read(folder / RECIPE), metrics)
 
 
 def find_recipe(source: str | Path | Recipe) -> Recipe:
@@ -127,10 +130,18 @@ def inherit(model: keras.Model, trained: keras.Model) -> None:
 
 def load(name_or_folder: str | Path) -> keras.Model:
     """A trained and compiled model, from pixels in 0 to 255 to class probabilities."""
+    entry = trained(name_or_folder)
+    model = entry.recipe.build()
+    model.load_weights(entry.folder / WEIGHTS)
+    return entry.recipe.compile(model)
+
+
+def trained(name_or_folder: str | Path) -> Entry:
+    """`info`, if the folder has whole weights that fit its recipe."""
     entry = info(name_or_folder)
     weights = entry.folder / WEIGHTS
     if entry.metrics is None or not weights.exists():
-        data = " --data FOLDER" if entry.recipe.dataset in (None, *sources.ADVICE) else ""
+        data = " --data FOLDER" if sources.needs_files(entry.recipe.dataset) else ""
         raise FileNotFoundError(
             f"'{name_or_folder}' has a recipe but no {METRICS if weights.exists() else WEIGHTS}. "
             f"Train it: gmpcaps train {name_or_folder}{data} --out DIR"
@@ -143,9 +154,7 @@ def load(name_or_folder: str | Path) -> keras.Model:
                 f"{weights} does not fit the network in {RECIPE}: it was trained with "
                 f"{key}={json.dumps(trained)}. Undo the change to the recipe."
             )
-    model = entry.recipe.build()
-    model.load_weights(weights)
-    return entry.recipe.compile(model)
+    return entry
 
 
 def memory(name_or_folder: str | Path) -> Memory:

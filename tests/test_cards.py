@@ -26,3 +26,12 @@ def test_a_card_shows_names_as_text_and_replaces_no_page(gmpcaps):
     assert r"10 classes: \<b\>, !\[x\](y), \_a_b\\n\#, 3" in page
     assert "gmpcaps train recipe.json --out run" in page
     assert Path("mine/gallery.png").exists()
+
+
+def test_a_card_of_own_data_does_without_the_pictures(gmpcaps, digits_model):
+    recipe = gmp.zoo.info("digits_gmp").recipe.replace(dataset=None, start_from="base")
+    gmp.zoo.save(digits_model, recipe, "mine")
+    assert gmpcaps("card", "mine", "--out=card")[0] == 0
+    page = Path("card/README.md").read_text()
+    assert "starts as that of base" in page
+    assert "](" not in page

@@ -29,6 +29,7 @@ def _cache(tmp_path, monkeypatch):
 def test_a_revision_chooses_the_model(revision, entry):
     model = gmp.zoo.load(f"hf://ada/caps{revision}")
     assert model.count_params() == gmp.zoo.info(entry).metrics["parameters"]
+    assert gmp.zoo.info(f"hf://ada/caps{revision}").name == f"hf://ada/caps{revision}"
 
 
 def test_a_bad_address_is_named(gmpcaps):

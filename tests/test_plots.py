@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from keras_gmpcaps.plots import canvas, gallery
+from keras_gmpcaps.plots import canvas, gallery, sweep
 from keras_gmpcaps.prototypes import Level, Survey
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("error")]  # as for a missing glyph
@@ -33,3 +33,17 @@ def test_names_stay_text_and_stay_apart(tmp_path):
     titles = [text.get_text() for text in figure.axes[0].texts if text.get_size() == 11]
     assert len(set(titles)) == len(NAMES)
     assert {r"$\frac{$", "<b>&", r"two\nlines", "Zoë"} <= set(titles)
+
+
+def test_a_class_without_images_is_not_shown_as_dead():
+    survey = made_up(2, (8, 8, 1))
+    survey.labels[:], survey.classes.concerned[:] = 0, [True, False]
+    texts = [text.get_text() for text in gallery.gallery(survey, "ab").axes[0].texts]
+    assert texts.count("not in the data") == 2
+
+
+def test_no_accuracy_is_marked_above_100_percent(monkeypatch):
+    monkeypatch.setattr(sweep, "save", lambda figure, figures: figures.append(figure))
+    rows = [{"trial": 0, "epochs": 1, "beta": 0.1, "val_accuracy": 1.0}]
+    sweep.accuracies(rows, ["beta"], figures := [])
+    assert max(figures[0].axes[0].get_yticks()) == pytest.approx(1)

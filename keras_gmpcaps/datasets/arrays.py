@@ -71,7 +71,7 @@ class Dataset:
 
     train: Split
     test: Split = NOTHING
-    terms: str = "The user's own data."
+    terms: str = "Own data, whose terms are not recorded."
 
 
 def check_shape(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -75,6 +75,11 @@ def located(source: Source) -> Path | Dataset | None:
     return path
 
 
+def needs_files(name: Name | None) -> bool:
+    """Whether only the user can supply this data."""
+    return name is None or name in ADVICE
+
+
 def is_own(name: Name | None, source: Source) -> bool:
     """Whether `source` is the user's own data, and not the files of the data set `name`."""
     if not isinstance(source := located(source), Path):

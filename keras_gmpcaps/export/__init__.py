@@ -54,7 +54,8 @@ def _export(kind: str, name: str | Path, folder: Path, overwrite: bool) -> Repor
         if importlib.util.find_spec(module) is None:
             package = module if module == "tensorflow" else f"'keras-gmpcaps[{kind}]'"
             raise ModuleNotFoundError(f"This export needs {module}: pip install {package}")
-    job = kind, zoo.info(name).folder, folder
+    job = kind, zoo.trained(name).folder, folder
+    folder.parent.mkdir(parents=True, exist_ok=True)  # a bad path fails before the slow part
     if keras.backend.backend() == "tensorflow":
         return _write(*job)
     return Call(_write, *job, env={"KERAS_BACKEND": "tensorflow"}, quiet=True).result()

@@ -67,7 +67,8 @@ def _row(
 ) -> None:
     mean = survey.mean_image(label, prototype)
     if mean is None:
-        canvas.text("wins no image", x, y + _TILE / 2, color=_GREY)
+        absent = label not in survey.labels
+        canvas.text("not in the data" if absent else "wins no image", x, y + _TILE / 2, color=_GREY)
         return
     canvas.image(mean, x, y, _TILE)
     for place, index in enumerate(survey.typical(label, prototype)[:examples], 1):

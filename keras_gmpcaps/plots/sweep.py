@@ -47,6 +47,9 @@ def accuracies(rows: Sequence[Mapping[str, Any]], settings: Sequence[str], path:
         axes.grid(alpha=0.3)
     for axes in panels.flat[len(settings) :]:
         axes.set_axis_off()
+    ticks = panels[0, 0].get_yticks()
+    low, high = panels[0, 0].get_ylim()
+    panels[0, 0].set_yticks([y for y in ticks if max(low, 0) <= y <= min(high, 1 + 1e-9)])
     for axes in panels[:, 0]:
         axes.set_ylabel("validation accuracy")
         axes.yaxis.set_major_formatter(PercentFormatter(1))

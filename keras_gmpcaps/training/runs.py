@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import math
 import os
 import platform
 from pathlib import Path
@@ -107,7 +108,7 @@ def run(
         "warnings": health.warnings(survey) + reports.warning_of(copies),
         "duplicates": copies,
         "seed": recipe.seed,
-        "seconds": round(sum(stage.history[-1]["seconds"] for stage in stages)),
+        "seconds": math.ceil(sum(stage.history[-1]["seconds"] for stage in stages)),
         "hardware": hardware(),
         "versions": versions(),
         "terms": dataset.terms,
@@ -158,7 +159,8 @@ def _remember(model: keras.Model, recipe: Recipe, train: Split, held_out: Split)
 
 def hardware() -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{cores} {platform.machine()} CPU cores" + ("" if on_cpu() else " and an accelerator")
+    cpu = f"{cores} {platform.machine()} CPU core" + "s" * (cores != 1)
+    return cpu if on_cpu() else f"{cpu} and an accelerator"
 
 
 def versions() -> dict[str, str]:
