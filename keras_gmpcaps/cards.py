@@ -77,9 +77,11 @@ def _data(entry: zoo.Entry) -> str:
 def _figures(entry: zoo.Entry) -> str:
     if (metrics := entry.metrics) is None:
         return "None: this is a recipe without weights."
+    earlier = ", before the `finish_epochs`" if entry.recipe.finish_epochs else ""
+    titles = {"validation": f"validation accuracy{earlier}", "test": "test accuracy"}
     rows = [
-        (f"{split} accuracy", "{accuracy:.2%}; {errors:,} of {images:,} wrong".format(**score))
-        for split in ("validation", "test")
+        (title, "{accuracy:.2%}; {errors:,} of {images:,} wrong".format(**score))
+        for split, title in titles.items()
         if (score := metrics.get(split))
     ]
     rows += [
