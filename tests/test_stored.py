@@ -54,6 +54,13 @@ def test_a_keras_file(name):
 
 
 @pytest.mark.once
+def test_a_keras_file_with_a_decoder():
+    """Its weights repeat and its archive is compressed, since the smallest decoder has 2 MB."""
+    model = keras.saving.load_model(FOLDER / "decoder.keras")
+    assert_close(gmp.decoder.reconstruct(model, IMAGES)[:, 3, :4, 0], EXPECTED["decoder"], 1e-3)
+
+
+@pytest.mark.once
 def test_a_sweep(gmpcaps, tmp_path, monkeypatch):
     monkeypatch.setattr(export, "saved_model", lambda *_, **__: None)
     monkeypatch.setattr(sweeps, "Call", InProcess)
