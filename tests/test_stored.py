@@ -72,3 +72,17 @@ def test_a_sweep(gmpcaps, tmp_path, monkeypatch):
     )
     assert all(new.items() >= old.items() for new, old in zip(now, then, strict=True))
     assert gmp.zoo.load("sweep/best").count_params() == int(then[0]["parameters"])
+
+
+@pytest.mark.once
+def test_a_keras_file_with_the_papers_stem():
+    model = keras.saving.load_model(FOLDER / "paper.keras")
+    assert_close(model.predict_on_batch(IMAGES), EXPECTED["paper"], 1e-3)
+
+
+@pytest.mark.once
+def test_an_unfinished_run_ends_where_it_would_have(tmp_path, capsys):
+    """It was killed in the second of its three stages, and has no augmentation."""
+    gmp.train(FOLDER / "unfinished.json", shutil.copytree(FOLDER / "unfinished", tmp_path / "run"))
+    assert capsys.readouterr().err.count("Resuming after epoch 1") == 2
+    assert_close(gmp.zoo.load(tmp_path / "run").predict_on_batch(IMAGES), EXPECTED["unfinished"])
