@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps.datasets import faces
+from keras_gmpcaps.datasets.readers import faces
 from keras_gmpcaps.experiments.eyes import eye_part
 
 model = gmp.zoo.load(sys.argv[1] if sys.argv[1:] else "faces_gmp")

@@ -14,7 +14,7 @@ from keras_gmpcaps import (
 )
 from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
 from keras_gmpcaps.models import Parts, capsnet, gmp_capsnet
-from keras_gmpcaps.prediction import predict
+from keras_gmpcaps.inference.prediction import predict
 from keras_gmpcaps.training import enroll, train
 
 __all__ = [

@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, require
+from keras_gmpcaps.utils.errors import UserError
 
 _TINY = 1e-30  # keeps the logarithm finite without clipping away any gradient
 
@@ -45,7 +46,7 @@ class CompetitiveCrossEntropy(keras.losses.Loss):
         else:
             counts = groups.partition(self.num_prototypes, y_pred.shape[1])
             if len(counts) < 2:
-                raise ValueError(
+                raise UserError(
                     f"With num_prototypes={self.num_prototypes}, the {y_pred.shape[1]} outputs are "
                     "a single class. Leave it out if the model returns class probabilities."
                 )
@@ -102,7 +103,7 @@ class MarginLoss(keras.losses.Loss):
 
 def _check_predictions(y_pred: Tensor) -> None:
     if len(y_pred.shape) != 2:
-        raise ValueError(
+        raise UserError(
             "The model's output must have shape (batch, classes). End it with CapsuleLength, and "
             f"ClassProbabilities if classes have prototypes. Received: {tuple(y_pred.shape)}"
         )
@@ -127,7 +128,7 @@ def _targets(labels: Tensor, num_classes: int, multi_hot: bool) -> tuple[Tensor,
             valid = valid & ops.all(ops.abs(ops.sum(labels, axis=1) - 1) < 1e-2)
             problem = "Each row of one-hot labels must sum to 1. Multi-hot labels need MarginLoss."
     else:
-        raise ValueError(
+        raise UserError(
             f"Labels must have shape (batch,) or (batch, {num_classes}), since the model has "
             f"{num_classes} classes. Received: {shape}"
         )

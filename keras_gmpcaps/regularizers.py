@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_gmpcaps.ops.backend import Tensor
 from keras_gmpcaps.ops.vectors import root, widen
+from keras_gmpcaps.utils.errors import UserError
 
 __all__ = ["NormalizedFrobenius"]
 
@@ -29,7 +30,7 @@ class NormalizedFrobenius(keras.regularizers.Regularizer):
 
     def __init__(self, beta: float = 1e-3, stddev: float = STDDEV) -> None:
         if not (0 <= beta < math.inf and 0 < stddev < math.inf):
-            raise ValueError(
+            raise UserError(
                 "`beta` must be zero or more, and `stddev` more than zero. "
                 f"Received: beta={beta}, stddev={stddev}"
             )

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import preprocessing
 
 ROOT = Path(__file__).parents[1]
 BACKEND = keras.backend.backend()
@@ -45,6 +46,11 @@ def signature(signer, attempt=0):
     points = zip(45 + 210 * time + 7 * x, 75 + 45 * y / np.abs(y).max(), strict=True)
     ImageDraw.Draw(page).line(list(points), 30, 3)
     return page
+
+
+def read_picture(picture, shape, name="resize", white_level=None):
+    spec = preprocessing.InputSpec(input_shape=shape, preprocessing=name, white_level=white_level)
+    return preprocessing.read(picture, spec)
 
 
 def write_signers(folder, signers, attempts):

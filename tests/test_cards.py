@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import cards
+from keras_gmpcaps.reports import cards
 
 pytestmark = pytest.mark.once
 

@@ -5,7 +5,7 @@ from PIL import Image
 
 import keras_gmpcaps as gmp
 from helpers import assert_close, numpy, pixels
-from keras_gmpcaps import evaluation
+from keras_gmpcaps.reports import evaluation
 
 IMAGES, LABELS = pixels(4, 8, 8, 1), np.array([0, 1, 2, 1])
 

@@ -13,7 +13,8 @@ from keras_gmpcaps.experiments import (
     viewpoints,
 )
 from keras_gmpcaps.experiments.results import Job, Results
-from keras_gmpcaps.prototypes import Level, Survey, probes
+from keras_gmpcaps.models import probes
+from keras_gmpcaps.prototypes import Level, Survey
 from keras_gmpcaps.training import fitting
 
 pytestmark = pytest.mark.once

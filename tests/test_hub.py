@@ -4,7 +4,7 @@ import huggingface_hub.constants
 import pytest
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import hub
+from keras_gmpcaps.zoo import hub
 
 pytestmark = pytest.mark.once
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from keras_gmpcaps.plots import canvas, gallery, sweep
 from keras_gmpcaps.prototypes import Level, Survey
+from keras_gmpcaps.reports.plots import canvas, gallery, sweep
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("error")]  # as for a missing glyph
 

@@ -14,9 +14,8 @@ import typer
 
 import keras_gmpcaps as gmp
 import layouts
-from helpers import ROOT, assert_close
+from helpers import ROOT, assert_close, read_picture
 from keras_gmpcaps import cli
-from keras_gmpcaps.datasets import pictures
 
 FOLDER = ROOT / "tests" / "fixtures" / "format_1"
 ANSWERS, INTERFACE, LAYOUTS = (
@@ -34,7 +33,7 @@ def cases(names):
 @pytest.mark.parametrize("case", cases(PREPROCESSED))
 def test_a_page_is_preprocessed_as_it_was(case):
     (name, file), expected = case.split(), PREPROCESSED[case]
-    pixels = pictures.read(FOLDER / "pages" / file, expected.shape, name)
+    pixels = read_picture(FOLDER / "pages" / file, expected.shape, name)
     # The ink is resampled in floats, which other kernels may round the other way.
     np.testing.assert_allclose(pixels.astype(int), expected, atol=name == "ink")
 

@@ -6,8 +6,9 @@ import pytest
 
 import keras_gmpcaps as gmp
 import pins
-from helpers import ROOT
-from keras_gmpcaps.datasets import Dataset, Split, pictures, protocols, signatures
+from helpers import ROOT, read_picture
+from keras_gmpcaps.datasets import Dataset, Split, protocols
+from keras_gmpcaps.datasets.readers import signatures
 from keras_gmpcaps.recipes import Recipe
 
 
@@ -24,7 +25,7 @@ def held_out(recipe, data_folder):
     paths, labels = signatures.files("cedar", data_folder("cedar"))
     numbers = Dataset(Split(np.arange(len(paths)), np.array(labels)))
     test = protocols.divide(numbers, "75-25", recipe.split).test
-    images = [pictures.read(paths[number], recipe.input_shape, "ink") for number in test.images]
+    images = [read_picture(paths[number], recipe.input_shape, "ink") for number in test.images]
     return Split(np.stack(images), test.labels)
 
 

@@ -8,6 +8,7 @@ from keras import KerasTensor, layers
 
 from keras_gmpcaps.backbones.stems import LARGEST_MAP, convolution
 from keras_gmpcaps.ops.groups import positive
+from keras_gmpcaps.utils.errors import UserError
 
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "variance": [0.229**2, 0.224**2, 0.225**2]}
 
@@ -59,7 +60,7 @@ def compact_halves(input_shape: tuple[int, ...], width: int, depth: int) -> Halv
 def keras_halves(input_shape: tuple[int, ...], weights: str | Path | None) -> Halves:
     rows, columns, channels = input_shape
     if min(rows, columns) < 32 or channels not in (1, 3):
-        raise ValueError(
+        raise UserError(
             "DenseNet121 needs grey or RGB images of at least 32 pixels a side. "
             f"Received: {tuple(input_shape)}"
         )
@@ -83,7 +84,7 @@ def _keras_densenet(shape: tuple[int, ...], weights: str | Path | None) -> keras
         return keras.applications.DenseNet121(include_top=False, weights=source, input_shape=shape)
     except Exception as error:  # Keras reports a failed download as a bare Exception
         cause = str(error).strip().partition("\n")[0]
-        raise ValueError(
+        raise UserError(
             f"Cannot load '{source}' into DenseNet121 ({cause}). Give a weights file of "
             "keras.applications.DenseNet121(include_top=False)."
         ) from error

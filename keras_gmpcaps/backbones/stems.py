@@ -9,6 +9,7 @@ from keras_gmpcaps.layers.base import check_size
 from keras_gmpcaps.layers.batch_normalization import BatchNormalization
 from keras_gmpcaps.layers.wide_convolution import WideConvolution
 from keras_gmpcaps.ops.groups import positive
+from keras_gmpcaps.utils.errors import UserError
 
 LARGEST_MAP = 8  # rows or columns
 
@@ -55,7 +56,7 @@ def paper_stem(input_shape: tuple[int, ...], width: int = 256, kernel_size: int 
     (None, 6, 6, 16)
     """
     if min(input_shape[:2]) < 2 * kernel_size - 1:
-        raise ValueError(
+        raise UserError(
             f"Two {kernel_size}x{kernel_size} convolutions need images of at least "
             f"{2 * kernel_size - 1} pixels a side. Received: {input_shape}"
         )

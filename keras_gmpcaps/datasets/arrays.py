@@ -2,22 +2,12 @@
 
 import dataclasses
 import hashlib
-import math
-import tempfile
 from typing import Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-_MOST_IN_MEMORY = 2**26  # bytes
-
-
-def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """Room for images. Many get a nameless temporary file, which the system reads as needed."""
-    if math.prod(shape) * np.dtype(dtype).itemsize <= _MOST_IN_MEMORY:
-        return np.empty(shape, dtype)
-    with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype, "w+", shape=shape)
+from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.mapped import allocate
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -80,7 +70,7 @@ def check_shape(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if (*images.shape[1:], 1) == tuple(shape):
         images = images[..., None]
     if images.shape[1:] != tuple(shape) or not len(images):
-        raise ValueError(
+        raise UserError(
             f"Expected one or more images of shape {tuple(shape)}, the model's `input_shape`. "
             f"Received: {images.shape}"
         )
@@ -91,11 +81,11 @@ def check_images(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """`check_shape`, and that pixels run from 0 to 255."""
     images = check_shape(images, shape)
     if images.dtype.kind not in "iuf":
-        raise ValueError(f"Pixels must be numbers from 0 to 255. Received: {images.dtype}")
+        raise UserError(f"Pixels must be numbers from 0 to 255. Received: {images.dtype}")
     low, high = images.min(), images.max()
     if not (low >= 0 and 1 < high <= 255):
         cure = " Multiply them by 255." if low >= 0 and 0 < high <= 1 else ""
-        raise ValueError(
+        raise UserError(
             f"Pixels must run from 0 to 255, but these run from {low:.3g} to {high:.3g}.{cure}"
         )
     return images
@@ -105,12 +95,12 @@ def check_labels(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray
     """`labels` as one class index for each of `count` images."""
     labels = np.asarray(labels)
     if labels.shape not in ((count,), (count, 1)):
-        raise ValueError(
+        raise UserError(
             f"Expected one integer label for each of {count} images. Received: shape {labels.shape}"
         )
     wrong = ~np.isin(labels, np.arange(num_classes))
     if wrong.any():
-        raise ValueError(
+        raise UserError(
             f"With {num_classes} `class_names`, labels must be whole numbers from 0 to "
             f"{num_classes - 1}. Received: {labels[wrong][0].item()!r} "
             f"for image {np.flatnonzero(wrong)[0]}"

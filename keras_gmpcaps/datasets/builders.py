@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from keras_gmpcaps.datasets import ccube, mnist, pictures, signatures, svhn
 from keras_gmpcaps.datasets.arrays import Dataset
+from keras_gmpcaps.datasets.readers import ccube, mnist, signatures, svhn
+from keras_gmpcaps.preprocessing import decoding
 
 Examples = Iterable[tuple[np.ndarray, int]]
 
@@ -89,7 +90,7 @@ class _Signatures(_Builder, skip_registration=True):  # type: ignore[call-arg]
 
     def _splits(self, folder: Path) -> dict[str, Examples]:
         paths, labels = signatures.files(self._corpus, folder)
-        scans = (np.asarray(pictures.decode(path, 1))[..., None] for path in paths)
+        scans = (np.asarray(decoding.decode(path, 1))[..., None] for path in paths)
         return {"train": zip(scans, labels, strict=True)}
 
 

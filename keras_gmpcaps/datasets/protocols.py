@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from keras_gmpcaps.datasets.arrays import Dataset, Split
+from keras_gmpcaps.utils.errors import UserError
 
 Protocol: TypeAlias = Literal["25-75", "50-50", "75-25", "5-19", "60-20"]
 
@@ -24,7 +25,7 @@ def divide(data: Dataset, protocol: Protocol, split: int) -> Dataset:
         members = np.flatnonzero(pool.labels == label)
         first, last = _counts(protocol, len(members))
         if min(first, last) < 1:
-            raise ValueError(
+            raise UserError(
                 f"Label {label} has {len(members)} images, too few for the protocol {protocol}."
             )
         members = members if protocol == "60-20" else rng.permutation(members)

@@ -8,8 +8,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from keras_gmpcaps.datasets import (
-    arrays,
+from keras_gmpcaps import preprocessing as pictures
+from keras_gmpcaps.datasets import arrays
+from keras_gmpcaps.datasets.arrays import Dataset, Split
+from keras_gmpcaps.datasets.readers import (
     ccube,
     class_folders,
     digits,
@@ -17,13 +19,11 @@ from keras_gmpcaps.datasets import (
     folders,
     mnist,
     npz,
-    pictures,
-    scans,
     signatures,
     svhn,
 )
-from keras_gmpcaps.datasets.arrays import Dataset, Split
-from keras_gmpcaps.datasets.pictures import Preprocessing
+from keras_gmpcaps.preprocessing import scans
+from keras_gmpcaps.utils.errors import UserError
 
 Name: TypeAlias = Literal[
     "ccube", "cedar", "digits", "faces", "fashion_mnist", "mcyt", "mnist", "svhn", "utsig"
@@ -51,7 +51,7 @@ def read(
     source: Source,
     shape: tuple[int, ...],
     class_names: Sequence[str],
-    preprocessing: Preprocessing = "resize",
+    preprocessing: str = "resize",
 ) -> Dataset:
     """The data at `source`, or else the data set `name`, as a model of `shape` takes it."""
     source = located(source)
@@ -106,7 +106,7 @@ def check_apart(name: Name | None, source: Source, out: Path) -> None:
     path = located(source)
     inside = isinstance(path, Path) and out.resolve().is_relative_to(path.resolve())
     if inside and is_own(name, path):
-        raise ValueError(f"{out} is inside the data, {path}. Choose an --out elsewhere.")
+        raise UserError(f"{out} is inside the data, {path}. Choose an --out elsewhere.")
 
 
 def _read_arrays(name: Name | None, path: Path | None, shape: tuple[int, ...]) -> Dataset:
@@ -120,14 +120,14 @@ def _read_arrays(name: Name | None, path: Path | None, shape: tuple[int, ...]) -
         return svhn.load(path) if name == "svhn" else ccube.load(path, shape[:2])
     wanted = "a folder with a folder of pictures for each class, or an .npz file"
     if path is not None:
-        raise ValueError(f"--data must be {wanted}. Received: {path}")
+        raise UserError(f"--data must be {wanted}. Received: {path}")
     if name is None:
-        raise ValueError(f"A model folder does not keep its images. Pass --data with {wanted}.")
+        raise UserError(f"A model folder does not keep its images. Pass --data with {wanted}.")
     return digits.load() if name == "digits" else faces.load()
 
 
 def _read_signatures(
-    name: str, folder: Path, shape: tuple[int, ...], preprocessing: Preprocessing
+    name: str, folder: Path, shape: tuple[int, ...], preprocessing: str
 ) -> Dataset:
     corpus, (paths, labels) = signatures.CORPORA[name], signatures.files(name, folder)
     if len(paths) != corpus.writers * corpus.per_writer:
@@ -137,7 +137,12 @@ def _read_signatures(
             "of the whole.",
             stacklevel=1,
         )
-    images = np.stack([pictures.read(path, shape, preprocessing) for path in paths])
+    images = np.stack(
+        [
+            pictures.read(path, pictures.InputSpec(input_shape=shape, preprocessing=preprocessing))
+            for path in paths
+        ]
+    )
     return Dataset(Split(images, np.array(labels)), terms=corpus.terms)
 
 
@@ -146,10 +151,10 @@ def _cleaned(split: Split, shape: tuple[int, ...]) -> Split:
         return split
     raw = np.asarray(split.images)
     if raw.ndim != 3 and raw.shape[3:] not in ((1,), (3,)):
-        raise ValueError(
+        raise UserError(
             f"Scans must be (count, rows, columns), with 1 or 3 channels. Received: {raw.shape}"
         )
     images = scans.clean(arrays.check_images(raw, (*raw.shape[1:], 1)[:3]), shape)
     for index in np.flatnonzero(~images.any(axis=(1, 2, 3))):
-        raise ValueError(f"Image {index} of the data is blank: it has no ink.")
+        raise UserError(f"Image {index} of the data is blank: it has no ink.")
     return Split(images, split.labels)

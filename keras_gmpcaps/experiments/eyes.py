@@ -7,9 +7,10 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_gmpcaps import evaluation, prototypes, zoo
-from keras_gmpcaps.datasets import faces
+from keras_gmpcaps import prototypes, zoo
+from keras_gmpcaps.datasets.readers import faces
 from keras_gmpcaps.experiments.results import Job
+from keras_gmpcaps.reports import evaluation
 from keras_gmpcaps.training import fitting
 
 FIGURES = ("accuracy", "eyes_told_apart")

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from keras_gmpcaps.datasets import Dataset
-from keras_gmpcaps.prototypes import probes
+from keras_gmpcaps.models import probes
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training import fitting
 

@@ -8,11 +8,13 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_gmpcaps import memory, prototypes, training, zoo
-from keras_gmpcaps.datasets import Dataset, Split, class_folders, folders, protocols, sources
+from keras_gmpcaps import prototypes, training, zoo
+from keras_gmpcaps.datasets import Dataset, Split, protocols, sources
+from keras_gmpcaps.datasets.readers import class_folders, folders
 from keras_gmpcaps.experiments import methods
 from keras_gmpcaps.experiments.results import Job, Results, cell, markdown
-from keras_gmpcaps.prototypes import probes
+from keras_gmpcaps.models import probes
+from keras_gmpcaps.open_set import memory
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training import enrolment
 

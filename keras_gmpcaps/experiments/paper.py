@@ -13,6 +13,7 @@ from keras_gmpcaps import zoo
 from keras_gmpcaps.datasets import Dataset, protocols, sources
 from keras_gmpcaps.experiments import methods, published
 from keras_gmpcaps.experiments.results import Job, Results, cell, markdown
+from keras_gmpcaps.utils.errors import UserError
 
 FIGURES = ("parameters", "accuracy")
 
@@ -110,7 +111,7 @@ def _load(name: str, path: Path) -> Dataset:
     data = sources.read(recipe.dataset, path, *form)
     count = len(data.train) + (len(data.test) if recipe.preprocessing == "ink" else 0)
     if count != published.SIZES[name]:
-        raise ValueError(
+        raise UserError(
             f"{path} has {count:,} images where {published.TITLES[name]} has "
             f"{published.SIZES[name]:,}. Only the whole data set can be compared with the paper."
         )

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_gmpcaps import evaluation, prototypes
-from keras_gmpcaps.datasets import Split, mnist
+from keras_gmpcaps import prototypes
+from keras_gmpcaps.datasets import Split
+from keras_gmpcaps.datasets.readers import mnist
 from keras_gmpcaps.experiments import small_mnist
 from keras_gmpcaps.experiments.results import Job
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.reports import evaluation
 from keras_gmpcaps.training import fitting
 
 FIGURES = ("parameters", "accuracy", "prototypes_used", "explained_variance", "digits_recovered")

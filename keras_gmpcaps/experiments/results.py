@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_gmpcaps.files import atomic
+from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.files import atomic
 
 KEY = ("dataset", "protocol", "method", "split")
 
@@ -61,13 +62,13 @@ class Results:
         with self.path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
             reader = csv.DictReader(file)
             if reader.fieldnames != self.columns:
-                raise ValueError(
+                raise UserError(
                     f"{self.path} has other columns than this table. Choose another --out."
                 )
             rows = list(reader)
         for number, row in enumerate(rows, 2):
             if None in row or not _is_share(row["accuracy"]):
-                raise ValueError(f"Row {number} of {self.path} is damaged. Delete that row.")
+                raise UserError(f"Row {number} of {self.path} is damaged. Delete that row.")
         return rows
 
 

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_gmpcaps import evaluation, prototypes
-from keras_gmpcaps.datasets import Dataset, Split, digits
+from keras_gmpcaps import prototypes
+from keras_gmpcaps.datasets import Dataset, Split
+from keras_gmpcaps.datasets.readers import digits
 from keras_gmpcaps.experiments.results import Job
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.reports import evaluation
 from keras_gmpcaps.training import fitting
 
 FIGURES = ("accuracy",)

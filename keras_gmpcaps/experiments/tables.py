@@ -18,6 +18,7 @@ from keras_gmpcaps.experiments import (
     viewpoints,
 )
 from keras_gmpcaps.experiments.results import Job, Results
+from keras_gmpcaps.utils.errors import UserError
 
 
 class Table(NamedTuple):
@@ -64,7 +65,7 @@ def reproduce(
     """
     table = TABLES.get(name.lower().removeprefix("table").lstrip("-_ "))
     if table is None:
-        raise ValueError(f"There is no table '{name}'. Choose from: {', '.join(TABLES)}.")
+        raise UserError(f"There is no table '{name}'. Choose from: {', '.join(TABLES)}.")
     if data is not None and not (data := data.expanduser()).exists():
         raise FileNotFoundError(f"There is no data at {data}. Check the path given with --data.")
     results = Results(out or Path("runs", f"{table.file}.csv"), table.figures)
@@ -84,5 +85,5 @@ def _chosen(jobs: list[Job], field: str, wanted: Collection[str]) -> list[Job]:
     known = dict.fromkeys(getattr(job, field) for job in jobs)
     for name in wanted:
         if known and name not in known:
-            raise ValueError(f"This table has no {field} '{name}'. It has: {', '.join(known)}.")
+            raise UserError(f"This table has no {field} '{name}'. It has: {', '.join(known)}.")
     return [job for job in jobs if not wanted or getattr(job, field) in wanted]

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_gmpcaps.datasets import Split, mnist
+from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.datasets.augmentation import warp
+from keras_gmpcaps.datasets.readers import mnist
 from keras_gmpcaps.experiments import small_mnist
 from keras_gmpcaps.experiments.results import Job, Results, cell, markdown
-from keras_gmpcaps.prototypes import probes
+from keras_gmpcaps.models import probes
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training import fitting
 
@@ -67,7 +68,7 @@ def summary(results: Results) -> str:
 
 
 def draw(results: Results, path: Path) -> None:
-    from keras_gmpcaps.plots import curves  # imports Matplotlib
+    from keras_gmpcaps.reports.plots import curves  # imports Matplotlib
 
     def points(kind: str, method: str) -> dict[float, list[float]]:
         figures = {n: f"{kind}_{n}" for n in AMOUNTS[kind]} | {AMOUNTS[kind][0]: "accuracy"}

@@ -15,9 +15,9 @@ import keras
 from keras_gmpcaps import zoo
 from keras_gmpcaps.export.formats import FORMATS
 from keras_gmpcaps.export.serving import Served
-from keras_gmpcaps.files import atomic
+from keras_gmpcaps.utils.files import atomic
 from keras_gmpcaps.ops.backend import portable
-from keras_gmpcaps.processes import Call
+from keras_gmpcaps.utils.processes import Call
 
 __all__ = ["Report", "litert", "onnx", "saved_model"]
 

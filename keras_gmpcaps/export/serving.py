@@ -11,9 +11,10 @@ from keras import ops
 
 from keras_gmpcaps import prototypes, zoo
 from keras_gmpcaps.layers import InkCentering
+from keras_gmpcaps.models import probes
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor
-from keras_gmpcaps.prototypes import probes
+from keras_gmpcaps.utils.errors import UserError
 
 Runner: TypeAlias = Callable[[np.ndarray], Mapping[str, np.ndarray]]  # an export in its runtime
 
@@ -58,7 +59,7 @@ class Served:
             served = run(images[:count])
             rows, label = np.arange(count), served["class_id"]
             if label.shape != rows.shape:
-                raise ValueError(_DISAGREES)
+                raise UserError(_DISAGREES)
             probabilities = expected.probabilities[:count]
             lengths = expected.classes.lengths[rows, label]
             gaps = (  # an id may differ only where two candidates are tied
@@ -67,7 +68,7 @@ class Served:
                 lengths.max(axis=1) - lengths[rows, served["prototype_id"]],
             )
             if not all(gap.max() <= _TOLERANCE for gap in gaps):
-                raise ValueError(_DISAGREES)
+                raise UserError(_DISAGREES)
 
     def milliseconds(self, run: Runner) -> float:
         """The median time for one image."""

@@ -8,6 +8,7 @@ from keras_gmpcaps.layers.competing import CLASS_WEIGHT, PART_WEIGHT, CompetingL
 from keras_gmpcaps.ops import appearance, competition, groups
 from keras_gmpcaps.ops.backend import Tensor, whole_batch
 from keras_gmpcaps.ops.vectors import length
+from keras_gmpcaps.utils.errors import UserError
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
@@ -37,7 +38,7 @@ class AppearanceGuide(CompetingLayer):
     def __init__(self, num_prototypes: groups.Prototypes, *, level: str, **kwargs: Any) -> None:
         super().__init__(num_prototypes, **kwargs)
         if level not in ("class", "part"):
-            raise ValueError(f"`level` must be 'class' or 'part'. Received: {level!r}")
+            raise UserError(f"`level` must be 'class' or 'part'. Received: {level!r}")
         self.level = level
 
     def build(self, probabilities_shape: Shape, lengths_shape: Shape, looks_shape: Shape) -> None:

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import keras
 
+from keras_gmpcaps.utils.errors import UserError
+
 Shape: TypeAlias = tuple[Any, ...]
 
 MOST_WEIGHTS = 500_000_000  # in one kernel; 2 GB, and about twelve times that to train
@@ -21,7 +23,7 @@ class FullPrecisionLayer(keras.layers.Layer):
 def check_axes(layer: keras.layers.Layer, shape: Shape, *axes: str) -> None:
     """Refuse an input that does not have a batch axis and then `axes`, all of known size."""
     if len(shape) != len(axes) + 1 or None in shape[1:]:
-        raise ValueError(
+        raise UserError(
             f"{type(layer).__name__} expects inputs of shape (batch, {', '.join(axes)}), where "
             f"only the batch size may be unknown. Received: {tuple(shape)}"
         )
@@ -32,7 +34,7 @@ def check_size(what: str, cure: str, **axes: int) -> None:
     weights = math.prod(axes.values())
     if weights > MOST_WEIGHTS:
         factors = " x ".join(f"{size:,} {name.replace('_', ' ')}" for name, size in axes.items())
-        raise ValueError(
+        raise UserError(
             f"{what} is too large: {factors} is {weights:,} weights ({4 * weights / 1e9:,.1f} GB), "
             f"and the limit is {MOST_WEIGHTS:,}. Reduce {cure}."
         )

@@ -4,6 +4,7 @@ from keras_gmpcaps.layers.base import Shape, check_axes
 from keras_gmpcaps.layers.competing import CLASS_WEIGHT, SelfCompetingLayer
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.utils.errors import UserError
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
@@ -22,7 +23,7 @@ class ClassProbabilities(SelfCompetingLayer):
     def build(self, input_shape: Shape) -> None:
         check_axes(self, input_shape, "prototypes")
         if not isinstance(self.num_prototypes, int) and sum(self.num_prototypes) != input_shape[1]:
-            raise ValueError(
+            raise UserError(
                 f"num_prototypes={tuple(self.num_prototypes)} needs {sum(self.num_prototypes)} "
                 f"lengths. Received: {tuple(input_shape)}"
             )

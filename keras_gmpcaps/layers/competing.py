@@ -9,6 +9,7 @@ from keras import ops
 from keras_gmpcaps.layers.base import FullPrecisionLayer
 from keras_gmpcaps.ops import competition, groups
 from keras_gmpcaps.ops.backend import Tensor, counted_once, whole_batch
+from keras_gmpcaps.utils.errors import UserError
 
 PART_WEIGHT, CLASS_WEIGHT = 0.06, 0.2  # of the competition's loss, at `competition=1`
 
@@ -22,7 +23,7 @@ class CompetingLayer(FullPrecisionLayer):
         super().__init__(**kwargs)
         self.num_prototypes = groups.checked(num_prototypes)
         if not 0 <= competition < math.inf:
-            raise ValueError(f"`competition` must be zero or more. Received: {competition}")
+            raise UserError(f"`competition` must be zero or more. Received: {competition}")
         self.competition = float(competition)
 
     def _build_groups(self, num_capsules: int) -> None:

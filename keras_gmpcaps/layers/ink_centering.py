@@ -4,8 +4,10 @@ import keras
 from keras import ops
 
 from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape
-from keras_gmpcaps.ops import groups, ink
+from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.ink import strokes
+from keras_gmpcaps.utils.errors import UserError
 
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -29,12 +31,12 @@ class InkCentering(FullPrecisionLayer):
         super().__init__(**kwargs)
         sides = size if isinstance(size, tuple | list) else (size, size)
         if len(sides) != 2:
-            raise ValueError(f"`size` must be a side, or (rows, columns). Received: {size}")
+            raise UserError(f"`size` must be a side, or (rows, columns). Received: {size}")
         self.size = groups.positive("size", sides[0]), groups.positive("size", sides[1])
 
     def build(self, input_shape: Shape) -> None:
         if len(input_shape) != 4 or input_shape[3] not in (1, 3):
-            raise ValueError(
+            raise UserError(
                 "InkCentering expects inputs of shape (batch, rows, columns, channels), with 1 or "
                 f"3 channels. Received: {tuple(input_shape)}"
             )
@@ -45,7 +47,7 @@ class InkCentering(FullPrecisionLayer):
         if scans.shape[3] == 3:
             grey = sum(weight * scans[..., channel] for channel, weight in enumerate(_LUMA))
         inside = ops.cast(grey >= 0, grey.dtype)
-        return 255 * ink.frame(ink.threshold(grey), inside, self.size)[..., None]
+        return 255 * strokes.frame(strokes.threshold(grey), inside, self.size)[..., None]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], *self.size, 1

@@ -8,6 +8,7 @@ from keras_gmpcaps.layers.wide_convolution import WideConvolution
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, fused
 from keras_gmpcaps.ops.vectors import squash
+from keras_gmpcaps.utils.errors import UserError
 
 _squash = fused(squash)
 
@@ -77,12 +78,12 @@ class PrimaryCapsules(keras.layers.Layer):
     def build(self, input_shape: Shape) -> None:
         check_axes(self, input_shape, "rows", "columns", "channels")
         if self.kernel_size is None and input_shape[3] != self.channels:
-            raise ValueError(
+            raise UserError(
                 f"With kernel_size=None, PrimaryCapsules needs {self.channels} channels: parts x "
                 f"prototypes x capsule_dim. Received: {tuple(input_shape)}"
             )
         if self.padding == "valid" and min(input_shape[1:3]) < (self.kernel_size or 1):
-            raise ValueError(
+            raise UserError(
                 f"The feature map {tuple(input_shape)} is smaller than kernel_size="
                 f"{self.kernel_size}. Use larger images, a smaller kernel or padding='same'."
             )

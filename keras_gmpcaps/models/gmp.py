@@ -12,6 +12,7 @@ from keras_gmpcaps.layers.wide_convolution import WideConvolution
 from keras_gmpcaps.models import inputs
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.regularizers import NormalizedFrobenius
+from keras_gmpcaps.utils.errors import UserError
 
 _BACKBONES: dict[str, Callable[[tuple[int, ...]], keras.Model]] = {
     "compact": backbones.compact,
@@ -114,7 +115,7 @@ def default_parts(num_classes: int, paper_filters: int | None = None) -> list[Pa
 
 def _checked(parts: Sequence[Parts]) -> list[Parts]:
     if not parts or not all(isinstance(p, Sequence) and len(p) == 3 for p in parts):
-        raise ValueError(
+        raise UserError(
             "`parts` must be a list of one or more Parts(num_parts, num_prototypes, capsule_dim). "
             f"Received: {parts!r}"
         )
@@ -136,7 +137,7 @@ def _backbone(backbone: str | keras.Model, shape: tuple[int, ...]) -> keras.Laye
     if isinstance(backbone, keras.Layer):
         return backbone
     if not isinstance(backbone, str) or backbone not in _BACKBONES:
-        raise ValueError(
+        raise UserError(
             "`backbone` must be 'compact', 'residual', 'densenet', 'paper' or a Keras model. "
             f"Received: {backbone!r}"
         )

@@ -8,25 +8,26 @@ from keras import KerasTensor
 
 from keras_gmpcaps.backbones.stems import LARGEST_MAP
 from keras_gmpcaps.ops import groups
+from keras_gmpcaps.utils.errors import UserError
 
 
 def image_input(input_shape: Sequence[int], num_classes: int) -> KerasTensor:
     if len(input_shape) != 3 or None in input_shape:
-        raise ValueError(
+        raise UserError(
             "`input_shape` must be (rows, columns, channels), such as (28, 28, 1) for grey images. "
             f"Received: {input_shape}"
         )
     if keras.config.image_data_format() != "channels_last":
-        raise ValueError("These models need keras.config.set_image_data_format('channels_last').")
+        raise UserError("These models need keras.config.set_image_data_format('channels_last').")
     if groups.positive("num_classes", num_classes) < 2:
-        raise ValueError(f"`num_classes` must be at least 2. Received: {num_classes}")
+        raise UserError(f"`num_classes` must be at least 2. Received: {num_classes}")
     return keras.Input([groups.positive("input_shape", n) for n in input_shape], name="images")
 
 
 def features(images: KerasTensor, backbone: keras.Layer) -> KerasTensor:
     x = backbone(keras.layers.Rescaling(1 / 255, name="rescaling")(images))
     if not isinstance(x, KerasTensor) or x.ndim != 4:
-        raise ValueError(
+        raise UserError(
             "The backbone must give one feature map, (batch, rows, columns, channels): leave off "
             f"its top and its pooling. Received: {getattr(x, 'shape', x)}"
         )

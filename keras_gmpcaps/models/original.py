@@ -10,6 +10,7 @@ from keras_gmpcaps.layers.reconstruction import Reconstruction
 from keras_gmpcaps.models.inputs import image_input
 from keras_gmpcaps.ops.groups import positive
 from keras_gmpcaps.regularizers import NormalizedFrobenius
+from keras_gmpcaps.utils.errors import UserError
 
 
 def capsnet(
@@ -42,12 +43,12 @@ def capsnet(
     smallest = 2 * positive("kernel_size", kernel_size) - 1
     rows, columns = ((side - smallest) // 2 + 1 for side in images.shape[1:3])
     if min(rows, columns) < 1:
-        raise ValueError(
+        raise UserError(
             f"`capsnet` needs at least {smallest}x{smallest} pixels. Received: {tuple(input_shape)}"
         )
     maps, spare = divmod(positive("filters", filters), 8)
     if spare:
-        raise ValueError(f"`filters` must be a multiple of 8. Received: {filters}")
+        raise UserError(f"`filters` must be a multiple of 8. Received: {filters}")
     check_kernel("class_capsules", maps * rows * columns, num_classes, 8, 16)
     x = pixels = keras.layers.Rescaling(1 / 255, name="rescaling")(images)
     x = keras.layers.Conv2D(filters, kernel_size, activation="relu", name="convolution")(x)

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 import keras
 from keras import ops
 
+from keras_gmpcaps.utils.errors import UserError
+
 Tensor: TypeAlias = Any  # of whichever backend is in use
 Step: TypeAlias = Callable[[Tensor, Sequence[Tensor]], tuple[Tensor, Sequence[Tensor]]]
 
@@ -142,7 +144,7 @@ def require(condition: Tensor, message: str) -> None:
     """Raise with `message` unless the scalar `condition` holds, also from a compiled step."""
 
     def fail() -> None:
-        raise ValueError(message)
+        raise UserError(message)
 
     if keras.backend.backend() == "jax":
         import jax

@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_gmpcaps.ops.backend import Tensor
 from keras_gmpcaps.ops.vectors import length
+from keras_gmpcaps.utils.errors import UserError
 
 Counts: TypeAlias = tuple[int, ...]
 Prototypes: TypeAlias = int | Sequence[int]  # one count for all groups, or one for each
@@ -19,7 +20,7 @@ _EPSILON = 1e-12  # the loss ignores the lengths' scale, and training may take i
 def positive(name: str, value: object) -> int:
     """`value` as an int, or an error that names the argument."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise ValueError(f"`{name}` must be a positive integer. Received: {value!r}")
+        raise UserError(f"`{name}` must be a positive integer. Received: {value!r}")
     return int(value)
 
 
@@ -36,7 +37,7 @@ def total(num_prototypes: Prototypes, num_groups: int) -> int:
     if isinstance(counts, int):
         return counts * num_groups
     if len(counts) != num_groups:
-        raise ValueError(
+        raise UserError(
             f"`num_prototypes` must be one count, or one for each of the {num_groups} groups. "
             f"Received: {len(counts)} counts"
         )
@@ -49,7 +50,7 @@ def partition(num_prototypes: Prototypes, num_capsules: int) -> Counts:
     pattern = (counts,) if isinstance(counts, int) else counts
     repeats, rest = divmod(num_capsules, sum(pattern))
     if rest:
-        raise ValueError(
+        raise UserError(
             f"{num_capsules} capsules do not fall into groups of num_prototypes={counts}. "
             "Pass the `num_prototypes` of the layer that made them."
         )

@@ -5,6 +5,7 @@ from keras import ops
 from keras_gmpcaps.ops import chunked
 from keras_gmpcaps.ops.backend import Tensor, fused
 from keras_gmpcaps.ops.vectors import squash, widen
+from keras_gmpcaps.utils.errors import UserError
 
 
 def plain_routing(
@@ -55,12 +56,12 @@ def dynamic_routing(
     children, kernel = widen(children), widen(kernel)
     shapes = tuple(children.shape), tuple(kernel.shape)
     if tuple(map(len, shapes)) != (3, 4) or shapes[0][1:] != shapes[1][::2]:
-        raise ValueError(
+        raise UserError(
             "Routing needs children (batch, i, d) and a kernel (i, j, d, e) with the same i and d. "
             f"Received: children {shapes[0]}, kernel {shapes[1]}"
         )
     if num_iterations < 1:
-        raise ValueError(f"`num_iterations` must be at least 1. Received: {num_iterations}")
+        raise UserError(f"`num_iterations` must be at least 1. Received: {num_iterations}")
     return _route(children, kernel, num_iterations, float(gain), exact_gradients)
 
 

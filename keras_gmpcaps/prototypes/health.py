@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_gmpcaps.prototypes import probes
+from keras_gmpcaps.models import probes
 from keras_gmpcaps.prototypes.surveys import Level, Survey, by_group
 
 _DIRECTIONS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]

@@ -4,9 +4,10 @@ import keras
 import numpy as np
 
 from keras_gmpcaps import layers
+from keras_gmpcaps.models import probes
 from keras_gmpcaps.ops import groups
-from keras_gmpcaps.prototypes import probes
 from keras_gmpcaps.prototypes.surveys import Survey
+from keras_gmpcaps.utils.errors import UserError
 
 
 def prune(model: keras.Model, survey: Survey) -> keras.Model:
@@ -17,7 +18,7 @@ def prune(model: keras.Model, survey: Survey) -> keras.Model:
     """
     counts = probes.class_lengths(model)[1]
     if survey.classes.counts != counts:
-        raise ValueError(
+        raise UserError(
             f"The survey is of another model: it has {survey.classes.counts} prototypes, and this "
             f"model has {counts}."
         )
@@ -51,7 +52,7 @@ def prune(model: keras.Model, survey: Survey) -> keras.Model:
                 for w in copy.weights
             ]
         elif [v.shape for v in values] != [tuple(w.shape) for w in copy.weights]:
-            raise ValueError(
+            raise UserError(
                 f"The layer '{layer.name}' has weights for every class prototype. Prune a model "
                 "that ends before it."
             )

@@ -9,8 +9,9 @@ import numpy as np
 
 from keras_gmpcaps import layers
 from keras_gmpcaps.datasets.arrays import check_labels
+from keras_gmpcaps.models import probes
 from keras_gmpcaps.ops import groups
-from keras_gmpcaps.prototypes import probes
+from keras_gmpcaps.utils.errors import UserError
 
 USED = 0.25  # of its even share, which a prototype must win
 _ALIKE = 0.05  # the mean of |a - b| / (a + b), below which two prototypes' lengths are duplicates
@@ -105,7 +106,7 @@ class Survey:
     def _won(self, label: int, prototype: int) -> np.ndarray:
         counts = self.classes.counts
         if not (0 <= label < len(counts) and 0 <= prototype < counts[label]):
-            raise ValueError(
+            raise UserError(
                 f"There is no prototype {prototype} of class {label}. The counts are {counts}."
             )
         return np.flatnonzero((self.labels == label) & (self.winners == prototype))

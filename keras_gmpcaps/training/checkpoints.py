@@ -9,8 +9,8 @@ import keras
 import numpy as np
 
 from keras_gmpcaps.datasets import Split
-from keras_gmpcaps.files import atomic
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.utils.files import atomic
 
 
 class Checkpoint:

@@ -8,12 +8,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_gmpcaps import evaluation, layers, memory, prototypes, zoo
-from keras_gmpcaps.datasets import class_folders, sources
-from keras_gmpcaps.memory import Memory
-from keras_gmpcaps.prototypes import probes
+from keras_gmpcaps import layers, prototypes, zoo
+from keras_gmpcaps.datasets import sources
+from keras_gmpcaps.datasets.readers import class_folders
+from keras_gmpcaps.models import probes
+from keras_gmpcaps.open_set import memory
+from keras_gmpcaps.open_set.memory import Memory
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.reports import evaluation
 from keras_gmpcaps.training import runs
+from keras_gmpcaps.utils.errors import UserError
 
 _STEPS, _RATE = 200, 4e-3
 _ANY, _NEW = 48, 16  # images in a batch: of any class, and of the new ones
@@ -37,9 +41,9 @@ def enroll(
     sources.check_apart(None, data, Path(out))
     layout = sources.own_pictures(None, data)
     if layout is None or not (names := layout.names_to_learn()):
-        raise ValueError(f"{data} must be a folder with a folder of pictures for each new class.")
+        raise UserError(f"{data} must be a folder with a folder of pictures for each new class.")
     if only := class_folders.wrapper(Path(data).expanduser()):
-        raise ValueError(
+        raise UserError(
             f"{only} could be one class, or a folder of classes. Move the class's pictures out of "
             "its subfolders, or pass that folder as --data."
         )
@@ -103,7 +107,7 @@ def grown(
 
 def _with_classes(recipe: Recipe, names: list[str]) -> Recipe:
     for name in sorted(set(names) & set(recipe.class_names)):
-        raise ValueError(
+        raise UserError(
             f"The model already knows {name!r}. Leave that folder out, or rename it if it is a "
             "namesake's. To learn from more pictures of a known class, train again."
         )

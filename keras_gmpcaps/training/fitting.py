@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 import keras
 import numpy as np
 
-from keras_gmpcaps import decoder, zoo
+from keras_gmpcaps import zoo
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.datasets.augmentation import augment
-from keras_gmpcaps.prototypes import probes
+from keras_gmpcaps.models import decoder, probes
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training import devices
 

@@ -12,15 +12,19 @@ import keras
 import numpy as np
 from rich.console import Console
 
-from keras_gmpcaps import evaluation, memory, prototypes, zoo
+from keras_gmpcaps import prototypes, zoo
 from keras_gmpcaps.datasets import Dataset, Split, arrays, sources
-from keras_gmpcaps.memory import Memory
+from keras_gmpcaps.open_set import memory
+from keras_gmpcaps.open_set.memory import Memory
 from keras_gmpcaps.ops.backend import on_cpu
 from keras_gmpcaps.prototypes import health
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.terminal import visible
-from keras_gmpcaps.training import fitting, reports
+from keras_gmpcaps.reports import evaluation
+from keras_gmpcaps.reports import mistakes as reports
+from keras_gmpcaps.training import fitting
 from keras_gmpcaps.training.stages import Stage
+from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.terminal import visible
 
 CHECKPOINT, FIRST_CHECKPOINT = "checkpoint.npz", "checkpoint_first_stage.npz"
 LAST_CHECKPOINT = "checkpoint_last_stage.npz"
@@ -63,10 +67,10 @@ def run(
     recipe: Recipe, dataset: Dataset, out: Path, *, overwrite: bool, verbose: bool
 ) -> zoo.Entry:
     """`train`, once the recipe is settled and its data loaded."""
-    from keras_gmpcaps.plots import canvas, curves, mistakes  # imports Matplotlib
+    from keras_gmpcaps.reports.plots import canvas, curves, mistakes  # imports Matplotlib
 
     if not dataset.train:
-        raise ValueError("The data has test images only. Training needs x_train and y_train.")
+        raise UserError("The data has test images only. Training needs x_train and y_train.")
     # Every seed holds out the same images, so that runs can be compared.
     fitted, validation = dataset.train.hold_out(recipe.validation_fraction, seed=0)
     console = Console(stderr=True, quiet=not verbose, markup=False, highlight=False, soft_wrap=True)
@@ -74,7 +78,7 @@ def run(
     for label in np.setdiff1d(range(len(recipe.class_names)), fitted.labels):
         problem = f"the class {recipe.class_names[label]!r} has no training images."
         if remembers:
-            raise ValueError(f"`remember` needs every class, and {problem}")
+            raise UserError(f"`remember` needs every class, and {problem}")
         console.print(f"Warning: {problem}")
 
     stages = _learn(recipe, fitted, validation, out, overwrite, console)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from keras_gmpcaps.models.gmp import Parts, default_parts
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.utils.errors import UserError
 
 Number: TypeAlias = int | float
 Space: TypeAlias = dict[str, tuple[Number, Number]]  # each setting's lowest and highest value
@@ -32,14 +33,14 @@ def of(recipe: Recipe, vary: Iterable[str] = (), chosen: Iterable[str] = ()) -> 
     space = {name: usual[name] for name in always.get(recipe.network, ())}
     for name in space.keys() & set(chosen):
         if not isinstance(value := getattr(recipe, name), Number):
-            raise ValueError(f"A sweep gives all classes one count. Set {name} to a number.")
+            raise UserError(f"A sweep gives all classes one count. Set {name} to a number.")
         space[name] = value, value
     for text in [vary] if isinstance(vary, str) else vary:
         name, given, ends = text.partition("=")
         if name in _GMP_ONLY and recipe.network != "gmp_capsnet":
-            raise ValueError(f"Only network=gmp_capsnet has {name} to vary.")
+            raise UserError(f"Only network=gmp_capsnet has {name} to vary.")
         if not given and name not in usual:
-            raise ValueError(
+            raise UserError(
                 f"{name!r} has no range of its own. Choose from {', '.join(usual)}, or give any "
                 "number of the recipe a range, such as weight_decay=0.01:0.3."
             )
@@ -51,15 +52,15 @@ def _range(recipe: Recipe, name: str, text: str) -> tuple[Number, Number]:
     try:
         low, high = (_number(end) for end in text.split(":"))
     except ValueError:
-        raise ValueError(f"Write {name}=LOW:HIGH, with two numbers. Received: {text!r}") from None
+        raise UserError(f"Write {name}=LOW:HIGH, with two numbers. Received: {text!r}") from None
     if not -math.inf < low <= high < math.inf:
-        raise ValueError(f"The range of {name} must be finite, and rise. Received: {text}")
+        raise UserError(f"The range of {name} must be finite, and rise. Received: {text}")
     if name == "validation_fraction":
-        raise ValueError("validation_fraction cannot vary: all trials hold out the same images.")
+        raise UserError("validation_fraction cannot vary: all trials hold out the same images.")
     if name in ("depth", "part_prototypes"):
         least = 2 if name == "depth" else 1
         if low < least or not isinstance(low + high, int):
-            raise ValueError(f"{name} takes whole numbers from {least}. Received: {text}")
+            raise UserError(f"{name} takes whole numbers from {least}. Received: {text}")
         return low, high
     # The recipe checks both ends, and gives them its own type.
     low, high = (_setting(recipe.replace(**{name: end}), name) for end in (low, high))

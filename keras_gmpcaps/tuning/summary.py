@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_gmpcaps.files import atomic
-from keras_gmpcaps.terminal import visible
 from keras_gmpcaps.tuning.trials import Trial
+from keras_gmpcaps.utils.files import atomic
+from keras_gmpcaps.utils.terminal import visible
 
 TABLE, PICTURE = "trials.csv", "accuracy.png"
 
@@ -37,7 +37,7 @@ def text(ranked: Sequence[Trial]) -> str:
 
 
 def write(ranked: Sequence[Trial], out: Path) -> None:
-    from keras_gmpcaps.plots import sweep  # imports Matplotlib
+    from keras_gmpcaps.reports.plots import sweep  # imports Matplotlib
 
     table = _rows(ranked)
     with atomic(out / TABLE) as draft, draft.open("w", newline="", encoding="utf-8") as file:

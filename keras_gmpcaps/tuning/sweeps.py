@@ -11,11 +11,12 @@ from typing import Any
 
 from keras_gmpcaps import export, zoo
 from keras_gmpcaps.datasets import Dataset, sources
-from keras_gmpcaps.files import atomic
 from keras_gmpcaps.ops.backend import local_devices, on_cpu
-from keras_gmpcaps.processes import Call
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.tuning import space, summary, trials, tuners, workers
+from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.files import atomic
+from keras_gmpcaps.utils.processes import Call
 
 SETTINGS, BEST, SAVED_MODEL = "sweep.json", "best", "saved_model"
 FORMAT_VERSION = 1
@@ -44,17 +45,17 @@ def search(
     )
     remote = role is not None and "chief" not in role
     if role is not None and not (role and "KERASTUNER_ORACLE_PORT" in os.environ):
-        raise ValueError(
+        raise UserError(
             "KERASTUNER_ORACLE_IP needs KERASTUNER_ORACLE_PORT and KERASTUNER_TUNER_ID."
         )
     if role and (num_workers > 1 or overwrite):
-        raise ValueError("With KERASTUNER_ORACLE_IP set, leave out --workers and --overwrite.")
+        raise UserError("With KERASTUNER_ORACLE_IP set, leave out --workers and --overwrite.")
     recipe = recipe.replace(**overrides)
     sources.check_apart(recipe.dataset, data, out)
     recipe = zoo.with_features(recipe).for_data(data)
     ranges = space.of(recipe, vary, overrides)
     if method == "hyperband" and "epochs" in ranges:
-        raise ValueError("Hyperband chooses the epochs itself, so they cannot vary.")
+        raise UserError("Hyperband chooses the epochs itself, so they cannot vary.")
 
     # Cleaning scans, or even counting GPUs, would hold the GPUs' memory in this process.
     dataset, devices, num_gpus = Call(_examine, recipe, data).result()
@@ -101,9 +102,9 @@ def _claim(out: Path, settings: dict[str, Any], overwrite: bool) -> None:
         if not newer:  # a key that recipes have gained since takes its default
             stored["recipe"] = json.loads(Recipe.from_fields(stored["recipe"], "").to_json())
     except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged. Copy the sweep again.") from error
+        raise UserError(f"{path} is damaged. Copy the sweep again.") from error
     if newer:
-        raise ValueError(f"{path} needs a newer keras-gmpcaps.")
+        raise UserError(f"{path} needs a newer keras-gmpcaps.")
     if changed := [key for key in settings if stored.get(key) != settings[key]]:
         if changed[0] == "recipe":
             keys = (key for key, x in settings["recipe"].items() if stored["recipe"][key] != x)
@@ -118,7 +119,7 @@ def _conclude(out: Path, announce: Callable[[str], None]) -> list[trials.Trial]:
     ranked = trials.ranked(out)
     summary.write(ranked, out)
     if (winner := ranked[0]).status != "done":
-        raise ValueError(
+        raise UserError(
             f"No trial finished; {out / summary.TABLE} has each reason. "
             f"Trial {winner.number} {winner.status}: {winner.reason}"
         )

@@ -10,12 +10,13 @@ import msgspec
 
 from keras_gmpcaps import zoo
 from keras_gmpcaps.datasets import Dataset, Split
-from keras_gmpcaps.files import atomic
-from keras_gmpcaps.processes import Call
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.terminal import visible
 from keras_gmpcaps.training import runs
 from keras_gmpcaps.tuning import space
+from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.files import atomic
+from keras_gmpcaps.utils.processes import Call
+from keras_gmpcaps.utils.terminal import visible
 
 FOLDER, RECORD = "trials", "trial.json"
 
@@ -88,7 +89,7 @@ class Bench(NamedTuple):
 def hold_out(recipe: Recipe, train: Split) -> tuple[Split, Split]:
     fitted, validation = train.hold_out(recipe.validation_fraction, seed=0)
     if not validation:
-        raise ValueError(
+        raise UserError(
             "A sweep ranks its trials on held-out images, and there are none. It needs a "
             "validation_fraction above 0, and two or more training images of a class."
         )
@@ -103,7 +104,7 @@ def read(record: Path) -> Trial:
     try:
         return msgspec.json.decode(record.read_bytes(), type=Trial)
     except msgspec.DecodeError as error:
-        raise ValueError(f"{record} is damaged: {error}. Copy the sweep again.") from error
+        raise UserError(f"{record} is damaged: {error}. Copy the sweep again.") from error
 
 
 def ranked(out: Path) -> list[Trial]:

@@ -11,9 +11,10 @@ import keras_tuner
 from keras_tuner.engine.base_tuner import BaseTuner
 from keras_tuner.engine.trial import Trial as Proposal
 
-from keras_gmpcaps.files import atomic
 from keras_gmpcaps.tuning import space
 from keras_gmpcaps.tuning.trials import Bench
+from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.files import atomic
 
 Method: TypeAlias = Literal["random", "hyperband", "bayesian"]
 
@@ -62,7 +63,7 @@ class _Durable(keras_tuner.Oracle):
             queue = [*state["oracle"]["retry_queue"], *state["oracle"]["ongoing_trials"].values()]
             self.set_state(state["oracle"] | {"retry_queue": queue, "ongoing_trials": {}})
         except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"{self.path} is damaged. Copy the sweep again.") from error
+            raise UserError(f"{self.path} is damaged. Copy the sweep again.") from error
 
 
 class _Random(_Durable, keras_tuner.oracles.RandomSearchOracle): ...

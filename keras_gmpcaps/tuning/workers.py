@@ -6,8 +6,9 @@ import sys
 from concurrent import futures
 
 from keras_gmpcaps.datasets import Dataset, arrays
-from keras_gmpcaps.processes import Call
 from keras_gmpcaps.tuning.tuners import Search
+from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.processes import Call
 
 _HOST = "127.0.0.1"
 _RESTARTS = 3  # for each worker
@@ -20,7 +21,7 @@ def shares(count: int, num_gpus: int) -> list[dict[str, str]]:
         names = "OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"
         return [{name: os.environ.get(name, threads) for name in names}] * count
     if count > num_gpus:
-        raise ValueError(f"Each worker takes a GPU, so --workers can be at most {num_gpus} here.")
+        raise UserError(f"Each worker takes a GPU, so --workers can be at most {num_gpus} here.")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",") if visible else map(str, range(num_gpus))
     return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus][:count]

@@ -8,8 +8,9 @@ from PIL import Image
 from scipy.io import savemat
 
 import keras_gmpcaps as gmp
-from helpers import TINY, run_snippets, scan, write_mnist
-from keras_gmpcaps.datasets import Dataset, Split, ccube, pictures, protocols, signatures, svhn
+from helpers import TINY, read_picture, run_snippets, scan, write_mnist
+from keras_gmpcaps.datasets import Dataset, Split, protocols
+from keras_gmpcaps.datasets.readers import ccube, signatures, svhn
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore:.*genuine scans")]
 
@@ -154,7 +155,7 @@ def test_the_docs_load_a_builder(tmp_path, monkeypatch):
 def test_noisy_paper_gives_what_clean_paper_does(data_folder):
     for noisy in data_folder("cedar-untouched").glob("original*"):
         pair = noisy, data_folder("cedar") / "full_org" / noisy.name
-        first, second = (pictures.read(path, (64, 64, 1), "ink").ravel() for path in pair)
+        first, second = (read_picture(path, (64, 64, 1), "ink").ravel() for path in pair)
         assert np.corrcoef(first, second)[0, 1] > 0.95, noisy.name
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from keras_gmpcaps.datasets import faces
 from keras_gmpcaps.datasets.augmentation import Augmentation, augment, warp
+from keras_gmpcaps.datasets.readers import faces
 
 pytestmark = pytest.mark.once
 

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from helpers import IMAGES, LABELS, write_mnist
-from keras_gmpcaps.datasets import Split, mnist, pictures, sources
+from helpers import IMAGES, LABELS, read_picture, write_mnist
+from keras_gmpcaps.datasets import Split, sources
+from keras_gmpcaps.datasets.readers import mnist
 
 pytestmark = pytest.mark.once
 
@@ -91,4 +92,4 @@ def test_pictures_as_saved_give_the_same_pixels(tmp_path):
     ink = Image.fromarray(255 - IMAGES[0])
     Image.merge("LA", [Image.new("L", clean.size), ink]).save(tmp_path / "transparent.png")
     for path in tmp_path.iterdir():
-        assert np.array_equal(pictures.read(path, (28, 28, 1))[..., 0], IMAGES[0]), path.name
+        assert np.array_equal(read_picture(path, (28, 28, 1))[..., 0], IMAGES[0]), path.name

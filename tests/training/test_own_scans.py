@@ -9,7 +9,7 @@ from PIL import Image
 
 import keras_gmpcaps as gmp
 from helpers import signature, write_signers
-from keras_gmpcaps import evaluation
+from keras_gmpcaps.reports import evaluation
 from keras_gmpcaps.training.checkpoints import Checkpoint
 
 pytestmark = pytest.mark.once

@@ -1,0 +1,1 @@
+from keras_gmpcaps.cli.commands import app, main

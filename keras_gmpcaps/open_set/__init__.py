@@ -1,0 +1,1 @@
+"""Telling known classes from strangers."""

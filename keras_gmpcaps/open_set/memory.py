@@ -1,0 +1,112 @@
+"""What a model remembers of its classes, to refuse strangers and to enrol without the images.
+
+It is a summary of the part capsules that the class layer reads: their mean for each class, and the
+main directions in which they vary within a class.
+"""
+
+import dataclasses
+from pathlib import Path
+from typing import Self
+
+import keras
+import numpy as np
+
+from keras_gmpcaps.datasets import Split
+from keras_gmpcaps.datasets.augmentation import Augmentation, augment
+from keras_gmpcaps.models import probes
+
+_ARRAYS = "means", "origin", "variation"
+_VIEWS = 32  # augmented images of each class
+_DIRECTIONS = 192
+_EXAGGERATION = 1.5  # of the variation in training images, since unseen ones vary more
+_TOWARDS_OWN = 0.5  # where the threshold lies, from other classes' resemblance to a class's own
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Memory:
+    """`f` counts the numbers in all part capsules.
+
+    Attributes:
+        means: `(classes, f)`.
+        origin: `(f,)`, from which resemblance is measured.
+        variation: `(directions, f)`, orthogonal, each as long as the standard deviation along it.
+        noise: The variance of one number within a class, on average.
+        threshold: The least resemblance of an image to its class, if it has been calibrated.
+    """
+
+    means: np.ndarray
+    origin: np.ndarray
+    variation: np.ndarray
+    noise: float
+    threshold: float | None = None
+
+    @classmethod
+    def of(cls, views: np.ndarray) -> Self:
+        from sklearn.utils.extmath import randomized_svd
+
+        means = views.mean(axis=1)
+        residuals = (views - means[:, None]).reshape(-1, views.shape[2])
+        _, sizes, directions = randomized_svd(residuals, _DIRECTIONS, n_iter=2, random_state=0)
+        variation = directions * sizes[:, None] / len(residuals) ** 0.5
+        return cls(means, means.mean(axis=0), variation, float(residuals.var()) + 1e-12)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with np.load(path) as stored:
+            means, origin, variation = (stored[key].astype("float32") for key in _ARRAYS)
+            threshold = float(stored["threshold"]) if "threshold" in stored else None
+            return cls(means, origin, variation, float(stored["noise"]), threshold)
+
+    def write(self, path: Path) -> None:
+        stored = {key: getattr(self, key).astype("float16") for key in _ARRAYS}
+        if self.threshold is not None:
+            stored["threshold"] = self.threshold
+        np.savez(path, noise=self.noise, **stored)
+
+    def resemblance(self, parts: np.ndarray) -> np.ndarray:
+        """`(images, classes)`: cosines with the means, discounting what varies within a class."""
+        variances = np.square(self.variation).sum(axis=1)
+        discount = (1 - (1 + variances / self.noise) ** -0.5) / (variances + 1e-12)
+
+        def whitened(x: np.ndarray) -> np.ndarray:
+            x = x - self.origin
+            x = x - (x @ self.variation.T * discount) @ self.variation
+            return x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-12)
+
+        return whitened(parts) @ whitened(self.means).T
+
+    def refuses(self, parts: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Which images resemble the class that they were given too little."""
+        assert self.threshold is not None
+        return self.resemblance(parts)[np.arange(len(labels)), labels] < self.threshold
+
+    def calibration(self, parts: np.ndarray, labels: np.ndarray) -> float:
+        """A threshold from held-out images. Without its class, each stands for a stranger."""
+        scores = self.resemblance(parts)
+        own = labels[:, None] == np.arange(len(self.means))
+        known, strange = np.median(scores[own]), np.median(np.where(own, -1, scores).max(axis=1))
+        return float(strange + _TOWARDS_OWN * (known - strange))
+
+    def imagine(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Part capsules like those of images of `labels`, `(images, f)`."""
+        along = rng.standard_normal((len(labels), len(self.variation)), "float32")
+        rest = max(self.noise - np.square(self.variation).sum(axis=0).mean(), 0)
+        grain = rest**0.5 * rng.standard_normal((len(labels), len(self.origin)), "float32")
+        return self.means[labels] + _EXAGGERATION * (along @ self.variation + grain)
+
+
+def parts(model: keras.Model, images: np.ndarray) -> np.ndarray:
+    """The capsules that the class layer reads, `(images, f)`."""
+    return probes.run(_probe(model), images).reshape(len(images), -1)
+
+
+def views(model: keras.Model, split: Split, limits: Augmentation) -> np.ndarray:
+    """`parts` of augmented images, `(classes, views, f)`, for the classes that `split` has."""
+    rng, probe = np.random.default_rng(0), _probe(model)
+    members = (rng.permutation(np.flatnonzero(split.labels == n)) for n in np.unique(split.labels))
+    images = (augment(split.images[np.resize(own, _VIEWS)], limits, rng) for own in members)
+    return np.stack([probes.run(probe, x).reshape(_VIEWS, -1) for x in images])
+
+
+def _probe(model: keras.Model) -> keras.Model:
+    return probes.probe(model, probes.routed_layers(model)[-1].input)

@@ -1,0 +1,40 @@
+"""Scans of writing, cleaned once by the layer that a served model has in front."""
+
+import functools
+
+import keras
+import numpy as np
+from PIL import Image
+
+from keras_gmpcaps.layers import InkCentering
+from keras_gmpcaps.utils.mapped import allocate
+
+# JAX compiles for each size, so there scans are padded to a multiple of this.
+_STEP = 256 if keras.backend.backend() == "jax" else 1
+
+
+def fit(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
+    return clean(np.asarray(image)[None, ..., None], shape)[0]
+
+
+def clean(scans: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Scans `(count, rows, columns, channels)` of one size as a model's input, of `shape`."""
+    sides = np.array(scans.shape[1:3])
+    spare = np.where(sides > _STEP // 2, -sides % _STEP, 0)
+    count = max(2**19 // int(np.prod(sides + spare)), 1)
+    padding = (0, 0), (0, spare[0]), (0, spare[1]), (0, 0)
+    model = _model(shape[0], shape[1], scans.shape[3])
+    cleaned = allocate((len(scans), *shape), "uint8")
+    for start in range(0, len(scans), count):
+        pages = np.pad(scans[start : start + count].astype("float32"), padding, constant_values=-1)
+        cleaned[start : start + count] = model.predict_on_batch(pages).round()
+    return cleaned
+
+
+@functools.cache
+def _model(rows: int, columns: int, channels: int) -> keras.Model:
+    pages = keras.Input((None, None, channels))
+    model = keras.Model(pages, InkCentering((rows, columns))(pages))
+    if keras.backend.backend() == "tensorflow":
+        model.jit_compile = False  # one graph takes every size, and XLA would compile for each
+    return model

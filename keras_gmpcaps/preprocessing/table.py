@@ -1,0 +1,53 @@
+"""The kinds of preprocessing. A name's output is frozen: better cleaning gets a new name."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import keras
+import msgspec
+import numpy as np
+from PIL import Image
+
+from keras_gmpcaps.layers import InkCentering
+from keras_gmpcaps.preprocessing import numerals, scans, stretching
+from keras_gmpcaps.utils.fields import Count, Positive, check_name, refuse
+
+Shape = tuple[int, ...]
+
+
+class Preprocessing(NamedTuple):
+    """How a picture becomes a model's input.
+
+    Attributes:
+        fit: A decoded picture as `uint8` pixels of a shape.
+        finds_ink: It gives one channel, and zeros for a blank page.
+        clean: The same for a batch of arrays. Without it, arrays are taken as they are.
+        layer: The same inside an export, given `(rows, columns)`.
+        personal: Its pictures are people's signatures, so a card shows none.
+    """
+
+    fit: Callable[[Image.Image, Shape], np.ndarray]
+    finds_ink: bool = False
+    clean: Callable[[np.ndarray, Shape], np.ndarray] | None = None
+    layer: Callable[[tuple[int, int]], keras.Layer] | None = None
+    personal: bool = False
+
+
+PREPROCESSINGS = {
+    "resize": Preprocessing(stretching.fit),
+    "ink": Preprocessing(scans.fit, True, scans.clean, InkCentering, personal=True),
+    "digit": Preprocessing(numerals.fit, True),
+}
+
+
+class InputSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The recipe's keys that say what a network is given."""
+
+    input_shape: tuple[Count, Count, Count]
+    preprocessing: str = "resize"
+    white_level: Positive | None = None
+
+    def __post_init__(self) -> None:
+        check_name("preprocessing", self.preprocessing, PREPROCESSINGS)
+        grey = PREPROCESSINGS[self.preprocessing].finds_ink
+        refuse((grey and self.input_shape[2] != 1, "ink has one channel"))

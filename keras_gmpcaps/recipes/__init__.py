@@ -1,0 +1,1 @@
+from keras_gmpcaps.recipes.recipe import *

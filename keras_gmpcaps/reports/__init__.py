@@ -1,0 +1,1 @@
+"""What is said about a model: figures, cards and pictures."""
