@@ -10,7 +10,8 @@ import keras
 
 from benchmarks import backend
 from benchmarks.cases import CASES, Step, Variant, matrix_product
-from keras_gmpcaps.training.runs import hardware, versions
+from keras_gmpcaps.ops.backend import on_cpu
+from keras_gmpcaps.utils.machine import hardware, versions
 
 _COLUMNS = "case | variant | ms | speed-up (range) | first call, s | matmul rate | peak MB (step's)"
 
@@ -78,7 +79,7 @@ def main() -> None:
     # First, while this process is small and holds no accelerator: a child inherits its peak.
     measured = [] if options.no_memory else [(case, name) for case in cases for name in CASES[case]]
     memory = {key: _memory(*key, options.dtype) for key in measured}
-    print(f"{hardware()}, {options.dtype}, {versions()}\n\n| {_COLUMNS} |\n{'|---' * 7}|")
+    print(f"{hardware(on_cpu())}, {options.dtype}, {versions()}\n\n| {_COLUMNS} |\n{'|---' * 7}|")
     for case in cases:
         _report(case, options.rounds, memory)
 

@@ -12,12 +12,15 @@ from keras_gmpcaps import (
     tuning,
     zoo,
 )
+from keras_gmpcaps.inference import Classifier, predict
 from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
 from keras_gmpcaps.models import Parts, capsnet, gmp_capsnet
-from keras_gmpcaps.inference.prediction import predict
+from keras_gmpcaps.reports.drawings import draw_prototypes
+from keras_gmpcaps.reports.evaluation import evaluate
 from keras_gmpcaps.training import enroll, train
 
 __all__ = [
+    "Classifier",
     "CompetitiveCrossEntropy",
     "MarginLoss",
     "Parts",
@@ -25,7 +28,9 @@ __all__ = [
     "capsnet",
     "datasets",
     "decoder",
+    "draw_prototypes",
     "enroll",
+    "evaluate",
     "export",
     "gmp_capsnet",
     "layers",

@@ -2,8 +2,8 @@
 
 import sys
 
-from keras_gmpcaps import cli
+import gmpcaps_command
 
 if __name__ == "__main__":
     sys.argv.insert(1, "search")
-    cli.main()
+    gmpcaps_command.main()

@@ -1,6 +1,7 @@
 """Networks from pixels, 0 to 1, to the feature map that primary capsules are cut from."""
 
+from keras_gmpcaps.backbones.applications import application
 from keras_gmpcaps.backbones.densenets import densenet, densenet121
 from keras_gmpcaps.backbones.stems import compact, paper_stem, residual
 
-__all__ = ["compact", "densenet", "densenet121", "paper_stem", "residual"]
+__all__ = ["application", "compact", "densenet", "densenet121", "paper_stem", "residual"]

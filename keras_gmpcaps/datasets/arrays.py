@@ -1,36 +1,42 @@
-"""Labelled images, and the checks that all data passes on its way in."""
+"""Labelled images."""
 
 import dataclasses
 import hashlib
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.utils.mapped import allocate
+from keras_gmpcaps.utils import mapped
+
+_COLUMNS = "labels", "files", "weights"  # beside the images, with a value for each
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
-    """Images `(count, rows, columns, channels)` with pixels from 0 to 255, and integer labels.
+    """Images `(count, rows, columns, channels)` with pixels from 0 to 255, and their labels.
 
-    `files` says where each image was read from, if that is known.
+    Attributes:
+        files: Where each image was read from, if that is known.
+        weights: How much each image counts in the loss, if not all the same.
+        preprocessing: What the images have had already, and are never given again.
     """
 
     images: np.ndarray
     labels: np.ndarray
     files: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    preprocessing: str | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, indices: np.ndarray) -> Self:
         indices = np.arange(len(self))[indices]
-        images = allocate((len(indices), *self.images.shape[1:]), self.images.dtype)
-        for start in range(0, len(indices), 256):
-            images[start : start + 256] = self.images[indices[start : start + 256]]
-        files = None if self.files is None else self.files[indices]
-        return type(self)(images, self.labels[indices], files)
+        images = mapped.allocate((len(indices), *self.images.shape[1:]), self.images.dtype)
+        for block in mapped.blocks(images):
+            images[block] = self.images[indices[block]]
+        columns = {name: column[indices] for name, column in self.columns().items()}
+        return dataclasses.replace(self, images=images, **columns)
 
     def sample(self, count: int, seed: int = 0) -> Self:
         """At most `count` images, drawn at random."""
@@ -46,10 +52,21 @@ class Split:
             held[members[: min(count, len(members) - 1)]] = True
         return self.take(~held), self.take(held)
 
+    def columns(self) -> dict[str, Any]:
+        """Those that it has, beside the images."""
+        return {name: getattr(self, name) for name in _COLUMNS if getattr(self, name) is not None}
+
     def fingerprint(self) -> str:
         digest = hashlib.sha256(np.ascontiguousarray(self.images).data)
         digest.update(self.labels.astype("int64").tobytes())
+        if self.weights is not None:
+            digest.update(self.weights.astype("float32").tobytes())
         return digest.hexdigest()
+
+    def marks(self) -> np.ndarray:
+        """A number for each image, the same for the same pixels in any type."""
+        digests = (hashlib.sha256(np.float32(x).tobytes()).digest()[:8] for x in self.images)
+        return np.frombuffer(b"".join(digests), "<u8")
 
 
 NOTHING = Split(np.zeros((0, 1, 1, 1), "uint8"), np.zeros(0, "int32"))
@@ -57,59 +74,41 @@ NOTHING = Split(np.zeros((0, 1, 1, 1), "uint8"), np.zeros(0, "int32"))
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """Training images, and test images that only the final measurement sees."""
+    """Training images, and test images that only the final measurement sees.
+
+    Attributes:
+        terms: Of its use.
+        validation: Images to hold out, in place of a share of `train`.
+        skipped: The `file` and the `error` of each bad file that was left out.
+    """
 
     train: Split
     test: Split = NOTHING
     terms: str = "Own data, whose terms are not recorded."
+    validation: Split = NOTHING
+    skipped: tuple[dict[str, str], ...] = ()
 
+    def splits(self) -> dict[str, Split]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
 
-def check_shape(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """`images` as a batch for a model that takes `shape`. Grey ones may lack the channel axis."""
-    images = np.asarray(images)
-    if (*images.shape[1:], 1) == tuple(shape):
-        images = images[..., None]
-    if images.shape[1:] != tuple(shape) or not len(images):
-        raise UserError(
-            f"Expected one or more images of shape {tuple(shape)}, the model's `input_shape`. "
-            f"Received: {images.shape}"
+    def hold_out(self, fraction: float) -> tuple[Split, Split]:
+        """The images to fit and those to validate on. They are the same for every seed."""
+        return (
+            (self.train, self.validation) if self.validation else self.train.hold_out(fraction, 0)
         )
-    return images
 
 
-def check_images(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """`check_shape`, and that pixels run from 0 to 255."""
-    images = check_shape(images, shape)
-    if images.dtype.kind not in "iuf":
-        raise UserError(f"Pixels must be numbers from 0 to 255. Received: {images.dtype}")
-    low, high = images.min(), images.max()
-    if not (low >= 0 and 1 < high <= 255):
-        cure = " Multiply them by 255." if low >= 0 and 0 < high <= 1 else ""
-        raise UserError(
-            f"Pixels must run from 0 to 255, but these run from {low:.3g} to {high:.3g}.{cure}"
-        )
-    return images
-
-
-def check_labels(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray:
-    """`labels` as one class index for each of `count` images."""
-    labels = np.asarray(labels)
-    if labels.shape not in ((count,), (count, 1)):
-        raise UserError(
-            f"Expected one integer label for each of {count} images. Received: shape {labels.shape}"
-        )
-    wrong = ~np.isin(labels, np.arange(num_classes))
-    if wrong.any():
-        raise UserError(
-            f"With {num_classes} `class_names`, labels must be whole numbers from 0 to "
-            f"{num_classes - 1}. Received: {labels[wrong][0].item()!r} "
-            f"for image {np.flatnonzero(wrong)[0]}"
-        )
-    return labels.reshape(count).astype("int32")
-
-
-def check(split: Split, shape: tuple[int, ...], num_classes: int) -> Split:
-    if split is NOTHING:
-        return split
-    images = check_images(split.images, shape)
-    return Split(images, check_labels(split.labels, len(images), num_classes), split.files)
+def joined(*splits: Split) -> Split:
+    """One after the other. A column is kept if all have it, and missing weights are ones."""
+    first, *others = present = [split for split in splits if split] or [NOTHING]
+    if not others:
+        return first
+    dtype = np.result_type(*(split.images for split in present))
+    images = mapped.allocate((sum(map(len, present)), *first.images.shape[1:]), dtype)
+    np.concatenate([split.images for split in present], out=images)
+    tables = [split.columns() for split in present]
+    if any("weights" in table for table in tables):
+        tables = [{"weights": np.ones(len(table["labels"]), "float32")} | table for table in tables]
+    shared = set.intersection(*map(set, tables))
+    columns = {name: np.concatenate([table[name] for table in tables]) for name in shared}
+    return Split(images, preprocessing=first.preprocessing, **columns)

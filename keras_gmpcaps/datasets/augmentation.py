@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
+from keras_gmpcaps.utils.fields import Fraction
 
 _KNOTS = 5  # rows and columns of the elastic grid
 

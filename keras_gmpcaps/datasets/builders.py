@@ -13,6 +13,7 @@ import tensorflow_datasets as tfds
 
 from keras_gmpcaps.datasets.arrays import Dataset
 from keras_gmpcaps.datasets.readers import ccube, mnist, signatures, svhn
+from keras_gmpcaps.datasets.readers.folders import Tree
 from keras_gmpcaps.preprocessing import decoding
 
 Examples = Iterable[tuple[np.ndarray, int]]
@@ -89,7 +90,7 @@ class _Signatures(_Builder, skip_registration=True):  # type: ignore[call-arg]
         super().__init__(**kwargs)
 
     def _splits(self, folder: Path) -> dict[str, Examples]:
-        paths, labels = signatures.files(self._corpus, folder)
+        paths, labels = signatures.files(self._corpus, Tree(folder))
         scans = (np.asarray(decoding.decode(path, 1))[..., None] for path in paths)
         return {"train": zip(scans, labels, strict=True)}
 

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from keras_gmpcaps.datasets.arrays import Dataset, Split
+from keras_gmpcaps.datasets.arrays import Dataset, joined
 from keras_gmpcaps.utils.errors import UserError
 
 Protocol: TypeAlias = Literal["25-75", "50-50", "75-25", "5-19", "60-20"]
@@ -16,10 +16,7 @@ def divide(data: Dataset, protocol: Protocol, split: int) -> Dataset:
     `split` seeds the draw. `60-20` draws nothing: it takes the first 60% and the last 20%.
     A copy of a test image is left out of training.
     """
-    present = [part for part in (data.train, data.test) if part]
-    pool = Split(
-        *(np.concatenate(x) for x in zip(*((p.images, p.labels) for p in present), strict=True))
-    )
+    pool = joined(data.train, data.validation, data.test)
     rng, train, test = np.random.default_rng(split), [], []
     for label in np.unique(pool.labels):
         members = np.flatnonzero(pool.labels == label)
@@ -31,9 +28,9 @@ def divide(data: Dataset, protocol: Protocol, split: int) -> Dataset:
         members = members if protocol == "60-20" else rng.permutation(members)
         train += sorted(members[:first])
         test += sorted(members[-last:])
-    unseen = {pool.images[index].tobytes() for index in test}
-    train = [index for index in train if pool.images[index].tobytes() not in unseen]
-    return Dataset(pool.take(np.array(train, int)), pool.take(np.array(test)), data.terms)
+    marks = pool.marks()
+    kept = np.array(train)[~np.isin(marks[train], marks[test])]
+    return Dataset(pool.take(kept), pool.take(np.array(test)), data.terms, skipped=data.skipped)
 
 
 def _counts(protocol: Protocol, total: int) -> tuple[int, int]:

@@ -1,6 +1,8 @@
 """How each format is written, and opened in its own runtime."""
 
+import errno
 import json
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -8,24 +10,30 @@ from typing import NamedTuple
 
 import keras
 
-from keras_gmpcaps.export.serving import Runner, Served
+from keras_gmpcaps.export.serving import Runtime, Served
 
 
 class Format(NamedTuple):
-    write: Callable[[Served, Path], Runner]  # into a folder; returns what it wrote, reloaded
+    write: Callable[[Served, Path], Runtime]  # into a folder; returns what it wrote, reloaded
     class_names: str  # the file that lists them
-    contents: frozenset[str]  # all that its folder may hold
+    graph: str  # the file that holds the computation
     modules: tuple[str, ...]  # that it needs, beside TensorFlow
+    others: str = ""  # a pattern for the paths of its other files
 
 
 def _archive(served: Served, folder: Path) -> None:
+    import tensorflow as tf
+
     archive = keras.export.ExportArchive()
     archive.track(served.network)
     archive.add_endpoint("serve", served.serve, served.signature())
-    archive.write_out(str(folder), verbose=False)
+    try:
+        archive.write_out(str(folder), verbose=False)
+    except tf.errors.ResourceExhaustedError as error:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)) from error
 
 
-def _saved_model(served: Served, folder: Path) -> Runner:
+def _saved_model(served: Served, folder: Path) -> Runtime:
     import tensorflow as tf
 
     _archive(served, folder)
@@ -38,7 +46,7 @@ def _saved_model(served: Served, folder: Path) -> Runner:
     return run
 
 
-def _onnx(served: Served, folder: Path) -> Runner:
+def _onnx(served: Served, folder: Path) -> Runtime:
     import onnx
     import onnxruntime
     import tensorflow as tf
@@ -53,11 +61,11 @@ def _onnx(served: Served, folder: Path) -> Runner:
     return lambda images: dict(zip(names, session.run(names, {"images": images}), strict=True))
 
 
-def _litert(served: Served, folder: Path) -> Runner:
+def _litert(served: Served, folder: Path) -> Runtime:
     import tensorflow as tf
     from ai_edge_litert.interpreter import Interpreter
 
-    with tempfile.TemporaryDirectory() as source:
+    with tempfile.TemporaryDirectory(dir=folder) as source:
         _archive(served, Path(source))
         converter = tf.lite.TFLiteConverter.from_saved_model(source, ["serving_default"])
         (folder / "model.tflite").write_bytes(converter.convert())
@@ -70,9 +78,10 @@ FORMATS = {
     "saved_model": Format(
         _saved_model,
         f"assets.extra/{_NAMES}",
-        frozenset({"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}),
+        "saved_model.pb",
         (),
+        r"fingerprint\.pb|variables/variables\.(index|data-\d+-of-\d+)",
     ),
-    "onnx": Format(_onnx, _NAMES, frozenset({"model.onnx", _NAMES}), ("tf2onnx", "onnxruntime")),
-    "litert": Format(_litert, _NAMES, frozenset({"model.tflite", _NAMES}), ("ai_edge_litert",)),
+    "onnx": Format(_onnx, _NAMES, "model.onnx", ("tf2onnx", "onnxruntime")),
+    "litert": Format(_litert, _NAMES, "model.tflite", ("ai_edge_litert",)),
 }

@@ -3,20 +3,20 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from keras import ops
 
-from keras_gmpcaps import prototypes, zoo
-from keras_gmpcaps.layers import InkCentering
+from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.models import probes
-from keras_gmpcaps.ops import groups
+from keras_gmpcaps.ops.answers import answer
 from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.preprocessing import PREPROCESSINGS
+from keras_gmpcaps.prototypes.surveys import by_group
 from keras_gmpcaps.utils.errors import UserError
 
-Runner: TypeAlias = Callable[[np.ndarray], Mapping[str, np.ndarray]]  # an export in its runtime
+Runtime: TypeAlias = Callable[[np.ndarray], Mapping[str, np.ndarray]]  # runs an export
 
 _TOLERANCE = 1e-3  # in a probability; routing amplifies the rounding of other kernels
 _DISAGREES = "The export does not agree with the model, so it was not kept."
@@ -24,44 +24,35 @@ _PAGE = 350, 550  # about the size of a CEDAR scan
 
 
 class Served:
-    """A model folder's network, behind its scan cleaning if it has any. Needs TensorFlow."""
+    """A network, behind its scan cleaning if it has any. Needs TensorFlow."""
 
-    def __init__(self, folder: Path) -> None:
-        self._model, recipe = zoo.load(folder), zoo.info(folder).recipe
-        self.class_names = recipe.class_names
-        ink = recipe.preprocessing == "ink"
-        self._cleaning = InkCentering(recipe.input_shape[:2]) if ink else None
-        lengths, self._counts = probes.class_lengths(self._model)
-        self.network = probes.probe(self._model, lengths)
+    def __init__(self, classifier: Classifier) -> None:
+        self._classifier, self.class_names = classifier, classifier.class_names
+        self._shape = classifier.spec.input_shape
+        layer = PREPROCESSINGS[classifier.spec.preprocessing].layer
+        self._cleaning = layer(self._shape[:2]) if layer else None
+        self.network = probes.lengths_probe(classifier.model)
 
     def signature(self) -> list[Any]:
         import tensorflow as tf
 
-        shape = (None, None, None, 1) if self._cleaning else self._model.input_shape
+        shape = (None, None, None, 1) if self._cleaning else (None, *self._shape)
         return [tf.TensorSpec(shape, tf.float32, name="images")]
 
     def serve(self, images: Tensor) -> dict[str, Tensor]:
-        lengths = self.network(self._cleaned(images), training=False)
-        probabilities = groups.class_probabilities(lengths, self._counts)
-        chosen = groups.first_largest(probabilities)
-        own = ops.sum(groups.by_group(lengths, self._counts) * chosen[..., None], axis=1)
-        return {  # with `argmax`, ONNX and LiteRT files do not load
-            "probabilities": probabilities,
-            "class_id": ops.cast(ops.top_k(probabilities, 1)[1][:, 0], "int32"),
-            "prototype_id": ops.cast(ops.top_k(own, 1)[1][:, 0], "int32"),
-        }
+        return answer(self.network(self._cleaned(images), training=False), self._classifier.counts)
 
-    def check(self, run: Runner) -> None:
+    def check(self, run: Runtime) -> None:
         """Compare an export with the model, on one image and on several."""
         images = self._samples(7, (90, 150))
-        expected = prototypes.survey(self._model, ops.convert_to_numpy(self._cleaned(images)))
+        expected = self._classifier.answers(ops.convert_to_numpy(self._cleaned(images)))
         for count in (1, len(images)):
             served = run(images[:count])
             rows, label = np.arange(count), served["class_id"]
             if label.shape != rows.shape:
                 raise UserError(_DISAGREES)
             probabilities = expected.probabilities[:count]
-            lengths = expected.classes.lengths[rows, label]
+            lengths = by_group(expected.lengths, self._classifier.counts)[rows, label]
             gaps = (  # an id may differ only where two candidates are tied
                 np.abs(served["probabilities"] - probabilities),
                 probabilities.max(axis=1) - probabilities[rows, label],
@@ -70,7 +61,7 @@ class Served:
             if not all(gap.max() <= _TOLERANCE for gap in gaps):
                 raise UserError(_DISAGREES)
 
-    def milliseconds(self, run: Runner) -> float:
+    def milliseconds(self, run: Runtime) -> float:
         """The median time for one image."""
         image, times = self._samples(1, _PAGE), []
         for _ in range(21):
@@ -80,10 +71,11 @@ class Served:
         return 1000 * statistics.median(times)
 
     def _cleaned(self, images: Tensor) -> Tensor:
-        return self._cleaning(images) if self._cleaning else images
+        """Rounded, as the scans that it was trained on were."""
+        return ops.round(self._cleaning(images)) if self._cleaning else images
 
     def _samples(self, count: int, page: tuple[int, int]) -> np.ndarray:
         rng = np.random.default_rng(0)
         if self._cleaning:  # dots on paper
             return 255 * (rng.random((count, *page, 1)) > 0.1).astype("float32")
-        return rng.uniform(0, 255, (count, *self._model.input_shape[1:])).astype("float32")
+        return rng.uniform(0, 255, (count, *self._shape)).astype("float32")

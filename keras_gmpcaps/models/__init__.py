@@ -2,5 +2,6 @@
 
 from keras_gmpcaps.models.gmp import Parts, gmp_capsnet
 from keras_gmpcaps.models.original import capsnet
+from keras_gmpcaps.models.table import NETWORKS, NetworkSpec, build
 
-__all__ = ["Parts", "capsnet", "gmp_capsnet"]
+__all__ = ["NETWORKS", "NetworkSpec", "Parts", "build", "capsnet", "gmp_capsnet"]

@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_gmpcaps.layers.reconstruction import Reconstruction
 from keras_gmpcaps.models import probes
+from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.utils.errors import UserError
 
 OFFSETS = (-0.25, -0.2, -0.15, -0.1, -0.05, 0.0, 0.05, 0.1, 0.15, 0.2, 0.25)
@@ -52,8 +53,8 @@ def _decoder(model: keras.Model) -> Reconstruction:
 
 
 def _capsules(model: keras.Model, images: np.ndarray) -> np.ndarray:
-    probe = probes.probe(model, _decoder(model).input[1])
-    return probes.run(probe, probes.checked_images(model, images))
+    probe = probes.probe(model, lambda inner: _decoder(inner).input[1])
+    return Runner(probe)(probes.checked_images(model, images))
 
 
 def _decode(

@@ -1,25 +1,20 @@
 """The deep multi-prototype capsule network."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import keras
 from keras import KerasTensor
 
-from keras_gmpcaps import backbones, layers
+from keras_gmpcaps import layers
+from keras_gmpcaps.backbones.applications import warn_of_scale
+from keras_gmpcaps.backbones.table import BACKBONES
 from keras_gmpcaps.layers.dense_capsules import check_kernel
 from keras_gmpcaps.layers.wide_convolution import WideConvolution
 from keras_gmpcaps.models import inputs
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.regularizers import NormalizedFrobenius
 from keras_gmpcaps.utils.errors import UserError
-
-_BACKBONES: dict[str, Callable[[tuple[int, ...]], keras.Model]] = {
-    "compact": backbones.compact,
-    "residual": backbones.residual,
-    "densenet": backbones.densenet,
-    "paper": backbones.paper_stem,
-}
 
 
 class Parts(NamedTuple):
@@ -36,13 +31,14 @@ def gmp_capsnet(
     *,
     num_prototypes: groups.Prototypes = 3,
     parts: Sequence[Parts] | None = None,
-    backbone: Literal["compact", "residual", "densenet", "paper"] | keras.Model = "compact",
+    backbone: str | keras.Model = "compact",
     beta: float = 1e-3,
     capsule_dim: int = 16,
     num_iterations: int = 3,
     competition: float = 1.0,
     normalize: bool = True,
     exact_gradients: bool = True,
+    output: Literal["probabilities", "lengths"] = "probabilities",
 ) -> keras.Model:
     """A deep multi-prototype capsule network, from images to class probabilities.
 
@@ -55,8 +51,8 @@ def gmp_capsnet(
         num_classes: Two or more.
         num_prototypes: Capsules for each class: one count, or a count for each class.
         parts: One `Parts` for each layer below the class layer. By default there are three.
-        backbone: `"compact"`, `"residual"`, `"densenet"`, `"paper"`, or a model from pixels in 0
-            to 1 to a feature map.
+        backbone: `"compact"`, `"residual"`, `"densenet"`, `"densenet121"`, `"paper"`, or a model
+            from pixels in 0 to 1 to a feature map.
         beta: The weight of the class layer's penalty (Eq. 10).
         capsule_dim: Numbers in a class capsule.
         num_iterations: Rounds of routing.
@@ -64,7 +60,10 @@ def gmp_capsnet(
             paper's is 0.
         normalize: Keep lengths mid-range at any depth. The paper does not.
         exact_gradients: `False` lets only the last round of routing carry gradients.
+        output: `"lengths"` returns every prototype's, for `CompetitiveCrossEntropy(num_prototypes)`.
     """
+    if output not in ("probabilities", "lengths"):
+        raise UserError(f"`output` must be 'probabilities' or 'lengths'. Received: {output!r}")
     images = inputs.image_input(input_shape, num_classes)
     stem = _backbone(backbone, images.shape[1:])
     features = inputs.features(images, stem)
@@ -101,9 +100,11 @@ def gmp_capsnet(
 
     x = layers.ClassProbabilities(num_prototypes, competition=0, name="probabilities")(lengths)
     looks = layers.Texture(name="texture")(images)
-    for name, counts, level, lengths in guided:
+    for name, counts, level, own in guided:
         guide = layers.AppearanceGuide(counts, level=level, competition=competition, name=name)
-        x = guide(x, lengths, looks)
+        x = guide(x, own, looks)
+    if output == "lengths":  # a model keeps only the layers that its output depends on
+        x = keras.layers.Identity(name="lengths", dtype="float32")([lengths, x])[0]
     return keras.Model(images, x, name="gmp_capsnet")
 
 
@@ -135,13 +136,12 @@ def _check_sizes(children: KerasTensor, routed: Sequence[Parts], names: Sequence
 
 def _backbone(backbone: str | keras.Model, shape: tuple[int, ...]) -> keras.Layer:
     if isinstance(backbone, keras.Layer):
+        warn_of_scale(backbone)
         return backbone
-    if not isinstance(backbone, str) or backbone not in _BACKBONES:
-        raise UserError(
-            "`backbone` must be 'compact', 'residual', 'densenet', 'paper' or a Keras model. "
-            f"Received: {backbone!r}"
-        )
-    return _BACKBONES[backbone](shape)
+    if not isinstance(backbone, str) or backbone not in BACKBONES:
+        names = ", ".join(map(repr, BACKBONES))
+        raise UserError(f"`backbone` must be {names} or a Keras model. Received: {backbone!r}")
+    return BACKBONES[backbone].build(shape)
 
 
 def _primary_capsules(

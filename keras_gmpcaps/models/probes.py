@@ -1,19 +1,17 @@
-"""Reads the inner tensors of a capsule model."""
+"""Reads the inner tensors of a model."""
 
-import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
-from keras import KerasTensor, ops
+from keras import KerasTensor
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.datasets.arrays import check_images, check_shape
+from keras_gmpcaps.datasets.checks import check_images, check_shape
 from keras_gmpcaps.layers.reconstruction import Reconstruction
 from keras_gmpcaps.ops.groups import Counts, partition
 from keras_gmpcaps.utils.errors import UserError
-
-_PIXELS_A_BATCH = 200_000
 
 
 def of_type(model: keras.Model, kind: type) -> list[keras.Layer]:
@@ -29,14 +27,48 @@ def routed_layers(model: keras.Model) -> list[keras.Layer]:
     )
 
 
+def head(model: keras.Model) -> keras.Model:
+    """`model`, or the model that it ends in, as after a user's own augmentation or scaling."""
+    last = model.layers[-1]
+    return head(last) if isinstance(last, keras.Model) and hasattr(last, "inputs") else model
+
+
+def is_plain(model: keras.Model) -> bool:
+    """Whether it has none of the layers that tell what its outputs are."""
+    return not of_type(head(model), layers.DenseCapsules | layers.ClassProbabilities)
+
+
 def class_lengths(model: keras.Model) -> tuple[KerasTensor, Counts]:
-    """The lengths of the class prototypes, and how many of them each class has."""
+    """The lengths of the class prototypes, and how many of them each class has.
+
+    In a model without capsules, each class's probability stands for a lone prototype.
+    """
     if heads := of_type(model, layers.ClassProbabilities):
         return heads[-1].input, tuple(heads[-1].counts)
+    output = model.outputs[0]
+    if is_plain(model):
+        if len(model.outputs) != 1 or output.ndim != 2 or output.shape[1] < 2:
+            raise UserError(
+                f"The model '{model.name}' must give one output, (batch, classes), with two or "
+                f"more classes. Received: {model.output_shape}"
+            )
+        return output, (1,) * output.shape[1]
     last = routed_layers(model)[-1]
     if not isinstance(model.layers[-1], layers.CapsuleLength | Reconstruction):
         raise UserError(f"End the model '{model.name}' with CapsuleLength or ClassProbabilities.")
-    return model.outputs[0], partition(last.num_prototypes, model.outputs[0].shape[1])
+    return output, partition(last.num_prototypes, output.shape[1])
+
+
+def counts(model: keras.Model) -> Counts:
+    """How many prototypes each class has."""
+    return class_lengths(head(model))[1]
+
+
+def features(model: keras.Model) -> KerasTensor:
+    """What the layer that decides the class reads: in a capsule network, the last parts."""
+    weighted = [layer for layer in model.layers if layer.weights]
+    deciding = of_type(model, layers.DenseCapsules) or weighted or model.layers
+    return keras.tree.flatten(deciding[-1].input)[0]
 
 
 def checked_images(model: keras.Model, images: np.ndarray) -> np.ndarray:
@@ -46,34 +78,28 @@ def checked_images(model: keras.Model, images: np.ndarray) -> np.ndarray:
     return check(images, model.inputs[0].shape[1:])
 
 
-def probe(model: keras.Model, tensors: Any) -> keras.Model:
-    """A model from the same images to a structure of `model`'s inner tensors."""
+def check_scores(model: keras.Model, scores: np.ndarray) -> None:
+    """Eq. 5 would turn a plain model's logits into figures that mean nothing."""
+    if is_plain(model) and (scores.min() < 0 or np.abs(scores.sum(axis=1) - 1).max() > 0.02):
+        raise UserError(f"The model '{model.name}' gives no probabilities. End it with a softmax.")
+
+
+def probe(model: keras.Model, pick: Callable[[keras.Model], Any]) -> keras.Model:
+    """A model from the same images to the structure of tensors that `pick` finds in its `head`."""
     try:
-        return keras.Model(model.inputs[0], tensors)
+        if head(model) is model:
+            return keras.Model(model.inputs[0], pick(model))
+        last = model.layers[-1]
+        inner = probe(last, pick)
+        return keras.models.clone_model(model, clone_function=lambda x: inner if x is last else x)
+    except UserError:
+        raise
     except ValueError as error:
         raise UserError(
-            f"'{model.name}' must have one input, and be the first model that its capsule layers "
-            "were used in."
+            f"'{model.name}' must have one input, and be the first model that its layers were "
+            "used in."
         ) from error
 
 
-def run(model: keras.Model, images: np.ndarray) -> Any:
-    """As `model.predict`, in batches that suit the images and, to compile once, have one size."""
-    largest = int(np.clip(_PIXELS_A_BATCH // images[0].size, 8, 256))
-    steps = math.ceil(len(images) / largest)
-    indices = np.resize(np.arange(len(images)), (steps, math.ceil(len(images) / steps)))
-    outputs = [model.predict_on_batch(images[batch].astype("float32")) for batch in indices]
-    return keras.tree.map_structure(lambda *x: np.concatenate(x)[: len(images)], *outputs)
-
-
-def couplings(model: keras.Model, images: np.ndarray) -> dict[str, np.ndarray]:
-    """For each routed layer, its last round's couplings, `(images, children, parents)`."""
-    images = checked_images(model, images)
-    routed = routed_layers(model)
-    children = run(probe(model, {layer.name: layer.input for layer in routed}), images)
-    return {  # an image at a time, because this forms every vote
-        layer.name: np.concatenate(
-            [ops.convert_to_numpy(layer.couplings(x[None])) for x in children[layer.name]]
-        )
-        for layer in routed
-    }
+def lengths_probe(model: keras.Model) -> keras.Model:
+    return probe(model, lambda inner: class_lengths(inner)[0])

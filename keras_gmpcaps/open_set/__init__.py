@@ -1,1 +1,5 @@
 """Telling known classes from strangers."""
+
+from keras_gmpcaps.open_set.memory import Memory, views
+
+__all__ = ["Memory", "views"]

@@ -5,15 +5,14 @@ main directions in which they vary within a class.
 """
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-import keras
 import numpy as np
 
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.datasets.augmentation import Augmentation, augment
-from keras_gmpcaps.models import probes
 
 _ARRAYS = "means", "origin", "variation"
 _VIEWS = 32  # augmented images of each class
@@ -80,14 +79,27 @@ class Memory:
         assert self.threshold is not None
         return self.resemblance(parts)[np.arange(len(labels)), labels] < self.threshold
 
-    def calibration(self, parts: np.ndarray, labels: np.ndarray) -> float:
-        """A threshold from held-out images. Without its class, each stands for a stranger."""
+    def calibrated(self, parts: np.ndarray, labels: np.ndarray) -> Self:
+        """With a threshold from held-out images. Without its class, each stands for a stranger."""
         scores = self.resemblance(parts)
         own = labels[:, None] == np.arange(len(self.means))
         known, strange = np.median(scores[own]), np.median(np.where(own, -1, scores).max(axis=1))
-        return float(strange + _TOWARDS_OWN * (known - strange))
+        return dataclasses.replace(
+            self, threshold=float(strange + _TOWARDS_OWN * (known - strange))
+        )
 
-    def imagine(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def with_classes(self, means: np.ndarray) -> Self:
+        return dataclasses.replace(self, means=np.concatenate([self.means, means]))
+
+    def twins(self, first: int) -> list[tuple[int, int]]:
+        """Each class from `first` on that looks just like an earlier one, with that one."""
+        if self.threshold is None:
+            return []
+        scores = enumerate(self.resemblance(self.means[first:]), first)
+        alike = (1 + self.threshold) / 2
+        return [(n, int(own[:n].argmax())) for n, own in scores if own[:n].max() > alike]
+
+    def sample_features(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Part capsules like those of images of `labels`, `(images, f)`."""
         along = rng.standard_normal((len(labels), len(self.variation)), "float32")
         rest = max(self.noise - np.square(self.variation).sum(axis=0).mean(), 0)
@@ -95,18 +107,11 @@ class Memory:
         return self.means[labels] + _EXAGGERATION * (along @ self.variation + grain)
 
 
-def parts(model: keras.Model, images: np.ndarray) -> np.ndarray:
-    """The capsules that the class layer reads, `(images, f)`."""
-    return probes.run(_probe(model), images).reshape(len(images), -1)
-
-
-def views(model: keras.Model, split: Split, limits: Augmentation) -> np.ndarray:
-    """`parts` of augmented images, `(classes, views, f)`, for the classes that `split` has."""
-    rng, probe = np.random.default_rng(0), _probe(model)
+def views(
+    features: Callable[[np.ndarray], np.ndarray], split: Split, limits: Augmentation
+) -> np.ndarray:
+    """`features` of augmented images, `(classes, views, f)`, for the classes that `split` has."""
+    rng = np.random.default_rng(0)
     members = (rng.permutation(np.flatnonzero(split.labels == n)) for n in np.unique(split.labels))
     images = (augment(split.images[np.resize(own, _VIEWS)], limits, rng) for own in members)
-    return np.stack([probes.run(probe, x).reshape(_VIEWS, -1) for x in images])
-
-
-def _probe(model: keras.Model) -> keras.Model:
-    return probes.probe(model, probes.routed_layers(model)[-1].input)
+    return np.stack([features(x) for x in images])

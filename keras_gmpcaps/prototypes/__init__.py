@@ -3,8 +3,8 @@
 These work on any functional or sequential model made of this package's layers.
 """
 
-from keras_gmpcaps.models.probes import couplings
 from keras_gmpcaps.prototypes.pruning import prune
+from keras_gmpcaps.prototypes.routes import couplings
 from keras_gmpcaps.prototypes.surveys import Level, Survey, survey
 
 __all__ = ["Level", "Survey", "couplings", "prune", "survey"]

@@ -6,7 +6,9 @@ import keras
 import numpy as np
 
 from keras_gmpcaps.models import probes
+from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.prototypes.surveys import Level, Survey, by_group
+from keras_gmpcaps.utils import mapped
 
 _DIRECTIONS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
 _VANISHED = 1e-6  # a mean length
@@ -17,15 +19,7 @@ _ENOUGH = 5  # images for each prototype, to judge its use
 
 def usage(survey: Survey) -> dict[str, dict[str, int]]:
     """For each layer with a competition, how many prototypes it has, uses and duplicates."""
-    return {
-        name: {
-            "prototypes": _judged(level),
-            "used": _judged(level) - len(level.dead()),
-            "duplicates": _copies(level),
-        }
-        for name, level in _levels(survey).items()
-        if max(level.counts) > 1
-    }
+    return {name: _usage(level) for name, level in _levels(survey).items() if max(level.counts) > 1}
 
 
 def figures(model: keras.Model, survey: Survey) -> dict[str, Any]:
@@ -42,16 +36,22 @@ def shift_stability(model: keras.Model, survey: Survey) -> float:
 
     This is the lowest share among the eight directions, diagonals included.
     """
-    tensor, counts = probes.class_lengths(model)
-    probe = probes.probe(model, tensor)
-    count, rows, columns, _ = survey.images.shape
-    padded = np.pad(survey.images, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
-    kept = []
-    for down, right in _DIRECTIONS:
-        shifted = padded[:, 1 - down :, 1 - right :][:, :rows, :columns]
-        lengths = by_group(probes.run(probe, shifted), counts)[np.arange(count), survey.labels]
-        kept.append(np.mean(lengths.argmax(axis=1) == survey.winners))
-    return float(min(kept))
+    run, kept = Runner(probes.lengths_probe(model)), np.zeros(len(_DIRECTIONS))
+    (_, rows, columns, _), winners = survey.images.shape, survey.winners
+    for block in mapped.blocks(survey.images):
+        padded = np.pad(survey.images[block], ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
+        for number, (down, right) in enumerate(_DIRECTIONS):
+            shifted = padded[:, 1 - down :, 1 - right :][:, :rows, :columns]
+            lengths = by_group(run(shifted), survey.classes.counts)
+            own = lengths[np.arange(len(padded)), survey.labels[block]]
+            kept[number] += np.sum(own.argmax(axis=1) == winners[block])
+    return float(kept.min() / len(winners))
+
+
+def describe(usage: dict[str, int]) -> str:
+    """One layer's `usage`, in the words that the summary and the warning share."""
+    unused = usage["prototypes"] - usage["used"]
+    return f"{usage['prototypes']} prototypes, {unused} unused and {usage['duplicates']} copies"
 
 
 def warnings(survey: Survey) -> list[str]:
@@ -72,9 +72,8 @@ def warnings(survey: Survey) -> list[str]:
             )
         elif enough and max(len(level.dead()), _copies(level)) > _WASTED * _judged(level):
             found.append(
-                f"Of the {_judged(level)} prototypes of {name}, {len(level.dead())} almost never "
-                f"win and {_copies(level)} copy another. That rarely costs accuracy. To use them "
-                "all, train longer, raise competition, or have fewer prototypes."
+                f"The layer {name} has {describe(_usage(level))}. That rarely costs accuracy. To "
+                "use them all, train longer, raise competition, or have fewer prototypes."
             )
     return found
 
@@ -82,6 +81,11 @@ def warnings(survey: Survey) -> list[str]:
 def _levels(survey: Survey) -> dict[str, Level]:
     parts = {name.removesuffix("_winners"): level for name, level in survey.parts.items()}
     return parts | {"classes": survey.classes}
+
+
+def _usage(level: Level) -> dict[str, int]:
+    judged = _judged(level)
+    return {"prototypes": judged, "used": judged - len(level.dead()), "duplicates": _copies(level)}
 
 
 def _judged(level: Level) -> int:

@@ -8,9 +8,12 @@ import keras
 import numpy as np
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.datasets.arrays import check_labels
+from keras_gmpcaps.datasets.checks import check_labels
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.ops import groups
+from keras_gmpcaps.ops.answers import answer
+from keras_gmpcaps.ops.running import Runner
+from keras_gmpcaps.utils import mapped
 from keras_gmpcaps.utils.errors import UserError
 
 USED = 0.25  # of its even share, which a prototype must win
@@ -124,22 +127,25 @@ def survey(model: keras.Model, images: np.ndarray, labels: np.ndarray | None = N
     `labels` are integers. Without them, each image counts for the class that is predicted.
     """
     images = probes.checked_images(model, images)
-    tensor, counts = probes.class_lengths(model)
+    counts = probes.counts(model)
     if labels is not None:
         labels = check_labels(labels, len(images), len(counts))
-    selections = probes.of_type(model, layers.PrototypeSelection)
-    tensors = [tensor, *(layers.CapsuleLength()(layer.input) for layer in selections)]
-    flat, *flat_parts = keras.tree.flatten(probes.run(probes.probe(model, tensors), images))
+    selections = probes.of_type(probes.head(model), layers.PrototypeSelection)
 
-    lengths = by_group(flat, counts)
-    totals = lengths.sum(axis=2) + 1e-12
-    labels = totals.argmax(axis=1) if labels is None else labels
+    def lengths(head: keras.Model) -> dict[str, keras.KerasTensor]:
+        parts = {layer.name: layers.CapsuleLength()(layer.input) for layer in selections}
+        return parts | {"lengths": probes.class_lengths(head)[0]}
+
+    seen = Runner(probes.probe(model, lengths), lambda x: x | answer(x["lengths"], counts))(images)
+    probes.check_scores(model, seen["lengths"])
+    labels = seen["class_id"].astype(int) if labels is None else labels
     parts = {}
-    for layer, part in zip(selections, flat_parts, strict=True):
-        part = by_group(part, tuple(layer.counts))
+    for layer in selections:
+        part = by_group(seen[layer.name], tuple(layer.counts))
         parts[layer.name] = Level(tuple(layer.counts), part, np.ones(part.shape[:2], bool))
-    classes = Level(counts, lengths, labels[:, None] == np.arange(len(counts)))
-    return Survey(images, labels, totals / totals.sum(axis=1, keepdims=True), classes, parts)
+    concerned = labels[:, None] == np.arange(len(counts))
+    classes = Level(counts, by_group(seen["lengths"], counts), concerned)
+    return Survey(images, labels, seen["probabilities"], classes, parts)
 
 
 def by_group(lengths: np.ndarray, counts: groups.Counts) -> np.ndarray:
@@ -150,5 +156,11 @@ def by_group(lengths: np.ndarray, counts: groups.Counts) -> np.ndarray:
 
 def _scatter(images: np.ndarray, cells: np.ndarray) -> float:
     """The summed squared distance of the images from the means of their cells."""
-    members = (images[cells == cell] for cell in np.unique(cells))
-    return float(sum(len(x) * x.var(axis=0, dtype="float64").sum() for x in members))
+    kinds, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+    sums, squares = np.zeros((len(kinds), images[0].size)), 0.0
+    for block in mapped.blocks(images):
+        pixels = images[block].reshape(-1, sums.shape[1]).astype("float64")
+        squares += float(np.vdot(pixels, pixels))
+        for cell in np.unique(cells[block]):
+            sums[cell] += pixels[cells[block] == cell].sum(axis=0)
+    return max(squares - float(np.sum(np.square(sums).sum(axis=1) / sizes)), 0.0)

@@ -1,1 +1,5 @@
-from keras_gmpcaps.recipes.recipe import *
+"""A recipe says everything about a run: data, network and training."""
+
+from keras_gmpcaps.recipes.recipe import Recipe
+
+__all__ = ["Recipe"]

@@ -2,9 +2,11 @@
 
 import difflib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 
 from keras_gmpcaps.utils.errors import UserError
 
@@ -32,3 +34,16 @@ def _choices(annotation: Any) -> list[Any]:
     described = msgspec.inspect.type_info(annotation)
     members = getattr(described, "types", [described])
     return [value for member in members for value in getattr(member, "values", ())]
+
+
+def plain(values: Any, context: str) -> Any:
+    """`values` in JSON's types, also where they hold NumPy's or paths."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, np.generic | np.ndarray):
+            return value.tolist()
+        if isinstance(value, Path):
+            return str(value)
+        raise UserError(f"{context}: JSON holds numbers, text and lists. Received: {value!r}")
+
+    return msgspec.to_builtins(values, enc_hook=convert)

@@ -5,49 +5,76 @@ from pathlib import Path
 
 import keras
 
-from keras_gmpcaps import zoo
-from keras_gmpcaps.datasets import sources
-from keras_gmpcaps.reports import evaluation
+from keras_gmpcaps import models, zoo
+from keras_gmpcaps.datasets import Data
+from keras_gmpcaps.datasets.readers.published import DATASETS, needs_files
+from keras_gmpcaps.inference import Classifier
+from keras_gmpcaps.preprocessing import PREPROCESSINGS
+from keras_gmpcaps.reports import drawings
+from keras_gmpcaps.utils import ownership
 from keras_gmpcaps.utils.files import atomic
 from keras_gmpcaps.utils.terminal import visible
+from keras_gmpcaps.zoo.contents import RECIPE
 
 CARD, GALLERY = "README.md", "gallery.png"
 
 _MOST_NAMES = 20
+_SIGNATURE = "<!-- Written by `gmpcaps card`. -->"
+# What the Hugging Face Hub reads. The licence is the owner's to add: it depends on the data.
+_HEADER = """---
+library_name: keras-gmpcaps
+pipeline_tag: image-classification
+tags: [keras, capsule-network]
+---"""
 
 
-def write(name: str | Path, out: Path, data: sources.Source, overwrite: bool) -> None:
+def write(name: str | Path, out: Path, data: Data, overwrite: bool, skip_bad: bool = False) -> None:
     """The gallery is left out if its images would have to come from `data`, and that is None."""
+    from keras_gmpcaps.reports.plots import canvas, gallery  # imports Matplotlib
+
     entry = zoo.info(name)
-    has_images = data is not None or not sources.needs_files(entry.recipe.dataset)
-    for path in (out / CARD, out / GALLERY):
-        if path.exists() and not overwrite:
-            raise FileExistsError(f"{path} exists. Pass --overwrite to replace it.")
+    has_images = data is not None or not needs_files(entry.recipe.dataset)
+    draws = has_images and _has_gallery(entry)
+    ownership.claim([out / CARD, *[out / GALLERY] * draws], is_ours, overwrite, "a card")
     page = text(entry, has_images)
-    if has_images and _has_gallery(entry):
-        evaluation.draw_prototypes(name, out / GALLERY, data)
+    if draws:
+        dataset = entry.recipe.load_data(data, skip_bad=skip_bad)
+        survey = drawings.surveyed(Classifier.load(name), dataset)
+        canvas.save(gallery.gallery(survey, entry.recipe.class_names), out / GALLERY)
     with atomic(out / CARD) as draft:
         draft.write_text(page, encoding="utf-8")
 
 
+def is_ours(path: Path) -> bool:
+    """A card that someone has added to after its last line is theirs."""
+    card = path.with_name(CARD)
+    page = card.read_bytes().rstrip() if card.is_file() else b""
+    signed = page.endswith(_SIGNATURE.encode())
+    if path.name != GALLERY:
+        return signed and path.name == CARD
+    is_format_1 = signed and page.startswith(b"# ")
+    return ownership.is_our_picture(path, vouched=is_format_1 and GALLERY.encode() in page)
+
+
 def text(entry: zoo.Entry, has_images: bool = True) -> str:
+    metrics = zoo.Metrics.of(entry.metrics)
     sections = {
         "Architecture": _architecture(entry),
-        "Data": _data(entry),
-        "Figures": _figures(entry),
-        "Training": _training(entry),
+        "Data": _data(entry, metrics),
+        "Figures": _figures(entry, metrics),
+        "Training": _training(entry, metrics),
         "Gallery": _gallery(entry, has_images),
     }
-    blocks = [f"# {_plain(entry.name)}", _plain(entry.recipe.description)]
+    blocks = [_HEADER, f"# {_plain(entry.name)}", _plain(entry.recipe.description)]
     blocks += [f"## {title}\n\n{body}" for title, body in sections.items() if body]
-    return "\n\n".join([*filter(None, blocks), "<!-- Written by `gmpcaps card`. -->\n"])
+    return "\n\n".join([*filter(None, blocks), _SIGNATURE]) + "\n"
 
 
 def _architecture(entry: zoo.Entry) -> str:
     recipe, note = entry.recipe, ""
     if not recipe.class_names:
         recipe, note = recipe.replace(class_names=["a", "b"]), " It is shown with two classes."
-    model = recipe.build()
+    model = models.build(recipe)
     rows = [
         (_kind(layer), _size(layer.output.shape[1:]), f"{layer.count_params():,}")
         for layer in model.layers
@@ -57,7 +84,7 @@ def _architecture(entry: zoo.Entry) -> str:
     stem = f" on the `{recipe.backbone}` backbone" if any("backbone" in r for r in rows) else ""
     return (
         f"`{recipe.network}`{stem}, for {_size(recipe.input_shape)} pixels from 0 to 255.{note}\n"
-        f"`{zoo.RECIPE}` has every setting.\n\n" + _table(("layer", "output", "parameters"), rows)
+        f"`{RECIPE}` has every setting.\n\n" + _table(("layer", "output", "parameters"), rows)
     )
 
 
@@ -65,9 +92,9 @@ def _kind(layer: keras.Layer) -> str:
     return layer.name if isinstance(layer, keras.Model) else type(layer).__name__
 
 
-def _data(entry: zoo.Entry) -> str:
-    names = entry.recipe.class_names
-    terms = (entry.metrics or {}).get("terms") or sources.TERMS.get(entry.recipe.dataset or "")
+def _data(entry: zoo.Entry, metrics: zoo.Metrics) -> str:
+    names, dataset = entry.recipe.class_names, entry.recipe.dataset
+    terms = metrics.terms or (dataset and DATASETS[dataset].terms)
     lines = [_plain(terms or "Your own folder of pictures, with a folder for each class.")]
     if names:
         listed = ", ".join(map(_plain, names[:_MOST_NAMES])) + ", …" * (len(names) > _MOST_NAMES)
@@ -75,44 +102,44 @@ def _data(entry: zoo.Entry) -> str:
     return "\n\n".join(lines)
 
 
-def _figures(entry: zoo.Entry) -> str:
-    if (metrics := entry.metrics) is None:
+def _figures(entry: zoo.Entry, metrics: zoo.Metrics) -> str:
+    if entry.metrics is None:
         return "None: this is a recipe without weights."
     earlier = ", before the `finish_epochs`" if entry.recipe.finish_epochs else ""
-    titles = {"validation": f"validation accuracy{earlier}", "test": "test accuracy"}
+    scores = {f"validation accuracy{earlier}": metrics.validation, "test accuracy": metrics.test}
     rows = [
-        (title, "{accuracy:.2%}; {errors:,} of {images:,} wrong".format(**score))
-        for split, title in titles.items()
-        if (score := metrics.get(split))
+        (title, f"{score.accuracy:.2%}; {score.errors:,} of {score.images:,} wrong")
+        for title, score in scores.items()
+        if score
     ]
     rows += [
-        (f"prototypes used in {_plain(level)}", "{used} of {prototypes}".format(**usage))
-        for level, usage in metrics.get("usage", {}).items()
+        (f"prototypes used in {_plain(level)}", f"{usage.get('used')} of {usage.get('prototypes')}")
+        for level, usage in (metrics.usage or {}).items()
     ]
     if not rows:
         return "None were stored with these weights."
-    warnings = [f"Warning: {_plain(warning)}" for warning in metrics.get("warnings", ())]
+    warnings = [f"Warning: {_plain(warning)}" for warning in metrics.warnings or ()]
     return "\n\n".join([_table(("of these weights", ""), rows), *warnings])
 
 
-def _training(entry: zoo.Entry) -> str:
-    recipe, metrics = entry.recipe, entry.metrics or {}
-    if "enrolled" in metrics:
+def _training(entry: zoo.Entry, metrics: zoo.Metrics) -> str:
+    recipe = entry.recipe
+    if metrics.enrolled:
         return "`gmpcaps enroll` added these classes to another model: " + ", ".join(
-            map(_plain, metrics["enrolled"])
+            map(_plain, metrics.enrolled)
         )
     shipped = entry.name in zoo.names() and zoo.info(entry.name).folder == entry.folder
-    source = entry.name if shipped else f"{zoo.RECIPE} --out run"
-    data = " --data FOLDER" if sources.needs_files(recipe.dataset) else ""
+    source = entry.name if shipped else f"{RECIPE} --out run"
+    data = " --data FOLDER" if needs_files(recipe.dataset) else ""
     command = f"```sh\ngmpcaps train {source}{data}\n```"
     if recipe.start_from:
         command += f"\n\nThe backbone starts as that of {_plain(recipe.start_from)}."
-    if "history" not in metrics:
+    if not (metrics.versions and metrics.training_images and metrics.seconds):
         return command
-    versions = ", ".join(f"{package} {version}" for package, version in metrics["versions"].items())
+    versions = ", ".join(f"{package} {version}" for package, version in metrics.versions.items())
     return f"{command}\n\n" + _plain(
-        f"Seed {recipe.seed}, on {metrics['training_images']:,} images, took "
-        f"{metrics['seconds']:,} s on {metrics['hardware']}, with {versions}."
+        f"Seed {recipe.seed}, on {metrics.training_images:,} images, took "
+        f"{metrics.seconds:,} s on {metrics.hardware}, with {versions}."
     )
 
 
@@ -125,7 +152,7 @@ def _gallery(entry: zoo.Entry, has_images: bool) -> str:
 
 
 def _has_gallery(entry: zoo.Entry) -> bool:
-    return entry.metrics is not None and entry.recipe.preprocessing != "ink"
+    return entry.metrics is not None and not PREPROCESSINGS[entry.recipe.preprocessing].personal
 
 
 def _table(heading: tuple[str, ...], rows: list) -> str:

@@ -1,68 +1,67 @@
-"""A model folder's answers: on a labelled data set, and as a picture."""
+"""A model's figures on labelled images."""
 
-from pathlib import Path
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
-import keras
+import msgspec
 import numpy as np
 
-from keras_gmpcaps import preprocessing as pictures
-from keras_gmpcaps import prototypes, zoo
-from keras_gmpcaps.datasets import Split
-from keras_gmpcaps.datasets.sources import Source
-from keras_gmpcaps.models import decoder
+from keras_gmpcaps import prototypes
+from keras_gmpcaps.datasets import Data, Dataset, Source, open_source
+from keras_gmpcaps.inference import Classifier, Model
 from keras_gmpcaps.prototypes import health
-
-_GALLERY_IMAGES = 20_000  # at most
-
-
-def score(survey: prototypes.Survey) -> dict[str, Any]:
-    errors = int(np.sum(survey.probabilities.argmax(axis=1) != survey.labels))
-    count = len(survey.labels)
-    return {"accuracy": (count - errors) / count, "errors": errors, "images": count}
+from keras_gmpcaps.zoo.metrics import Score
 
 
-def measure(model: keras.Model, split: Split) -> dict[str, Any]:
-    """Accuracy, and all figures of the prototypes."""
-    survey = prototypes.survey(model, split.images, split.labels)
-    return score(survey) | health.figures(model, survey)
+def evaluate(model: Model, data: Data = None, *, skip_bad: bool = False) -> dict[str, Any]:
+    """Accuracy and the prototypes' figures, on the data's test images or else on all of it.
+
+    `trained_on` counts those that the model has learned from. It is None if that is not recorded.
+
+    Args:
+        model: Whatever `Classifier.load` takes.
+        data: As for `train`. By default the recipe's own data set.
+        skip_bad: Go on without the files that cannot be read, and list them as `skipped`.
+    """
+    classifier = Classifier.load(model)
+    dataset = labelled(classifier, source_for(classifier, data), skip_bad)[0]
+    split, seen = dataset.test or dataset.train, classifier.trained_on()
+    survey = prototypes.survey(classifier.model, split.images, split.labels)
+    return {
+        "split": "test" if dataset.test else "train" if split.files is None else "folder",
+        **msgspec.to_builtins(score(survey.probabilities.argmax(axis=1), split.labels)),
+        **health.figures(classifier.model, survey),
+        "trained_on": None if seen is None else int(np.isin(split.marks(), seen).sum()),
+        "skipped": list(dataset.skipped),
+    }
 
 
-def evaluate(name: str | Path, data: Source = None) -> dict[str, Any]:
-    """`measure` on the test images of the data, or on its training images if it has no others."""
-    model, dataset = zoo.load(name), zoo.info(name).recipe.load_data(data)
-    split = "test" if dataset.test else "train" if dataset.train.files is None else "folder"
-    return {"split": split} | measure(model, dataset.test or dataset.train)
+def score(predicted: np.ndarray, labels: np.ndarray) -> Score:
+    errors, count = int(np.sum(predicted != labels)), len(labels)
+    return Score((count - errors) / count, errors, count)
 
 
-def draw_prototypes(
-    name: str | Path, out: Path, data: Source = None, image: str | None = None
-) -> None:
-    """Draw the gallery of the training images or, for the file `image`, why it gets its label."""
-    from keras_gmpcaps.reports.plots import canvas, gallery  # imports Matplotlib
-
-    canvas.check_format(out)
-    if image and out.exists() and Path(image).exists() and out.samefile(image):
-        raise FileExistsError(f"The picture would replace {image}. Choose another --out.")
-    model, recipe = zoo.load(name), zoo.info(name).recipe
-    pixels = None if image is None else pictures.read(image, recipe)
-    dataset = recipe.load_data(data)
-    split = (dataset.train or dataset.test).sample(_GALLERY_IMAGES)
-    survey = prototypes.survey(model, split.images, split.labels)
-    if pixels is None:
-        figure = gallery.gallery(survey, recipe.class_names)
-    else:
-        single = prototypes.survey(model, pixels[None])
-        figure = gallery.explanation(single, survey, recipe.class_names)
-    canvas.save(figure, out)
+def source_for(classifier: Classifier, data: Data) -> Source:
+    return (
+        classifier.recipe.open(data)
+        if classifier.recipe
+        else open_source(data, None, classifier.class_names)
+    )
 
 
-def draw_reconstructions(name: str | Path, out: Path, data: Source = None) -> None:
-    """Draw the decoder's view of a few test images, or of training images if there are none."""
-    from keras_gmpcaps.reports.plots import canvas, reconstructions  # imports Matplotlib
-
-    canvas.check_format(out)
-    model, dataset = zoo.load(name), zoo.info(name).recipe.load_data(data)
-    images = (dataset.test or dataset.train).sample(len(decoder.OFFSETS)).images
-    decoded, varied = decoder.reconstruct(model, images), decoder.vary(model, images[0])
-    canvas.save(reconstructions.reconstructions(images, decoded, varied, decoder.OFFSETS), out)
+def labelled(
+    classifier: Classifier, source: Source, skip_bad: bool
+) -> tuple[Dataset, Sequence[str]]:
+    """The images as the model takes them, and the names of its classes."""
+    names, theirs = classifier.class_names, source.class_names
+    if classifier.recipe:
+        return classifier.recipe.load_data(source, skip_bad=skip_bad), names
+    if not classifier.is_named and len(theirs) == len(names) and set(theirs) != set(names):
+        warnings.warn(
+            "The model's classes have no names. They are taken to be the data's, in the order in "
+            f"which Keras numbers them: {', '.join(theirs[:5])}{', …' * (len(theirs) > 5)}.",
+            stacklevel=1,
+        )
+        names = theirs
+    return source.load(classifier.spec, names, skip_bad), names

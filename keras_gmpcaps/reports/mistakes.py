@@ -2,27 +2,30 @@
 
 import collections
 from collections.abc import Sequence
-from typing import Any
 
+import msgspec
 import numpy as np
 
 from keras_gmpcaps.datasets import Split, duplicates
+from keras_gmpcaps.reports.evaluation import score
+from keras_gmpcaps.zoo.metrics import Score
 
 _PAIRS = 10
 
 
-def mistakes(split: Split, predicted: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
-    """The files that are labelled wrongly, and the pairs of classes that are confused most."""
-    assert split.files is not None
+def listed(split: Split, predicted: np.ndarray, names: Sequence[str]) -> Score:
+    """The score, with the files that are wrong and the classes that are confused most."""
+    plain = score(predicted, split.labels)
+    if split.files is None:
+        return plain
     wrong = np.flatnonzero(predicted != split.labels)
     pairs = collections.Counter(tuple(sorted((split.labels[i], predicted[i]))) for i in wrong)
-    return {
-        "confused": [
-            {"classes": [names[label] for label in pair], "count": count}
-            for pair, count in pairs.most_common(_PAIRS)
-        ],
-        "mistakes": [{"file": split.files[i], "taken_for": names[predicted[i]]} for i in wrong],
-    }
+    confused = [
+        {"classes": [names[label] for label in pair], "count": count}
+        for pair, count in pairs.most_common(_PAIRS)
+    ]
+    files = [{"file": str(split.files[i]), "taken_for": names[predicted[i]]} for i in wrong]
+    return msgspec.structs.replace(plain, confused=confused, mistakes=files)
 
 
 def copies(unseen: Split, trained: Split) -> list[list[str]]:
@@ -30,7 +33,7 @@ def copies(unseen: Split, trained: Split) -> list[list[str]]:
     if unseen.files is None or trained.files is None or not unseen:
         return []
     found = duplicates.across(unseen.images, trained.images)
-    return [[unseen.files[ours], trained.files[theirs]] for ours, theirs in found]
+    return [[str(unseen.files[ours]), str(trained.files[theirs])] for ours, theirs in found]
 
 
 def warning_of(pairs: list[list[str]]) -> list[str]:

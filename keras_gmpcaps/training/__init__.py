@@ -1,6 +1,7 @@
-"""The one training path: from a recipe to a model folder."""
+"""The one training path: from a recipe and its data to a model."""
 
 from keras_gmpcaps.training.enrolment import enroll
+from keras_gmpcaps.training.fitting import Run, fit
 from keras_gmpcaps.training.runs import train
 
-__all__ = ["enroll", "train"]
+__all__ = ["Run", "enroll", "fit", "train"]

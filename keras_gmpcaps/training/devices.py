@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_gmpcaps.ops.backend import local_devices
 
@@ -19,10 +18,6 @@ class Replicas:
 
     def adapt(self, model: keras.Model) -> None:
         """Prepare a network that was built in `scope`."""
-
-    def step(self, model: keras.Model, inputs: Any, labels: np.ndarray) -> dict[str, float]:
-        with self.scope():
-            return model.train_on_batch(inputs, labels, return_dict=True)
 
 
 class _DataParallel(Replicas):
@@ -50,22 +45,6 @@ class _Mirrored(Replicas):
         for layer in _nested(model):
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.synchronized = True
-
-    def step(self, model: keras.Model, inputs: Any, labels: np.ndarray) -> dict[str, float]:
-        def share(context: Any) -> Any:
-            own = slice(context.replica_id_in_sync_group, None, context.num_replicas_in_sync)
-            return keras.tree.map_structure(
-                lambda x: keras.ops.convert_to_tensor(x[own]), (inputs, labels)
-            )
-
-        if model.train_function is None:  # builds the metrics, which a replica cannot
-            with self.scope():
-                model.test_on_batch(inputs, labels)
-        # `train_on_batch` would give every replica the whole batch.
-        shares = self._strategy.experimental_distribute_values_from_function(share)
-        model.make_train_function()
-        model.reset_metrics()
-        return {key: float(x) for key, x in model.train_function([shares]).items()}
 
 
 def replicas(batch_size: int) -> Replicas:

@@ -1,23 +1,25 @@
 """Adds classes to a trained model, without the images that it was trained on."""
 
-import dataclasses
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
 
-from keras_gmpcaps import layers, prototypes, zoo
-from keras_gmpcaps.datasets import sources
-from keras_gmpcaps.datasets.readers import class_folders
+from keras_gmpcaps import layers, models, open_set, zoo
+from keras_gmpcaps.datasets import Split, open_source
+from keras_gmpcaps.datasets.readers import layouts
+from keras_gmpcaps.datasets.readers.class_folders import ClassFolders
+from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.models import probes
-from keras_gmpcaps.open_set import memory
-from keras_gmpcaps.open_set.memory import Memory
+from keras_gmpcaps.open_set import Memory
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.reports import evaluation
-from keras_gmpcaps.training import runs
+from keras_gmpcaps.training import batches, runs, stages
+from keras_gmpcaps.utils import locks
 from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.zoo import contents, networks
 
 _STEPS, _RATE = 200, 4e-3
 _ANY, _NEW = 48, 16  # images in a batch: of any class, and of the new ones
@@ -25,7 +27,12 @@ _START = 0.1  # of its usual size, so that a new class's matrices disturb no old
 
 
 def enroll(
-    model: str | Path, data: str | Path, out: str | Path, *, overwrite: bool = False
+    model: str | Path,
+    data: str | Path,
+    out: str | Path,
+    *,
+    overwrite: bool = False,
+    skip_bad: bool = False,
 ) -> zoo.Entry:
     """Write the model folder `out`, which knows `model`'s classes and those in the folder `data`.
 
@@ -36,50 +43,96 @@ def enroll(
         data: A folder with a folder of three or more pictures for each new class.
         out: The folder to write.
         overwrite: Replace a model that is there.
+        skip_bad: Go on without the files that cannot be read, and record them in the metrics.
     """
-    entry, remembered = zoo.info(model), zoo.memory(model)
-    sources.check_apart(None, data, Path(out))
-    layout = sources.own_pictures(None, data)
-    if layout is None or not (names := layout.names_to_learn()):
+    old, out = Classifier.load(model), Path(out).expanduser()
+    old.remembered()
+    assert old.recipe is not None
+    source = _newcomers(data)
+    source.check_apart(out)
+    names = source.layout.names_to_learn()
+    recipe, before = _with_classes(old.recipe, names), (old.entry and old.entry.metrics) or {}
+    with locks.held(out):
+        contents.claim(out, recipe, runs.FILES, overwrite)
+        dataset = source.load(recipe, recipe.class_names, skip_bad)
+        for bad in dataset.skipped:
+            warnings.warn(f"Skipped: {bad['error']}", stacklevel=2)
+        new, test, seen = add_classes(old, names, dataset.train), dataset.test, old.trained_on()
+        metrics = zoo.Metrics(
+            parameters=new.model.count_params(),
+            test=evaluation.score(new.answers(test.images).class_id, test.labels) if test else None,
+            skipped=list(dataset.skipped),
+            enrolled=names,
+            enrolled_into=before.get(contents.HASHES[contents.WEIGHTS]),
+            terms=zoo.Metrics.of(before).terms,
+        )
+        seen = None if seen is None else np.concatenate([seen, dataset.train.marks()])
+        runs.save(new, out, metrics, seen, {})
+    return zoo.info(out)
+
+
+def add_classes(old: Classifier, names: Sequence[str], shown: Split) -> Classifier:
+    """`old` with the classes `names` after its own. The labels of `shown` count on from those.
+
+    Only the class layer is trained, on part capsules that are drawn from the memory.
+    """
+    assert old.recipe is not None
+    recipe, first_new = _with_classes(old.recipe, names), len(old.class_names)
+    for label in np.setdiff1d(range(first_new, len(recipe.class_names)), shown.labels):
+        raise UserError(f"The class {recipe.class_names[label]!r} has no picture that can be read.")
+    means = open_set.views(old.features, shown, recipe.augmentation).mean(axis=1)
+    memory = old.remembered().with_classes(means)
+    for pair in memory.twins(first_new):
+        name, twin = (recipe.class_names[label] for label in pair)
+        warnings.warn(
+            f"{name!r} looks just like {twin!r}, and may be mistaken for it.", stacklevel=1
+        )
+
+    keras.utils.set_random_seed(recipe.seed)
+    larger = _enlarged(old.model, recipe)
+    routed = probes.routed_layers(larger)[-1]
+    copy, shape = layers.DenseCapsules.from_config(routed.get_config()), routed.input.shape[1:]
+    probabilities = layers.ClassProbabilities(recipe.num_prototypes, competition=0)
+    head = keras.Sequential([keras.Input(shape), copy, layers.CapsuleLength(), probabilities])
+    copy.set_weights(routed.get_weights())
+    networks.compiled(head, recipe.replace(learning_rate=_RATE, schedule="cosine"), _STEPS)
+    stages.fit_network(head, _Sampled(memory, first_new, shape, recipe.seed), range(1))
+    routed.set_weights(copy.get_weights())
+    return Classifier.of(larger, recipe, memory)
+
+
+class _Sampled(keras.utils.PyDataset):
+    """Part capsules like those of every class, and more often like those of the new ones."""
+
+    def __init__(self, memory: Memory, first_new: int, shape: tuple[int, ...], seed: int) -> None:
+        super().__init__(workers=batches.WORKERS)
+        self._memory, self._shape, self._seed = memory, shape, seed
+        self._lowest = [0] * _ANY + [first_new] * _NEW
+
+    def __len__(self) -> int:
+        return _STEPS
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng([self._seed, index])
+        labels = rng.integers(self._lowest, len(self._memory.means), dtype="int32")
+        return self._memory.sample_features(labels, rng).reshape(-1, *self._shape), labels
+
+
+def _newcomers(data: str | Path) -> ClassFolders:
+    source = open_source(data)
+    if not (isinstance(source, ClassFolders) and source.layout.train):
         raise UserError(f"{data} must be a folder with a folder of pictures for each new class.")
-    if only := class_folders.wrapper(Path(data).expanduser()):
+    if only := layouts.wrapper(source.tree):
         raise UserError(
             f"{only} could be one class, or a folder of classes. Move the class's pictures out of "
             "its subfolders, or pass that folder as --data."
         )
-    recipe = _with_classes(entry.recipe, names)
-    if not overwrite:
-        zoo.check_vacant(Path(out), recipe)
-    dataset = class_folders.load(
-        layout, recipe.class_names, recipe.input_shape, recipe.preprocessing
-    )
-    network = zoo.load(model)
-    means = memory.views(network, dataset.train, recipe.augmentation).mean(axis=1)
-    network, remembered = grown(network, recipe, remembered, means)
-    _warn_of_twins(remembered, recipe.class_names, len(entry.recipe.class_names))
-    metrics: dict[str, Any] = {
-        "parameters": network.count_params(),
-        "enrolled": names,
-        "enrolled_into": (entry.metrics or {})["weights_sha256"],
-        "terms": (entry.metrics or {}).get("terms"),
-    }
-    if test := dataset.test:
-        metrics["test"] = evaluation.score(prototypes.survey(network, test.images, test.labels))
-    zoo.save(network, recipe, out, metrics, memory=remembered, overwrite=overwrite)
-    for picture in (runs.CURVE, runs.MISTAKES):  # of a model that was there before
-        Path(out, picture).unlink(missing_ok=True)
-    return zoo.info(Path(out))
+    return source
 
 
-def grown(
-    model: keras.Model, recipe: Recipe, old: Memory, means: np.ndarray
-) -> tuple[keras.Model, Memory]:
-    """The network of `recipe`, with `model`'s classes and then those whose parts have `means`.
-
-    Only the class layer is trained, on part capsules that the memory imagines for every class.
-    """
-    keras.utils.set_random_seed(recipe.seed)
-    larger = recipe.build()
+def _enlarged(model: keras.Model, recipe: Recipe) -> keras.Model:
+    """The network of `recipe`, which gives `model`'s answers."""
+    larger = models.build(recipe)
     for layer in (layer for layer in model.layers if layer.weights):
         copy = larger.get_layer(layer.name)
         copy.set_weights(list(map(_overlaid, copy.get_weights(), layer.get_weights())))
@@ -88,46 +141,24 @@ def grown(
     # More parents share out each child, so the old ones need longer votes to keep their lengths.
     kernel[:, :kept] *= (before.gain / kept) / (after.gain / after.num_parents)
     kernel[:, kept:] *= _START
-
-    routed = layers.DenseCapsules.from_config(after.get_config())
-    probabilities = layers.ClassProbabilities(recipe.num_prototypes, competition=0)
-    head = keras.Sequential(
-        [keras.Input(after.input.shape[1:]), routed, layers.CapsuleLength(), probabilities]
-    )
-    routed.set_weights([kernel])
-    recipe.replace(learning_rate=_RATE, schedule="cosine").compile(head, _STEPS)
-    known = dataclasses.replace(old, means=np.concatenate([old.means, means]))
-    rng = np.random.default_rng(recipe.seed)
-    for _ in range(_STEPS):
-        labels = rng.integers([0] * _ANY + [len(old.means)] * _NEW, len(known.means))
-        head.train_on_batch(known.imagine(labels, rng).reshape(-1, *head.input_shape[1:]), labels)
-    after.set_weights(routed.get_weights())
-    return larger, known
+    after.set_weights([kernel])
+    return larger
 
 
-def _with_classes(recipe: Recipe, names: list[str]) -> Recipe:
+def _with_classes(recipe: Recipe, names: Sequence[str]) -> Recipe:
     for name in sorted(set(names) & set(recipe.class_names)):
         raise UserError(
             f"The model already knows {name!r}. Leave that folder out, or rename it if it is a "
             "namesake's. To learn from more pictures of a known class, train again."
         )
     counts = recipe.num_prototypes
-    return recipe.replace(
+    return recipe.with_parts().replace(
         class_names=[*recipe.class_names, *names],
         num_prototypes=counts if isinstance(counts, int) else counts + (max(counts),) * len(names),
         dataset=None,
         protocol=None,
         description="",
     )
-
-
-def _warn_of_twins(known: Memory, names: tuple[str, ...], first_new: int) -> None:
-    for label, scores in enumerate(known.resemblance(known.means[first_new:]), first_new):
-        if known.threshold is not None and scores[:label].max() > (1 + known.threshold) / 2:
-            name, twin = names[label], names[scores[:label].argmax()]
-            warnings.warn(
-                f"{name!r} looks just like {twin!r}, and may be mistaken for it.", stacklevel=1
-            )
 
 
 def _overlaid(fresh: np.ndarray, trained: np.ndarray) -> np.ndarray:

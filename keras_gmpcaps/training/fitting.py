@@ -1,129 +1,183 @@
-"""The training loop of a recipe.
+"""A whole run in memory: its stages, its memory and its figures."""
 
-It calls `train_on_batch`. On TensorFlow, `fit` would put the batches behind `tf.data`, whose
-tuning thread can hold up the end of a run for a minute.
-"""
-
+import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 import keras
 import numpy as np
 
-from keras_gmpcaps import zoo
-from keras_gmpcaps.datasets import Split
-from keras_gmpcaps.datasets.augmentation import augment
-from keras_gmpcaps.models import decoder, probes
+from keras_gmpcaps import open_set, prototypes
+from keras_gmpcaps.datasets import Dataset, Split
+from keras_gmpcaps.datasets.arrays import NOTHING, joined
+from keras_gmpcaps.inference import Classifier
+from keras_gmpcaps.open_set import Memory
+from keras_gmpcaps.ops.backend import on_cpu
+from keras_gmpcaps.prototypes import health
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.training import devices
+from keras_gmpcaps.reports import mistakes
+from keras_gmpcaps.training.callbacks import check_finite
+from keras_gmpcaps.training.plan import plan
+from keras_gmpcaps.training.progress import Progress
+from keras_gmpcaps.training.stages import Callbacks, StageTrainer
+from keras_gmpcaps.utils import machine
+from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.zoo import Metrics
+from keras_gmpcaps.zoo.metrics import StageScore
 
-_LEAST_STEPS = 40
-_PIXELS_AT_ONCE = 4_000_000
-
-
-def steps_per_epoch(recipe: Recipe, train: Split) -> int:
-    one_pass = math.ceil(len(train) / recipe.batch_size)
-    if recipe.steps_per_epoch == "auto":  # few images need many passes, and more for more classes
-        return max(one_pass, _LEAST_STEPS + len(recipe.class_names))
-    return recipe.steps_per_epoch or one_pass
-
-
-def batch_size(recipe: Recipe, train: Split) -> int:
-    return min(recipe.batch_size, len(train))
+# With fewer held-out images a class than this, the prototypes are judged on training images.
+_FEWEST, _SURVEYED = 10, 5000
+_SETBACK = 0.01  # in accuracy, from the first stage to the main one, that is worth a warning
 
 
-def prepare(recipe: Recipe, train: Split) -> tuple[keras.Model, keras.Model]:
-    """The recipe's network, seeded, and the compiled model that trains it.
+class Run(NamedTuple):
+    """What `fit` gives. The classifier's recipe says what ran.
 
-    The two are the same, unless a decoder needs the labels. The schedule spans the whole run.
+    Attributes:
+        trained_on: The images that the last stage learned from.
+        unseen: The held-out and the test images, where there are any, each with its predictions.
     """
-    keras.utils.set_random_seed(recipe.seed)
-    replicas = devices.replicas(batch_size(recipe, train))
-    with replicas.scope():
-        model = zoo.initial(recipe)
-        replicas.adapt(model)
-        trainer = decoder.with_labels(model) if recipe.decoder else model
-        recipe.compile(trainer, recipe.epochs * steps_per_epoch(recipe, train))
-        trainer.optimizer.build(trainer.trainable_variables)
-    return model, trainer
+
+    classifier: Classifier
+    metrics: Metrics
+    trained_on: Split
+    unseen: dict[str, tuple[Split, np.ndarray]]
 
 
-def fit(recipe: Recipe, train: Split, first_stage: keras.Model | None = None) -> keras.Model:
-    """A run up to its `finish_epochs`, in memory and in silence. Runs may share a `first_stage`."""
-    if recipe.pretrain_epochs and first_stage is None:
-        first_stage = fit(recipe.first_stage(), train)
-    model, trainer = prepare(recipe, train)
-    if first_stage is not None:
-        zoo.inherit(model, first_stage)
-    for epoch in range(recipe.epochs):
-        train_epoch(trainer, recipe, train, epoch)
-    return model
-
-
-def train_epoch(
-    model: keras.Model,
+def fit(
     recipe: Recipe,
-    train: Split,
-    epoch: int,
-    after_step: Callable[[], None] = lambda: None,
-) -> dict[str, float]:
-    """Returns the epoch's mean loss and accuracy."""
-    steps, replicas = [], devices.replicas(batch_size(recipe, train))
-    hard = hardest(model, recipe, train, epoch) if recipe.focus and epoch else None
-    for images, labels in batches(recipe, train, epoch, hard):
-        inputs = [images, labels] if recipe.decoder else images
-        steps.append(replicas.step(model, inputs, labels))
-        check_finite(steps[-1]["loss"])
-        after_step()
-    return {key: float(np.mean([step[key] for step in steps])) for key in ("loss", "accuracy")}
+    dataset: Dataset,
+    callbacks: Callbacks = (),
+    folder: Path | None = None,
+    *,
+    start: keras.Model | None = None,
+    inherits: str = "backbone",
+    overwrite: bool = False,
+    verbose: bool = False,
+) -> Run:
+    """Train every stage of a resolved recipe, and measure the result.
 
-
-def validate(model: keras.Model, loss: keras.Loss, validation: Split) -> dict[str, float]:
-    """The loss without any penalty, and the accuracy."""
-    outputs = probes.run(model, validation.images)
-    check_finite(outputs)
-    return {
-        "val_loss": float(loss(validation.labels, outputs)),
-        "val_accuracy": float(np.mean(outputs.argmax(axis=1) == validation.labels)),
-    }
-
-
-def check_finite(values: float | np.ndarray) -> None:
-    if not np.isfinite(values).all():
-        raise FloatingPointError(
-            "Training diverged: it gives NaN or infinity. Lower learning_rate."
-        )
-
-
-def hardest(model: keras.Model, recipe: Recipe, train: Split, epoch: int) -> np.ndarray:
-    """The fifth of the images that `model` is least sure of, under one draw of the augmentation."""
-    rng = np.random.default_rng([recipe.seed, recipe.pretrain_epochs + epoch, 1])
-    pieces = np.array_split(train.images, math.ceil(train.images.size / _PIXELS_AT_ONCE))
-    outputs = [probes.run(model, augment(piece, recipe.augmentation, rng)) for piece in pieces]
-    confidence = np.concatenate(outputs)[np.arange(len(train)), train.labels]
-    return np.argsort(confidence, kind="stable")[: math.ceil(len(train) / 5)]
-
-
-def batches(
-    recipe: Recipe, train: Split, epoch: int, hard: np.ndarray | None = None
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """An epoch's augmented batches, which depend on the seed and its number alone.
-
-    The share `focus` of each comes from the images `hard`.
-    The last batch is filled up from the first, so that all have one shape.
+    Args:
+        recipe: With its classes.
+        dataset: As `recipe.load_data` gives it.
+        callbacks: They watch the main stage, whose network is the recipe's.
+        folder: For the checkpoints. Without it, nothing is written.
+        start: A trained network that stands in for the first stage.
+        inherits: What the main stage takes from `start`: "backbone" or "everything".
+        overwrite: Pass over another run's checkpoints.
+        verbose: Show progress and warnings on standard error.
     """
-    shape = steps_per_epoch(recipe, train), batch_size(recipe, train)
-    rng = np.random.default_rng([recipe.seed, recipe.pretrain_epochs + epoch])
-    pool = np.arange(len(train))
-    if recipe.balance_classes:  # the small classes are repeated, to the size of the largest
-        members = [np.flatnonzero(train.labels == label) for label in np.unique(train.labels)]
-        largest = max(map(len, members))
-        pool = np.concatenate([np.resize(rng.permutation(own), largest) for own in members])
-    passes = max(math.prod(shape) // len(pool), 1)
-    order = np.concatenate([rng.permutation(pool) for _ in range(passes)])
-    order = np.resize(order, shape)
-    if hard is not None:
-        focused = order[:, : round(recipe.focus * shape[1])]
-        focused[:] = rng.choice(hard, focused.shape)
-    for indices in order:
-        yield augment(train.images[indices], recipe.augmentation, rng), train.labels[indices]
+    if not dataset.train:
+        raise UserError("The data has test images only. Training needs x_train and y_train.")
+    fitted, held_out = dataset.hold_out(recipe.validation_fraction)
+    progress = Progress(verbose)
+    for warning in (warnings := _warnings_before(recipe, dataset, fitted, held_out)):
+        progress.warn(warning)
+    stages = plan(recipe, bool(held_out))
+    if start is not None:
+        main, *later = (stage for stage in stages if stage.name != "pretrain")
+        stages = [main._replace(inherits=inherits), *later]  # type: ignore[arg-type]
+    images = {True: (fitted, held_out), False: (joined(dataset.train, dataset.validation), NOTHING)}
+    trainers = {x.name: StageTrainer(x, *images[x.holds_out], folder, overwrite) for x in stages}
+
+    trained, done, total = {}, 0, sum(trainer.steps for trainer in trainers.values())
+    for name, trainer in trainers.items():
+        listeners = callbacks if name == "main" else ()
+        trained[name] = last = trainer.train(start, listeners, progress, (done, total))
+        start, done = last.model, done + trainer.steps
+    learned = trainer.batches.train
+
+    last.recipe = recipe if "finish" in trained else recipe.replace(finish_epochs=0)
+    if recipe.remember and recipe.kind.has_prototypes:
+        last.memory = _memory(recipe, trained["main"], fitted, held_out)
+        if "finish" in trained:  # no image is left to set a threshold on
+            renewed = _memory(recipe, last, learned, NOTHING)
+            last.memory = dataclasses.replace(renewed, threshold=last.memory.threshold)
+    measured = {"validation": (trained["main"], held_out), "test": (last, dataset.test)}
+    unseen = {name: (x, _predicted(model, x)) for name, (model, x) in measured.items() if x}
+    plenty = len(held_out) >= _FEWEST * len(recipe.class_names)
+    sample = held_out if plenty else fitted.sample(_SURVEYED)
+    survey = prototypes.survey(last.model, sample.images, sample.labels)
+    check_finite(survey.probabilities)
+
+    scores = {name: mistakes.listed(*pair, recipe.class_names) for name, pair in unseen.items()}
+    accuracy = scores["validation"].accuracy if held_out else None
+    summary = [_stage_score(trainer, accuracy) for trainer in trainers.values()]
+    copies = mistakes.copies(held_out, fitted) + mistakes.copies(dataset.test, dataset.train)
+    found = health.warnings(survey) + mistakes.warning_of(copies) + _setback(summary, len(held_out))
+    for warning in found:
+        progress.warn(warning)
+    histories = {name: trainer.checkpoint.history for name, trainer in trainers.items()}
+    metrics = Metrics(
+        parameters=last.model.count_params(),
+        training_images=len(learned),
+        validation=scores.get("validation"),
+        test=scores.get("test"),
+        stages=summary,
+        usage=health.usage(survey),
+        warnings=warnings + found,
+        duplicates=copies,
+        skipped=list(dataset.skipped),
+        seed=recipe.seed,
+        seconds=math.ceil(sum(history[-1]["seconds"] for history in histories.values())),
+        hardware=machine.hardware(on_cpu()),
+        versions=machine.versions(),
+        terms=dataset.terms,
+        history=histories["main"],
+        first_stage_history=histories.get("pretrain"),
+    )
+    return Run(last, metrics, learned, unseen)
+
+
+def _warnings_before(recipe: Recipe, dataset: Dataset, fitted: Split, held_out: Split) -> list[str]:
+    """What will not go as the recipe says."""
+    found = [f"Skipped: {bad['error']}" for bad in dataset.skipped]
+    for label in np.setdiff1d(range(len(recipe.class_names)), fitted.labels):
+        problem = f"the class {recipe.class_names[label]!r} has no training images."
+        if recipe.remember and recipe.kind.has_prototypes:
+            raise UserError(f"`remember` needs every class, and {problem}")
+        found.append(problem)
+    if recipe.remember and not recipe.kind.has_prototypes:
+        found.append(
+            f"network={recipe.network} cannot `remember`, so the model will neither refuse "
+            "strangers nor enrol. Only gmp_capsnet can."
+        )
+    if recipe.finish_epochs and not held_out:
+        found.append("No image is held out, so there are no `finish_epochs`.")
+    return found
+
+
+def _memory(recipe: Recipe, classifier: Classifier, train: Split, held_out: Split) -> Memory:
+    memory = Memory.of(open_set.views(classifier.features, train, recipe.augmentation))
+    if not held_out:
+        return memory
+    return memory.calibrated(classifier.features(held_out.images), held_out.labels)
+
+
+def _predicted(classifier: Classifier, split: Split) -> np.ndarray:
+    answers = classifier.answers(split.images)
+    check_finite(answers.probabilities)
+    return answers.class_id
+
+
+def _stage_score(trainer: StageTrainer, main_accuracy: float | None) -> StageScore:
+    """The main stage is measured anew, since a callback may have put earlier weights back."""
+    stage, history = trainer.stage, trainer.checkpoint.history
+    accuracy = main_accuracy if stage.name == "main" else history[-1].get("val_accuracy")
+    images = len(trainer.batches.train)
+    return StageScore(stage.name, stage.recipe.network, len(history), images, accuracy)
+
+
+def _setback(stages: list[StageScore], num_held_out: int) -> list[str]:
+    """A single image is no evidence."""
+    measured = [(x.network, x.val_accuracy) for x in stages if x.val_accuracy is not None]
+    if len(measured) < 2:
+        return []
+    (network, first), (_, main) = measured[0], measured[-1]
+    if first - main < max(_SETBACK, 1.5 / num_held_out):
+        return []
+    return [
+        f"The first stage had {first:.1%} on the held-out images, and the model has {main:.1%}. "
+        f"Train for more epochs, or keep to that stage's network={network}."
+    ]

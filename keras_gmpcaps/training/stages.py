@@ -1,47 +1,87 @@
-"""One network's training, shown as it goes and resumable. A run has up to three."""
+"""One stage's network, and the only call of `model.fit`."""
 
-import time
+from collections.abc import Sequence
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import Progress
+import keras
 
 from keras_gmpcaps.datasets import Split
-from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.training import devices, fitting
+from keras_gmpcaps.inference import Classifier
+from keras_gmpcaps.models import decoder
+from keras_gmpcaps.training import devices
+from keras_gmpcaps.training.batches import Batches
+from keras_gmpcaps.training.callbacks import Divergence, Shuffling, Validation
 from keras_gmpcaps.training.checkpoints import Checkpoint
+from keras_gmpcaps.training.plan import Stage
+from keras_gmpcaps.training.progress import Progress
+from keras_gmpcaps.zoo import contents, networks
+
+Callbacks = Sequence[keras.callbacks.Callback]
 
 
-class Stage:
-    """The recipe's network, restored from the checkpoint at `path` if there is one."""
+class StageTrainer:
+    """A stage with its images. Making one refuses another run's checkpoint in `folder`."""
 
-    def __init__(self, recipe: Recipe, train: Split, path: Path, overwrite: bool) -> None:
-        self._recipe, self._train = recipe, train
-        self.model, self._trainer = fitting.prepare(recipe, train)
-        self._checkpoint = Checkpoint(path, recipe, train)
-        self._checkpoint.restore(self._trainer, overwrite)
-        self.history = self._checkpoint.history
+    def __init__(
+        self, stage: Stage, train: Split, held_out: Split, folder: Path | None, overwrite: bool
+    ) -> None:
+        self.stage, self.held_out = stage, held_out
+        self.batches = Batches(stage.recipe, train, stage.name)
+        self.steps = stage.recipe.epochs * len(self.batches)
+        path = folder and folder / contents.CHECKPOINTS[stage.name]
+        self.checkpoint = Checkpoint(path, stage.recipe, train, overwrite)
 
-    def finish(self, validation: Split, console: Console) -> None:
-        """Train the epochs that the checkpoint lacks, with a progress bar and a line for each."""
-        recipe, train, done = self._recipe, self._train, len(self.history)
-        used = ", ".join(devices.in_use(fitting.batch_size(recipe, train)))
-        console.print(
-            f"Training {self.model.name}, {self.model.count_params():,} parameters, on "
-            f"{len(train):,} images, with {len(validation):,} held out, using {used}."
-            + (f" Resuming after epoch {done}." if done else "")
-        )
-        steps = fitting.steps_per_epoch(recipe, train)
-        origin = time.monotonic() - (self.history[-1]["seconds"] if done else 0)
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-            task = bar.add_task("Training", total=recipe.epochs * steps, completed=done * steps)
-            for epoch in range(done, recipe.epochs):
-                logs = fitting.train_epoch(
-                    self._trainer, recipe, train, epoch, lambda: bar.advance(task)
-                )
-                line = f"loss {logs['loss']:.4f}, accuracy {logs['accuracy']:.2%}"
-                if validation:
-                    logs |= fitting.validate(self.model, self._trainer.loss, validation)
-                    line += f"; held out {logs['val_loss']:.4f}, {logs['val_accuracy']:.2%}"
-                self._checkpoint.save(self._trainer, logs | {"seconds": time.monotonic() - origin})
-                console.print(f"Epoch {epoch + 1}/{recipe.epochs}: {line}")
+    def train(
+        self,
+        earlier: keras.Model | None,
+        callbacks: Callbacks,
+        progress: Progress,
+        place: tuple[int, int],
+    ) -> Classifier:
+        """Do the epochs that the checkpoint lacks. `place` is the run's steps so far, and in all."""
+        recipe, batches, checkpoint = self.stage.recipe, self.batches, self.checkpoint
+        keras.utils.set_random_seed(recipe.seed)
+        replicas = devices.replicas(batches.batch_size)
+        with replicas.scope():
+            model = self._network(earlier)
+            replicas.adapt(model)
+            trainer = decoder.with_labels(model) if recipe.decoder else model
+            networks.compiled(trainer, recipe, self.steps)
+            trainer.optimizer.build(trainer.trainable_variables)
+            checkpoint.restore(trainer)
+            classifier, done = Classifier.of(model, recipe), len(checkpoint.history)
+            progress.say(
+                f"Training {model.name}, {model.count_params():,} parameters, on "
+                f"{len(batches.train):,} images, with {len(self.held_out):,} held out, using "
+                f"{', '.join(devices.in_use(batches.batch_size))}."
+                + f" Resuming after epoch {done}."
+                * (done > 0)
+            )
+            ours = [Shuffling(batches, classifier)]
+            ours += [Validation(classifier, self.held_out)] * bool(self.held_out)
+            if done < recipe.epochs and not checkpoint.stopped:
+                with progress.showing(place[0] + done * len(batches), place[1]):
+                    listeners = [*ours, *callbacks, checkpoint, progress]
+                    fit_network(trainer, batches, range(done, recipe.epochs), listeners)
+        return classifier
+
+    def _network(self, earlier: keras.Model | None) -> keras.Model:
+        model = networks.initial(self.stage.recipe)
+        if earlier is not None and self.stage.inherits == "backbone":
+            networks.inherit(model, earlier)
+        elif earlier is not None:
+            model.set_weights(earlier.get_weights())
+        return model
+
+
+def fit_network(
+    model: keras.Model, batches: keras.utils.PyDataset, epochs: range, callbacks: Callbacks = ()
+) -> None:
+    model.fit(
+        batches,
+        initial_epoch=epochs.start,
+        epochs=epochs.stop,
+        callbacks=[Divergence(), *callbacks],
+        shuffle=False,
+        verbose=0,
+    )

@@ -1,18 +1,112 @@
-"""Writes that happen whole or not at all."""
+"""Writes that happen whole or not at all, wherever a kill falls."""
 
 import contextlib
-import tempfile
-from collections.abc import Iterator
+import ctypes
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
+
+from keras_gmpcaps.utils.locks import LOCK, locked
+
+_DRAFT, _INCOMING = ".partial-gmpcaps-", ".incoming-gmpcaps"
+_NEW, _OLD = "new", "old"
+_BLOCK = 2**20  # bytes
 
 
 @contextlib.contextmanager
 def atomic(target: Path) -> Iterator[Path]:
     """A path to write a file or folder to. It becomes `target` if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
-        draft = Path(scratch, target.name)
-        yield draft
-        if draft.is_dir() and target.is_dir():  # a rename cannot replace a folder with contents
-            target.rename(Path(scratch, f"old-{target.name}"))
-        draft.replace(target)
+    place = target.resolve() if target.is_dir() else target
+    with _scratch(place.parent, target) as scratch:
+        yield (draft := scratch / _NEW / place.name)
+        if draft.is_dir() and place.is_dir():  # a rename cannot replace a folder with contents
+            if _exchange(draft, place):
+                return
+            place.rename(scratch / _OLD / place.name)
+        draft.replace(place)
+
+
+@contextlib.contextmanager
+def together(folder: Path, outdated: Iterable[str] = ()) -> Iterator[Path]:
+    """A folder to write files to. They join `folder`, and the `outdated` names leave it, as one.
+
+    One rename decides. After it, whoever calls `complete` carries the rest out.
+    """
+    complete(folder)
+    with _scratch(folder, folder) as scratch:
+        yield scratch / _NEW
+        for name in outdated:
+            if not (scratch / _NEW / name).exists():
+                (scratch / _OLD / name).touch()
+        scratch.rename(folder / _INCOMING)
+    complete(folder)
+
+
+def complete(folder: Path) -> None:
+    """Finish what `together` has decided, in this process or in one that was killed."""
+    if not (incoming := folder / _INCOMING).exists():
+        return
+    for path in list(incoming.glob("*/*")):
+        if path.parent.name == _OLD:
+            (folder / path.name).unlink(missing_ok=True)
+        else:
+            with contextlib.suppress(FileNotFoundError):  # a reader was quicker
+                path.replace(folder / path.name)
+    shutil.rmtree(incoming, ignore_errors=True)
+
+
+def is_transient(path: Path) -> bool:
+    """Whether `path` belongs to a write that is under way, or that was killed."""
+    return any(part.startswith((_DRAFT, _INCOMING, LOCK)) for part in path.parts)
+
+
+def tidy(parent: Path) -> None:
+    """Remove the drafts that no living process is writing."""
+    for lock in list(parent.glob(f"{_DRAFT}*.lock")):
+        with contextlib.suppress(TimeoutError, PermissionError), locked(lock, wait=False):
+            _discard(lock.with_suffix(""))
+
+
+def reserve(file: BinaryIO, size: int) -> None:
+    """Take `size` bytes of the disk now, where running out is an ordinary `OSError`."""
+    for start in range(0, size, _BLOCK):
+        file.write(bytes(min(_BLOCK, size - start)))
+    file.flush()
+
+
+@contextlib.contextmanager
+def _scratch(parent: Path, target: Path) -> Iterator[Path]:
+    """A hidden folder in `parent`. An error in it, such as a full disk, names `target`."""
+    scratch = parent / f"{_DRAFT}{secrets.token_hex(4)}"
+    parent.mkdir(parents=True, exist_ok=True)
+    tidy(parent)
+    try:
+        with locked(parent / f"{scratch.name}.lock", wait=True):
+            try:
+                for side in _NEW, _OLD:
+                    (scratch / side).mkdir(parents=True)
+                yield scratch
+            finally:
+                _discard(scratch)
+    except OSError as error:
+        if error.errno and (error.filename is None or scratch.name in str(error.filename)):
+            raise OSError(error.errno, os.strerror(error.errno), str(target)) from error
+        raise
+
+
+def _discard(scratch: Path) -> None:
+    for old in (scratch / _OLD).glob("*"):  # moved aside, and its successor never came
+        if old.is_dir() and not (scratch.parent / old.name).exists():
+            old.rename(scratch.parent / old.name)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step, if the system can. Python has no call for it."""
+    swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    here, exchange = -100, 2  # AT_FDCWD, RENAME_EXCHANGE
+    return swap is not None and swap(here, bytes(first), here, bytes(second), exchange) == 0

@@ -72,7 +72,7 @@ def _serve() -> None:
         try:
             value = function(*args)
         except Exception as raised:  # a library's own classes may not survive pickling
-            plain = type(raised).__module__ == "builtins"
+            plain = type(raised).__module__ in ("builtins", "keras_gmpcaps.utils.errors")
             error = raised if plain else RuntimeError(f"{type(raised).__name__}: {raised}")
     with answer:
         pickle.dump((value, error, [str(note.message) for note in notes]), answer)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_gmpcaps.datasets.readers.folders import walk
+from keras_gmpcaps.datasets.readers.folders import Tree
 from keras_gmpcaps.utils.errors import UserError
 
 
@@ -55,13 +55,13 @@ def advice(name: str) -> str:
     )
 
 
-def files(name: str, folder: Path) -> tuple[list[Path], list[int]]:
-    """The genuine scans anywhere below `folder`, by writer and number, and their labels.
+def files(name: str, tree: Tree) -> tuple[list[Path], list[int]]:
+    """The genuine scans anywhere in `tree`, by writer and number, and their labels.
 
     A label is the writer's number less one. MCYT's numbers have gaps, so there it is their rank.
     """
-    corpus, found = CORPORA[name], dict[tuple[int, ...], Path]()
-    for path in walk(folder):
+    corpus, folder, found = CORPORA[name], tree.folder, dict[tuple[int, ...], Path]()
+    for path in tree.files:
         if match := re.search(f"(?:{corpus.pattern})$", path.absolute().as_posix().lower()):
             key = tuple(int(number) for number in match.groups() if number)
             if found.setdefault(key, path) != path:

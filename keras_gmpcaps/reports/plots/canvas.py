@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.files import atomic
+from keras_gmpcaps.utils.ownership import SIGNATURE
 
 DPI = 100
 _FAMILY = "DejaVu Sans"  # comes with Matplotlib
@@ -25,7 +26,8 @@ def check_format(path: Path) -> None:
 def save(figure: Figure, path: Path) -> None:
     check_format(path)
     with atomic(path) as draft:
-        figure.savefig(draft, dpi=DPI)
+        signed = {"Software": SIGNATURE} if path.suffix.lower() == ".png" else None
+        figure.savefig(draft, dpi=DPI, metadata=signed)
 
 
 class Canvas:

@@ -1,0 +1,74 @@
+"""Results go to standard output, and progress to standard error."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from keras_gmpcaps.prototypes import health
+from keras_gmpcaps.utils.terminal import visible
+from keras_gmpcaps.zoo import Metrics
+from keras_gmpcaps.zoo.metrics import Score
+
+_CONFUSED = 5  # pairs of classes
+
+
+def note(text: str) -> None:
+    print(visible(text), file=sys.stderr)
+
+
+def summary(metrics: Metrics) -> None:
+    stages = metrics.stages or []
+    for stage in stages if stages[1:] else ():
+        held_out = "" if stage.val_accuracy is None else f"; held out {stage.val_accuracy:.2%}"
+        size = (
+            f"{stage.epochs} epoch{'s' * (stage.epochs != 1)} on {stage.training_images:,} images"
+        )
+        print(f"Stage {stage.stage}: {stage.network}, {size}{held_out}")
+    if metrics.validation:
+        finished = stages and stages[-1].val_accuracy is None
+        score("Validation", metrics.validation, ", before the last stage" if finished else "")
+    if metrics.test:
+        score("Test", metrics.test)
+    usage(metrics.usage or {})
+    if metrics.skipped:
+        print(f"Bad files skipped: {len(metrics.skipped):,}; metrics.json lists them")
+
+
+def evaluation(result: Mapping[str, Any]) -> None:
+    for bad in result["skipped"]:
+        note(f"Warning: Skipped: {bad['error']}")
+    count, seen = result["images"], result["trained_on"]
+    score(result["split"].capitalize(), Score(result["accuracy"], result["errors"], count))
+    if seen:
+        print(
+            f"The model was trained on {seen:,} of these {count:,} images, so that is not its "
+            "accuracy on new ones."
+        )
+    elif seen is None and result["split"] != "test":
+        print("If the model was trained on these images, that is not its accuracy on new ones.")
+    usage(result["usage"])
+    if "explained_variance" in result:
+        print(f"Pixel variance explained by the winners: {result['explained_variance']:.1%}")
+        print(f"Winners kept after a one-pixel shift: {result['shift_stability']:.1%}")
+
+
+def row(answer: Mapping[str, Any]) -> None:
+    if "error" in answer:
+        note(f"Error: {answer['error']}")
+    elif answer["label"] is None:
+        print(visible(answer["file"]), "(unknown)", sep="\t")
+    else:
+        figures = f"{answer['probability']:.1%}", f"prototype {answer['prototype']}"
+        print(visible(answer["file"]), visible(answer["label"]), *figures, sep="\t")
+
+
+def score(title: str, figures: Score, remark: str = "") -> None:
+    counts = f"{figures.errors:,} of {figures.images:,} images wrong"
+    print(f"{title} accuracy: {figures.accuracy:.2%} ({counts}{remark})")
+    for pair in (figures.confused or [])[:_CONFUSED]:
+        print(visible("  Confused {} and {}: ".format(*pair["classes"])) + str(pair["count"]))
+
+
+def usage(levels: Mapping[str, dict[str, int]]) -> None:
+    for name, counts in levels.items():
+        print(f"Layer {visible(name)}: {health.describe(counts)}")

@@ -1,0 +1,68 @@
+"""The checks that all data passes on its way in."""
+
+import numpy as np
+
+from keras_gmpcaps.utils.errors import UserError
+
+_DARKEST_PEAK = 2  # pixels that were scaled to 1 overshoot it when they are resampled or jittered
+
+
+def plain(values: np.ndarray) -> np.ndarray:
+    """An array of numbers or text, also from the objects that pandas gives."""
+    try:
+        array = np.asarray(values)
+        return np.array(array.tolist()) if array.dtype == object else array
+    except ValueError as error:
+        raise UserError("Images must all have one shape, and so must labels.") from error
+
+
+def check_shape(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """`images` as a batch for a model that takes `shape`. Grey ones may lack the channel axis."""
+    images = plain(images)
+    if (*images.shape[1:], 1) == tuple(shape):
+        images = images[..., None]
+    if images.shape[1:] != tuple(shape) or not len(images):
+        raise UserError(
+            f"Expected one or more images of shape {tuple(shape)}, the model's `input_shape`. "
+            f"Received: {images.shape}"
+        )
+    return images
+
+
+def check_images(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """`check_shape`, and that pixels run from 0 to 255."""
+    images = check_shape(images, shape)
+    if images.dtype.kind not in "iuf":
+        raise UserError(f"Pixels must be numbers from 0 to 255. Received: {images.dtype}")
+    low, high = images.min(), images.max()
+    if not (low >= 0 and _DARKEST_PEAK <= high <= 255):
+        cure = " Multiply them by 255." if low >= 0 and 0 < high < _DARKEST_PEAK else ""
+        raise UserError(
+            f"Pixels must run from 0 to 255, but these run from {low:.3g} to {high:.3g}.{cure}"
+        )
+    return images
+
+
+def check_labels(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray:
+    """`labels` as one class index for each of `count` images."""
+    labels = plain(labels)
+    if labels.shape not in ((count,), (count, 1)):
+        raise UserError(
+            f"Expected one integer label for each of {count} images. Received: shape {labels.shape}"
+        )
+    wrong = ~np.isin(labels, np.arange(num_classes))
+    if wrong.any():
+        raise UserError(
+            f"With {num_classes} `class_names`, labels must be whole numbers from 0 to "
+            f"{num_classes - 1}. Received: {labels[wrong].tolist()[0]!r} "
+            f"for image {np.flatnonzero(wrong)[0]}"
+        )
+    return labels.reshape(count).astype("int32")
+
+
+def check_weights(weights: np.ndarray, count: int) -> np.ndarray:
+    weights = plain(weights)
+    numbers = weights.dtype.kind in "biuf" and weights.size == count
+    if not (numbers and np.all((weights >= 0) & (weights < np.inf))):
+        raise UserError(f"Expected one weight, zero or more, for each of {count} images.")
+    return weights.reshape(count).astype("float32")

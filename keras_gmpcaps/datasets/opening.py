@@ -1,0 +1,53 @@
+"""Decides, once, what `data` is."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from keras_gmpcaps.datasets.readers import class_folders, in_memory, npz, published, streams
+from keras_gmpcaps.datasets.readers.folders import Tree
+from keras_gmpcaps.datasets.source import Source
+from keras_gmpcaps.utils.errors import UserError
+
+Data: TypeAlias = Any  # whatever `open_source` takes
+
+
+class Kind(NamedTuple):
+    """A kind of data. `open` gives None for any other kind, and is given a folder as a `Tree`."""
+
+    description: str
+    open: Callable[[Data, str | None, Sequence[str]], Source | None]
+
+
+# The first that opens the data has it.
+SOURCES = {
+    "published": Kind("the files of the recipe's data set", published.open_published),
+    "folder": Kind("a folder with a folder of pictures for each class", class_folders.open_folder),
+    "npz": Kind("an .npz file", npz.open_npz),
+    "arrays": Kind("(x, y), a Split, a Dataset", in_memory.open_arrays),
+    "tf.data": Kind("a tf.data.Dataset", streams.open_tf_data),
+    "PyDataset": Kind("a PyDataset", streams.open_py_dataset),
+}
+
+
+def open_source(data: Data, name: str | None = None, known: Sequence[str] = ()) -> Source:
+    """`data`, or without it the data set `name`. `known` are the classes that a model has."""
+    if isinstance(data, Source):
+        return data
+    received = type(data).__name__
+    if isinstance(data, str | Path):
+        if not (path := Path(data).expanduser()).exists():
+            raise FileNotFoundError(
+                f"There is no data at {path}. Check the path given with --data."
+            )
+        data, received = Tree(path) if path.is_dir() else path, str(path)
+    for kind in SOURCES.values():
+        if source := kind.open(data, name, known):
+            return source
+    if data is None:
+        raise UserError(
+            "A model does not keep its images. Pass --data with a folder that has a folder of "
+            "pictures for each class, or with an .npz file."
+        )
+    kinds = "; ".join(kind.description for kind in SOURCES.values())
+    raise UserError(f"The data must be one of these: {kinds}. Received: {received}")

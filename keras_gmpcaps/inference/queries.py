@@ -1,0 +1,91 @@
+"""Whatever a model is asked about, as a row and an input for each picture."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+from PIL import Image
+
+from keras_gmpcaps import preprocessing
+from keras_gmpcaps.datasets import Split, checks
+from keras_gmpcaps.datasets.readers import folders
+from keras_gmpcaps.models import probes
+from keras_gmpcaps.preprocessing import PREPROCESSINGS, InputSpec
+from keras_gmpcaps.utils.errors import UserError
+
+Row: TypeAlias = dict[str, Any]
+Pictures: TypeAlias = Any  # see `Classifier.predict`
+Query: TypeAlias = tuple[Row, np.ndarray | None]  # without an input, the row has an `error`
+
+
+def read(pictures: Pictures, spec: InputSpec, model: keras.Model) -> Iterator[Query]:
+    if isinstance(pictures, Split):
+        files = [None] * len(pictures) if pictures.files is None else pictures.files
+        done = pictures.preprocessing == spec.preprocessing
+        queries = (
+            (({}, x) for x in probes.checked_images(model, pictures.images))
+            if done
+            else read(pictures.images, spec, model)
+        )
+        yield from (
+            (row | {"file": file}, x) for file, (row, x) in zip(files, queries, strict=True)
+        )
+        return
+    for number, picture in enumerate(_each(pictures, spec)):
+        if isinstance(picture, str | Path) and Path(picture).is_dir():
+            if not (found := folders.pictures(Path(picture))):
+                yield (
+                    {"file": str(picture), "error": f"The folder {picture} has no pictures."},
+                    None,
+                )
+            yield from (_query(file, str(file), spec, model) for file in found)
+        else:
+            name = str(picture) if isinstance(picture, str | Path) else f"Image {number}"
+            yield _query(picture, name, spec, model)
+
+
+def _each(pictures: Pictures, spec: InputSpec) -> Iterable[Any]:
+    if isinstance(pictures, str | Path | Image.Image):
+        return [pictures]
+    if hasattr(pictures, "shape") and (array := _array(pictures)).dtype.kind in "biuf":
+        # Three axes are one picture if the last can be channels, and else a batch of grey ones.
+        has_channels = array.ndim == 3 and array.shape[2] in (1, 3, 4, spec.input_shape[2])
+        single = array.ndim < 3 or (has_channels and array.shape[1:] != spec.input_shape[:2])
+        return [array] if single else array
+    if not isinstance(pictures, Iterable) or isinstance(pictures, bytes):
+        raise UserError(
+            f"Expected files, PIL images or arrays. Received: {type(pictures).__name__}"
+        )
+    return pictures
+
+
+def _query(picture: Any, name: str, spec: InputSpec, model: keras.Model) -> Query:
+    row: Row = {"file": name if isinstance(picture, str | Path) else None}
+    try:
+        if isinstance(picture, str | Path | Image.Image):
+            return row, preprocessing.read(picture, spec, name)
+        return row, _from_array(_array(picture), name, spec, model)
+    except UserError as error:
+        return row | {"error": str(error)}, None
+
+
+def _from_array(array: np.ndarray, name: str, spec: InputSpec, model: keras.Model) -> np.ndarray:
+    """It means what a file of its pixels would. One that needs no fitting keeps its fractions."""
+    shape = (*array.shape, 1) if array.ndim == 2 else array.shape
+    try:
+        if shape == spec.input_shape and not PREPROCESSINGS[spec.preprocessing].finds_ink:
+            return probes.checked_images(model, array[None])[0]
+        if len(shape) != 3 or shape[2] not in (1, 3, 4):
+            raise UserError(f"Expected (rows, columns) and 1, 3 or 4 channels. Received: {shape}")
+        pixels = checks.check_images(array[None], shape)[0].round().astype("uint8")
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+    return preprocessing.read(
+        Image.fromarray(pixels[..., 0] if shape[2] == 1 else pixels), spec, name
+    )
+
+
+def _array(x: Any) -> np.ndarray:
+    return checks.plain(keras.ops.convert_to_numpy(x) if keras.ops.is_tensor(x) else x)

@@ -1,0 +1,135 @@
+"""What a network is: the keys that describe one, and how each kind is built."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import keras
+
+from keras_gmpcaps.backbones import table as backbones
+from keras_gmpcaps.backbones.table import BACKBONES, BackboneSpec
+from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
+from keras_gmpcaps.models import controls, gmp, original
+from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.fields import Count, Weight, check_name, refuse
+
+
+class NetworkSpec(BackboneSpec, frozen=True, kw_only=True):
+    """The recipe's keys that say what is built."""
+
+    class_names: tuple[str, ...] = ()
+    network: str = "gmp_capsnet"
+    decoder: bool = False
+    parts: tuple[gmp.Parts, ...] | None = None
+    num_prototypes: Count | tuple[Count, ...] = 3
+    capsule_dim: Count = 16
+    num_iterations: Count = 3
+    beta: Weight = 1e-3
+    competition: Weight = 1.0
+    normalize: bool = True
+    exact_gradients: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_name("network", self.network, NETWORKS)
+        names = self.class_names
+        refuse(
+            (
+                len(set(names)) != len(names) or len(names) == 1,
+                "`class_names` must be two or more different names",
+            ),
+            (self.decoder and not self.kind.has_decoder, "`decoder` needs network=capsnet"),
+            (
+                self.kind.needs_halves and not BACKBONES[self.backbone].halves,
+                f"network={self.network} needs backbone=densenet or densenet121",
+            ),
+        )
+
+    @property
+    def kind(self) -> "Network":
+        return NETWORKS[self.network]
+
+    @property
+    def parts_in_use(self) -> tuple[gmp.Parts, ...]:
+        """`parts`, or else the default for these classes and this backbone."""
+        filters = self.stem_filters if self.backbone == "paper" else None
+        return self.parts or tuple(gmp.default_parts(len(self.class_names), filters))
+
+
+class Network(NamedTuple):
+    """A kind of network, from pixels in 0 to 255 to a score for each class.
+
+    Attributes:
+        build: Takes the spec, and the backbone's starting weights or None.
+        loss: Makes the loss that trains it.
+        has_backbone: It has a layer "backbone", which another network can train or inherit.
+        has_prototypes: It reads `parts` and `num_prototypes`, and can keep a memory.
+        has_penalty: It reads `beta`.
+        has_decoder: It reads `decoder`.
+        needs_halves: It is the backbone's own classifier.
+    """
+
+    build: Callable[[NetworkSpec, str | None], keras.Model]
+    loss: Callable[[], keras.Loss] = CompetitiveCrossEntropy
+    has_backbone: bool = True
+    has_prototypes: bool = False
+    has_penalty: bool = False
+    has_decoder: bool = False
+    needs_halves: bool = False
+
+
+def build(spec: NetworkSpec, backbone_weights: str | None = None) -> keras.Model:
+    """The network, not yet compiled. Its weights are fresh, but for `backbone_weights`."""
+    if not spec.class_names:
+        raise UserError(
+            "This recipe has no classes of its own. Pass --data with a folder that has a "
+            "folder of pictures for each class, or set `class_names`."
+        )
+    return spec.kind.build(spec, backbone_weights)
+
+
+def _gmp(spec: NetworkSpec, weights: str | None) -> keras.Model:
+    return gmp.gmp_capsnet(
+        spec.input_shape,
+        len(spec.class_names),
+        num_prototypes=spec.num_prototypes,
+        parts=spec.parts,
+        backbone=backbones.build(spec, weights),
+        beta=spec.beta,
+        capsule_dim=spec.capsule_dim,
+        num_iterations=spec.num_iterations,
+        competition=spec.competition,
+        normalize=spec.normalize,
+        exact_gradients=spec.exact_gradients,
+    )
+
+
+def _original(spec: NetworkSpec, _: str | None) -> keras.Model:
+    return original.capsnet(
+        spec.input_shape,
+        len(spec.class_names),
+        decoder=spec.decoder,
+        beta=spec.beta if spec.kind.has_penalty else 0,
+        filters=spec.stem_filters,
+        kernel_size=spec.stem_kernel,
+        num_iterations=spec.num_iterations,
+        exact_gradients=spec.exact_gradients,
+    )
+
+
+def _densenet(spec: NetworkSpec, weights: str | None) -> keras.Model:
+    halves = backbones.halves(spec, weights)
+    return controls.densenet(spec.input_shape, len(spec.class_names), halves)
+
+
+def _dense_head(spec: NetworkSpec, weights: str | None) -> keras.Model:
+    backbone = backbones.build(spec, weights)
+    return controls.dense_head(spec.input_shape, len(spec.class_names), backbone)
+
+
+NETWORKS = {
+    "gmp_capsnet": Network(_gmp, has_prototypes=True, has_penalty=True),
+    "capsnet": Network(_original, MarginLoss, has_backbone=False, has_decoder=True),
+    "regularized_capsnet": Network(_original, MarginLoss, has_backbone=False, has_penalty=True),
+    "densenet": Network(_densenet, needs_halves=True),
+    "dense_head": Network(_dense_head),
+}

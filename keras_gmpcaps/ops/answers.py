@@ -1,0 +1,24 @@
+"""From prototype lengths to an answer, for prediction, surveys and exports alike."""
+
+import numpy as np
+from keras import ops
+
+from keras_gmpcaps.ops import groups
+from keras_gmpcaps.ops.backend import Tensor
+
+
+def answer(lengths: Tensor, counts: groups.Counts) -> dict[str, Tensor]:
+    """Eq. 5's `probabilities` `(b,g)`, the likeliest class, and that class's longest prototype."""
+    probabilities = groups.class_probabilities(lengths, counts)
+    chosen = groups.first_largest(probabilities)
+    own = ops.sum(groups.by_group(lengths, counts) * chosen[..., None], axis=1)
+    return {
+        "probabilities": probabilities,
+        "class_id": _place(chosen),
+        "prototype_id": _place(groups.first_largest(own)),
+    }
+
+
+def _place(one_hot: Tensor) -> Tensor:
+    places = ops.cast(np.arange(one_hot.shape[1]), one_hot.dtype)
+    return ops.cast(ops.max(one_hot * places, axis=1), "int32")

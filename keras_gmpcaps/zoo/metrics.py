@@ -1,0 +1,59 @@
+"""The figures in `metrics.json`. Each is optional, since users save models with their own."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any, Self
+
+import msgspec
+
+
+class Score(msgspec.Struct, frozen=True, omit_defaults=True):
+    """On images that came from files, it also says which were wrong."""
+
+    accuracy: float
+    errors: int
+    images: int
+    confused: list[dict[str, Any]] | None = None
+    mistakes: list[dict[str, str]] | None = None
+
+
+class StageScore(msgspec.Struct, frozen=True):
+    """A stage that ran. The last one trains on the held-out images too, so it has no accuracy."""
+
+    stage: str
+    network: str
+    epochs: int
+    training_images: int
+    val_accuracy: float | None
+
+
+class Metrics(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """docs/recipes.md describes each key."""
+
+    parameters: int | None = None
+    training_images: int | None = None
+    validation: Score | None = None
+    test: Score | None = None
+    stages: list[StageScore] | None = None
+    usage: dict[str, dict[str, int]] | None = None
+    warnings: list[str] | None = None
+    duplicates: list[list[str]] | None = None
+    skipped: list[dict[str, str]] | None = None
+    enrolled: list[str] | None = None
+    enrolled_into: str | None = None
+    seed: int | None = None
+    seconds: int | None = None
+    hardware: str | None = None
+    versions: dict[str, str] | None = None
+    terms: str | None = None
+    history: list[dict[str, float]] | None = None
+    first_stage_history: list[dict[str, float]] | None = None
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any] | None) -> Self:
+        """Those figures of an `Entry` that have our form."""
+        known = {}
+        for field in msgspec.structs.fields(cls):
+            with contextlib.suppress(msgspec.ValidationError):
+                known[field.name] = msgspec.convert((stored or {}).get(field.name), field.type)
+        return cls(**known)
