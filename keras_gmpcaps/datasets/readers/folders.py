@@ -3,7 +3,8 @@
 import os
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from keras_gmpcaps.utils.errors import UserError
@@ -13,28 +14,97 @@ PICTURES = {
     *(".pbm", ".pgm", ".ppm"),
 }
 
+# A lost link has only its name to say what it was, and a dot is no proof of a file: "J. Doe".
+_DOCUMENTS = {
+    *(".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".log", ".html", ".pdf"),
+    *(".doc", ".docx", ".xls", ".xlsx", ".zip", ".tar", ".gz", ".tgz", ".npy", ".npz", ".mat"),
+    *(".py", ".ipynb"),
+}
+_CLUTTER = {
+    *("__macosx", "icon\r", "network trash folder", "temporary items"),  # macOS
+    *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
+    *("@eadir", "@tmp", "#recycle", "#snapshot"),  # Synology
+    *("@recycle", "@recently-snapshot", "@__thumb", "@transcode"),  # QNAP
+    *("lost+found", "__pycache__"),
+}
+
+
+@dataclass(eq=False)
+class Folder:
+    """One folder's own entries, as they were listed."""
+
+    path: Path
+    folders: list["Folder"] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    lost: dict[Path, str] = field(default_factory=dict)  # what may be pictures, and why it is lost
+
+    def descend(self) -> Iterator["Folder"]:
+        """This folder, and all below it."""
+        yield self
+        for inner in self.folders:
+            yield from inner.descend()
+
+    def walk(self) -> list[Path]:
+        """The files at any depth, with the lost entries."""
+        found = (path for folder in self.descend() for path in (*folder.files, *folder.lost))
+        return sorted(found, key=_order)
+
+    def sift(self) -> tuple[list[Path], list[Path]]:
+        """The pictures at any depth, and the other files.
+
+        A lost entry counts as a picture, so that reading it names it as a bad file.
+        """
+        lost = {path for folder in self.descend() for path in folder.lost}
+        kept: list[Path] = []
+        others: list[Path] = []
+        for path in self.walk():
+            (kept if is_picture(path) or path in lost else others).append(path)
+        return kept, others
+
+
+class Tree:
+    """A folder, listed from disk once, without hidden files and those that systems add.
+
+    Attributes:
+        folder: Its path.
+        root: Its entries, folder by folder.
+        files: The files at any depth, in the order that a file manager shows. Links whose targets
+            are gone and folders that cannot be listed are among them.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            self.root = _listed(folder, {path.resolve() for path in (folder, *folder.parents)})
+        except (FileNotFoundError, NotADirectoryError):
+            self.root = Folder(folder)  # each reader says what it looked for
+        except OSError as error:
+            raise UserError(f"Cannot read {folder}: {_reason(folder, error)}.") from error
+        self.files = self.root.walk()
+
 
 def walk(folder: Path) -> list[Path]:
-    """The files below `folder`, without hidden ones and those that operating systems add."""
-    found: list[Path] = []
-    for parent, inner, names in os.walk(folder, followlinks=True):
-        above = {path.resolve() for path in (Path(parent), *Path(parent).parents)}
-        inner[:] = [name for name in inner if Path(parent, name).resolve() not in above]  # loops
-        found += filter(Path.is_file, (Path(parent, name) for name in names))
-    return _visible(folder, found)
+    """The files below `folder`: see `Tree.files`."""
+    return Tree(folder).files
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return _visible(folder, (path for path in folder.iterdir() if path.is_dir()))
+    inner = (path for path in folder.iterdir() if path.is_dir() and not _is_clutter(path.name))
+    return sorted(inner, key=_order)
 
 
 def pictures(folder: Path) -> list[Path]:
-    """The picture files below `folder`. Any others get a warning."""
-    files = walk(folder)
-    if others := [path for path in files if not is_picture(path)]:
+    """The picture files below `folder`, and the lost entries. Any others get a warning."""
+    kept, others = Tree(folder).root.sift()
+    warn_of(others)
+    return kept
+
+
+def warn_of(others: list[Path]) -> None:
+    """One warning for all files that are passed over."""
+    if others:
         more = f", and {len(others) - 1:,} more" if others[1:] else ""
         warnings.warn(f"Passing over {others[0]}{more}: not named as a picture.", stacklevel=1)
-    return list(filter(is_picture, files))
 
 
 def is_picture(path: Path) -> bool:
@@ -44,6 +114,7 @@ def is_picture(path: Path) -> bool:
 def find(folder: Path, name: str, advice: str) -> Path:
     """The one file below `folder` that is called `name`, in any letter case."""
     found = [path for path in walk(folder) if path.name.lower() == name]
+    found = list(filter(os.path.isfile, found)) or found  # a lost link is no rival
     if not found:
         raise FileNotFoundError(f"{folder} has no {name}. {advice}")
     if len(found) > 1:
@@ -51,14 +122,42 @@ def find(folder: Path, name: str, advice: str) -> Path:
     return found[0]
 
 
-def _visible(folder: Path, paths: Iterable[Path]) -> list[Path]:
-    """In the order that a file manager shows: 2 comes before 10."""
+def _listed(path: Path, above: set[Path]) -> Folder:
+    """`above` holds the real paths of this folder and its parents, to which a link would loop."""
+    folder = Folder(path)
+    for entry in _entries(path):
+        inner = path / entry.name
+        try:
+            if entry.is_file():
+                folder.files.append(inner)
+            elif not entry.is_dir():
+                entry.stat()  # fails for a lost link; a pipe or a device is left out
+            elif (real := inner.resolve()) not in above:
+                folder.folders.append(_listed(inner, above | {real}))
+        except OSError as error:
+            if inner.suffix.lower() in _DOCUMENTS:
+                folder.files.append(inner)
+            else:
+                folder.lost[inner] = _reason(inner, error)
+    return folder
 
-    def clutter(name: str) -> bool:
-        return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
 
-    def order(path: Path) -> list[str]:
-        return [re.sub("[0-9]+", lambda number: number[0].zfill(20), part) for part in path.parts]
+def _entries(path: Path) -> Iterable[os.DirEntry[str]]:
+    with os.scandir(path) as entries:
+        kept = [entry for entry in entries if not _is_clutter(entry.name)]
+    return sorted(kept, key=lambda entry: _order(Path(entry.name)))
 
-    kept = (path for path in paths if not any(map(clutter, path.relative_to(folder).parts)))
-    return sorted(sorted(kept), key=order)
+
+def _reason(path: Path, error: OSError) -> str:
+    if isinstance(error, FileNotFoundError) and path.is_symlink():
+        return f"it is a link to {path.readlink()}, which is gone"
+    return error.strerror or str(error)
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def _order(path: Path) -> tuple[list[str], Path]:
+    """As a file manager shows them: 2 comes before 10. Stored sweeps depend on this order."""
+    return [re.sub("[0-9]+", lambda number: number[0].zfill(20), part) for part in path.parts], path
