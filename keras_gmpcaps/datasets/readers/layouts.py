@@ -1,0 +1,358 @@
+"""What a user's folder means: which of its folders are wrappers, splits and classes.
+
+A name alone does not decide, since trains, train sets and test tubes are classes too.
+"""
+
+import os
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from keras_gmpcaps.datasets.readers import folders
+from keras_gmpcaps.datasets.readers.folders import Folder, Tree
+from keras_gmpcaps.utils.errors import UserError
+
+FEWEST = 3  # images of a class to learn from
+
+# With folders inside, these are splits whatever is beside them.
+_PLAIN = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_PLAIN |= dict.fromkeys(("val", "valid", "validation"), "val")
+# These words make a split only where the folders beside it agree.
+_ROLES = _PLAIN | {"dev": "val"} | dict.fromkeys(("eval", "evaluation", "holdout"), "test")
+# Words that tell nothing of a folder's class.
+_FILLERS = {
+    *("set", "sets", "data", "dataset", "split", "seg", "files", "folder", "dir"),
+    *("image", "images", "img", "imgs", "pictures", "pics", "photos"),
+}
+# Words for what is published beside the splits, and has no classes to learn.
+_EXTRAS = {
+    *("pred", "predict", "prediction", "predictions", "inference", "unlabeled", "unlabelled"),
+    *("truth", "groundtruth", "mask", "masks", "labels", "annotations"),
+}
+
+_ADVICE = "Give each class a folder of its own, such as scans/Ada/1.png and scans/Ben/1.png."
+_NAME_THEM = "name all classes with --set class_names=..."
+
+_Names = frozenset[str]
+
+
+class Layout(NamedTuple):
+    """The picture files of each class."""
+
+    train: dict[str, list[Path]]
+    test: dict[str, list[Path]]
+
+    def names_to_learn(self) -> list[str]:
+        for name, files in self.train.items():
+            if len(files) < FEWEST:
+                raise UserError(
+                    f"The class {name!r} has too few pictures: {len(files)} in {files[0].parent}. "
+                    f"It needs {FEWEST} or more."
+                )
+        return list(self.train)
+
+
+class _NoFolders(UserError, FileNotFoundError):
+    """Callers catch this mistake under either name."""
+
+
+def survey(tree: Tree, known: Iterable[str] = ()) -> Layout:
+    """What `tree` holds. Nothing is read from disk.
+
+    Args:
+        tree: The user's folder.
+        known: The classes that the model or recipe has. They are classes whatever they look like.
+    """
+    names = frozenset(unicodedata.normalize("NFC", name) for name in known)
+    top = _unwrapped(tree.root, names)
+    inner = _without_copies(top.folders, names)
+    roles = _splits(inner, names)
+    inner = _without_strays(inner, roles, names)
+    members = _members(inner, roles, names)
+    _check_case([member for _, member in members], names)
+    layout = _filled(members)
+    if not names:
+        _check_one_sided(top, layout)
+    _warn_of_doubts([member for role, member in members if role != "test"], names)
+    return layout
+
+
+def wrapper(tree: Tree) -> Path | None:
+    """The only folder in `tree`, if that has nothing but folders, as an archive unpacks."""
+    only = _wrapped(tree.root, frozenset())
+    return only.path if only else None
+
+
+def _unwrapped(folder: Folder, known: _Names) -> Folder:
+    """The folder that holds the classes or the splits."""
+    _check_none_lost(folder)
+    if loose := _own_pictures(folder):
+        raise UserError(f"{loose[0]} is in no class's folder. {_ADVICE}")
+    if not folder.folders:
+        raise _NoFolders(f"{folder.path} has no folders of pictures. {_ADVICE}")
+    only = _wrapped(folder, known)
+    return _unwrapped(only, known) if only else folder
+
+
+def _wrapped(folder: Folder, known: _Names) -> Folder | None:
+    only = _only(folder)
+    if only and _holds_folders(only) and not _is_plain(only) and not _is_known(only, known):
+        return only
+    return None
+
+
+def _without_copies(inner: list[Folder], known: _Names) -> list[Folder]:
+    """Kaggle's archives often hold everything twice, the second time one folder down."""
+    for folder in inner:
+        if _name(folder) in known or _hint(folder) or len(folder.folders) < 2:
+            continue
+        if len(folder.folders) == len(inner) - 1 and _repeats(folder, inner):
+            _warn(f"Passing over {folder.path}: it repeats the folders and file names beside it.")
+            return [other for other in inner if other is not folder]
+    return inner
+
+
+def _repeats(folder: Folder, inner: list[Folder]) -> bool:
+    others = [other for other in inner if other is not folder]
+    if _names(folder.folders) != _names(others):
+        return False
+    copies = {path.relative_to(folder.path) for path in folder.sift()[0]}
+    return copies == {p.relative_to(folder.path.parent) for o in others for p in o.sift()[0]}
+
+
+def _splits(inner: list[Folder], known: _Names) -> dict[Folder, str]:
+    """The role of each folder that is a split."""
+    plain = [f for f in inner if _is_plain(f) and f.folders and not _is_known(f, known)]
+    classes = known | _names(member for split in plain for member in split.folders)
+    named = _named_as_splits([f for f in inner if f in plain or _name(f) not in classes])
+    others = [f for f in inner if f not in named and (_name(f) in classes or not _is_extra(f))]
+    if _is_divided(named, plain, alone=not others):
+        return named
+    beside = _names(f for f in inner if f not in named)
+    return {
+        folder: role
+        for folder, role in named.items()
+        if folder in plain
+        or (folder.folders and _names(folder.folders) <= beside)
+        or (role == "test" and _is_plain(folder))
+    }
+
+
+def _named_as_splits(inner: list[Folder]) -> dict[Folder, str]:
+    """Those with a usual name, and pairs such as cars_train and cars_test."""
+    hints = {folder: hint for folder in inner if (hint := _hint(folder))}
+    return {
+        folder: role
+        for folder, (role, stem) in hints.items()
+        if not stem or any(s == stem and r != role for r, s in hints.values())
+    }
+
+
+def _is_divided(named: dict[Folder, str], plain: list[Folder], alone: bool) -> bool:
+    """Whether the names are meant as splits. `alone` says that no class is beside them."""
+    roles = list(named.values())
+    filled = {role for folder, role in named.items() if folder.folders}
+    if any(named[folder] != "test" for folder in plain):
+        return True
+    if alone and len(set(roles)) > 1:
+        return True
+    return "train" in filled and (len(filled) > 1 or (alone and len(roles) == 1))
+
+
+def _without_strays(inner: list[Folder], roles: dict[Folder, str], known: _Names) -> list[Folder]:
+    """Beside a training folder, nothing is a class."""
+    training = next((f for f, role in roles.items() if role != "test" and f.folders), None)
+    if training is None:
+        return inner
+    for stray in (folder for folder in inner if folder not in roles):
+        if _name(stray) in known or (stray.sift()[0] and not _is_extra(stray)):
+            raise UserError(
+                f"{stray.path} is beside a training folder, {training.path}. Move it into that, "
+                f"or away. If {_name(training)!r} is a class, {_NAME_THEM}"
+            )
+        _warn(f"Passing over {stray.path}: it is beside {training.path}, and is not a split.")
+    return list(roles)
+
+
+def _members(
+    inner: list[Folder], roles: dict[Folder, str], known: _Names
+) -> list[tuple[str, Folder]]:
+    """Each class's folder, with the role of its pictures."""
+    sure = known | _names(folder for folder in inner if folder not in roles)
+    sure |= _names(m for split in roles if split.folders[1:] for m in split.folders)
+    members: list[tuple[str, Folder]] = []
+    for folder in inner:
+        classes = _classes_of(folder, roles[folder], sure) if folder in roles else [folder]
+        members += [(roles.get(folder, "train"), member) for member in classes]
+    return members
+
+
+def _classes_of(split: Folder, role: str, sure: _Names) -> list[Folder]:
+    """`sure` are names that are classes elsewhere."""
+    _check_none_lost(split)
+    if not split.folders:
+        raise _unlabelled(split, role)
+    if _own_pictures(split):
+        raise UserError(f"{split.path} has both pictures and folders. {_ADVICE}")
+    only = _only(split)
+    if only is None or not _says_nothing(only, split) or _is_known(only, sure):
+        return split.folders
+    if role == "train" and _is_plain(split) and not _holds_folders(only):
+        return [only]  # one new class to enrol may have any name
+    return _classes_of(only, role, sure)
+
+
+def _unlabelled(split: Folder, role: str) -> UserError:
+    cure = (
+        "Sort its pictures into such folders."
+        if role == "train"
+        else "If its pictures have no labels, move it away and give it to `gmpcaps predict`."
+    )
+    return UserError(
+        f"{split.path} has no folder for each class. {cure} If it is a class, {_NAME_THEM}"
+    )
+
+
+def _filled(members: list[tuple[str, Folder]]) -> Layout:
+    layout = Layout({}, {})
+    passed_over: list[Path] = []
+    for role, member in members:
+        files, others = member.sift()
+        if not files:
+            why = f" {others[0].name} is not named as a picture." if others else ""
+            raise UserError(
+                f"The class {member.path} is empty: add pictures, or remove the folder.{why}"
+            )
+        # Validation folders join the training images, of which a run holds out its own share.
+        classes = layout.test if role == "test" else layout.train
+        classes.setdefault(_name(member), []).extend(files)
+        passed_over += others
+    folders.warn_of(passed_over)
+    return layout
+
+
+def _check_none_lost(folder: Folder) -> None:
+    """In the place of a class, a lost entry belongs to none, so it cannot be a bad file."""
+    if folder.lost:
+        lost = " ".join(f"Cannot read {path}: {why}." for path, why in folder.lost.items())
+        raise UserError(f"{lost} A class may be missing: restore it, or remove what is left.")
+
+
+def _check_case(members: list[Folder], known: _Names) -> None:
+    first: dict[str, str] = {}
+    for member in members:
+        name = _name(member)
+        twin = first.setdefault(name.casefold(), name)
+        if twin != name and not {twin, name} <= known:
+            raise UserError(
+                f"{member.path} differs from the class {twin!r} in letter case alone. If they are "
+                "one class, spell them alike. If not, --set class_names=... keeps them apart."
+            )
+
+
+def _check_one_sided(top: Folder, layout: Layout) -> None:
+    """Sets for anomaly detection, such as MVTec's, show defects in their test folder alone."""
+    unseen = [name for name in layout.test if name not in layout.train]
+    if unseen and [name.lower() for name in layout.train] in (["good"], ["normal"], ["ok"]):
+        raise UserError(
+            f"{top.path} is laid out for anomaly detection: it has one class to train on, and "
+            f"{unseen[0]!r} among the test pictures alone. A classifier needs training pictures "
+            "of every class. Move some into the training folder."
+        )
+
+
+def _warn_of_doubts(classes: list[Folder], known: _Names) -> None:
+    """Where the classes may be a level further down, they stay as they are, but not in silence."""
+    new = [folder for folder in classes if _name(folder) not in known]
+    names = _names(classes)
+    if not new or len(names) < 2:
+        return
+    cure = f"If that is meant, {_NAME_THEM} to silence this."
+    if shared := _shared_subfolders(classes):
+        _warn(
+            f"Every class has a folder {shared[0]!r}, as {new[0].path} does. The classes are "
+            f"{_name(classes[0])!r} and the folders beside it, and all pictures below them are "
+            f"training pictures. {cure}"
+        )
+    elif doubtful := [folder for folder in new if _looks_like_a_split(folder, names)]:
+        _warn(f"{doubtful[0].path} looks like a split, but is read as one class. {cure}")
+
+
+def _shared_subfolders(classes: list[Folder]) -> list[str]:
+    if not all(map(_holds_folders, classes)):
+        return []
+    shared = frozenset.intersection(*(_names(folder.folders) for folder in classes))
+    return sorted(name for name in shared if name.lower() not in _FILLERS)
+
+
+def _looks_like_a_split(folder: Folder, classes: _Names) -> bool:
+    hint = _hint(folder)
+    usual = hint is not None and not hint[1] and len(_words(folder)) > 1
+    inside = _names(folder.folders)
+    return usual or (len(inside) > 1 and inside <= classes)
+
+
+def _hint(folder: Folder) -> tuple[str, list[str]] | None:
+    """The role that the name suggests, and its other words that mean something."""
+    words = [word for word in _words(folder) if word not in _FILLERS]
+    if folder.path.name.lower() == "images_background":  # Omniglot's
+        return "train", []
+    roles = [_ROLES[word] for word in words if word in _ROLES]
+    return (roles[0], [word for word in words if word not in _ROLES]) if len(roles) == 1 else None
+
+
+def _words(folder: Folder) -> list[str]:
+    """TrainSet, trainset and train_set_2 have the same words."""
+    name = re.sub("(?<=[a-z])(?=[A-Z])", " ", _name(folder)).lower()
+    name = re.sub(f"({'|'.join(_ROLES)})(?=set|data|im)", r"\1 ", name)
+    return re.findall(r"[^\W\d_]+", name)
+
+
+def _says_nothing(only: Folder, split: Folder) -> bool:
+    """Whether a split's only folder repeats its name, or has one such as images."""
+    hint = _hint(only)
+    return _name(only).lower() in _FILLERS or (hint is not None and hint == _hint(split))
+
+
+def _is_known(folder: Folder, known: _Names) -> bool:
+    """A model with the class train must still read train/train beside train/car."""
+    below = (inner for inner in folder.descend() if inner is not folder)
+    return _name(folder) in known and not (_holds_folders(folder) and _names(below) & known)
+
+
+def _is_plain(folder: Folder) -> bool:
+    return folder.path.name.lower() in _PLAIN
+
+
+def _is_extra(folder: Folder) -> bool:
+    return not _EXTRAS.isdisjoint(_words(folder))
+
+
+def _holds_folders(folder: Folder) -> bool:
+    """Whether it has folders, and no pictures of its own."""
+    return bool(folder.folders) and not _own_pictures(folder)
+
+
+def _own_pictures(folder: Folder) -> list[Path]:
+    return list(filter(folders.is_picture, folder.files))
+
+
+def _only(folder: Folder) -> Folder | None:
+    return folder.folders[0] if len(folder.folders) == 1 else None
+
+
+def _names(inner: Iterable[Folder]) -> _Names:
+    return frozenset(map(_name, inner))
+
+
+def _name(folder: Folder) -> str:
+    """Composed, because macOS stores é as e and an accent."""
+    name = os.fsencode(folder.path.name).decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", name)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=1)

@@ -1,0 +1,313 @@
+import errno
+import os
+import tempfile
+import unicodedata
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_gmpcaps.datasets.readers import folders, layouts
+from keras_gmpcaps.utils.errors import UserError
+
+pytestmark = pytest.mark.once
+quiet = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def make(folder, paths):
+    """A path that ends in a slash gets three pictures, and one that ends in ! is a lost link."""
+    for path in paths.split() if isinstance(paths, str) else paths:
+        for name in [f"{path}{n}.PNG" for n in range(3)] if path.endswith("/") else [path]:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            if name.endswith("!"):
+                (folder / name[:-1]).symlink_to("nowhere")
+            else:
+                (folder / name).touch()
+    return folder
+
+
+def under(parents, children):
+    return " ".join(f"{p}/{c}/" for p in parents.split() for c in children.split())
+
+
+def survey(folder, known=()):
+    return layouts.survey(folders.Tree(folder), known)
+
+
+def counts(folder, known=()):
+    """The training and test classes in their order, each with its number of files."""
+    parts = (part.items() for part in survey(folder, known))
+    return tuple(" ".join(f"{name}:{len(files)}" for name, files in part) for part in parts)
+
+
+@quiet
+@pytest.mark.parametrize(
+    ("paths", "train", "test"),
+    [
+        ("10/ 9/ 9/old/", "9:6 10:3", ""),
+        ("unzipped/a/ unzipped/b/ __MACOSX/unzipped/a/", "a:3 b:3", ""),
+        ("a/ b/ a/Thumbs.db a/._0.PNG .DS_Store .git/ LICENSE.txt", "a:3 b:3", ""),
+        ("a/ b/ a/@eaDir/0.PNG/ @eaDir/ $RECYCLE.BIN/ #recycle/a/", "a:3 b:3", ""),
+        ("Train/a/ Train/b/ val/a/ test/b/1.png", "a:6 b:3", "b:1"),
+        ("a/ b/ test/b/1.png", "a:3 b:3", "b:1"),
+        ("a/ b/ test_set/b/1.png", "a:3 b:3", "b:1"),
+        ("test/a/ test/b/", "", "a:3 b:3"),
+        ("test_set/a/ test_set/b/", "a:3 b:3", ""),
+        ("train/Zoe\u0308/ train/李/ test/Zoë/1.png", "Zoë:3 李:3", "Zoë:1"),
+        (under("training_set test_set", "a b"), "a:3 b:3", "a:3 b:3"),
+        (under("training_set/training_set test_set/test_set", "a b"), "a:3 b:3", "a:3 b:3"),
+        (under("train/train test/test", "a b"), "a:3 b:3", "a:3 b:3"),
+        (under("Training Testing", "a b"), "a:3 b:3", "a:3 b:3"),
+        (under("train_images val_images test", "a b"), "a:6 b:6", "a:3 b:3"),
+        (under("Final_Training/Images Final_Test/Images", "a b"), "a:3 b:3", "a:3 b:3"),
+        (under("nette/train nette/val", "n1 n2") + " nette/noisy.csv", "n1:6 n2:6", ""),
+        (under("n1 n2", "images"), "n1:3 n2:3", ""),
+        ("car/ train/", "car:3 train:3", ""),
+        ("test_tube/ train/ training_shoes/", "test_tube:3 train:3 training_shoes:3", ""),
+        ("test_tube/new/ training_shoes/old/", "test_tube:3 training_shoes:3", ""),
+        ("Ada/1/ Dev/2/ masks/3/", "Ada:3 Dev:3 masks:3", ""),
+        ("car/ train/ test/train/", "car:3 train:3", "train:3"),
+        ("train/car/ train/train/ test/train/old/", "car:3 train:3", "train:3"),
+        ("train/Ada/2023/ train/Ada/2024/", "Ada:6", ""),
+        ("train/photos/ train/scans/ test/photos/", "photos:3 scans:3", "photos:3"),
+    ],
+)
+def test_layouts(tmp_path, paths, train, test):
+    assert counts(make(tmp_path, paths)) == (train, test)
+
+
+@pytest.mark.parametrize(
+    ("paths", "train", "message"),
+    [
+        ("a/ b/ b/scan.pdf a/notes.txt!", "a:3 b:3", r"notes\.txt, and 1 more"),
+        (under("Ada Ben", "2024"), "Ada:3 Ben:3", "Every class has a folder '2024'"),
+        (under("cat dog", "train test"), "cat:6 dog:6", "all pictures below them are training"),
+        ("Greek/c1/ Greek/c2/ Latin/c1/", "Greek:6 Latin:3", "Every class has a folder 'c1'"),
+        ("car/ train_set/old/", "car:3 train_set:3", "train_set looks like a split"),
+        ("car/ train_set/1/ test/train_set/", "car:3 train_set:3", "looks like a split"),
+        ("a/ b/ more/a/1.png more/b/1.png", "a:3 b:3 more:2", "more looks like a split"),
+        ("a/ b/ all/a/ all/b/", "a:3 b:3", "all: it repeats"),
+        (under("x/train x/test x/x/train x/x/test", "a b"), "a:3 b:3", "x: it repeats"),
+        ("train/a/ train/b/ meta/list.txt", "a:3 b:3", "Passing over .*meta"),
+        ("training_set/a/ training_set/b/ single_prediction/", "a:3 b:3", "single_prediction"),
+        (
+            under("seg_train/seg_train seg_test/seg_test", "a b") + " seg_pred/seg_pred/",
+            "a:3 b:3",
+            "Passing over .*seg_pred",
+        ),
+    ],
+)
+def test_doubts_are_said_aloud(tmp_path, paths, train, message):
+    with pytest.warns(UserWarning, match=message):
+        assert counts(make(tmp_path, paths))[0] == train
+
+
+@pytest.mark.filterwarnings("ignore:Passing over")
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [
+        ("", "no folders of pictures"),
+        ("a/ b/ loose.png", r"loose\.png is in no class's folder"),
+        ("a/ b/Thumbs.db", "b is empty"),
+        ("a/ b/1.heic", r"b is empty.*1\.heic is not named as a picture"),
+        ("a/ b/1.png", "'b' has too few pictures: 1"),
+        ("train/a/ train/b/ more/a/", "more is beside a training folder"),
+        ("train_set/a/ test_set/a/ more/", "more is beside a training folder"),
+        ("a/ Val/old/", "If 'Val' is a class"),
+        ("train/a/ train/b/ train/1.png", "both pictures and folders"),
+        ("a/ b/ test/", "test has no folder for each class"),
+        ("train/a/ train/b/ test/", "test has no folder for each class"),
+        ("train_images/a/ train_images/b/ test_images/", "test_images has no folder for each"),
+        ("train_images/ test_images/ train.csv", "has no folder for each class"),
+        ("train/train/ test/test/", "test has no folder for each class"),
+        ("train/n1/images/ train/n2/images/ val/images/", "images has no folder for each class"),
+        ("train/good/ test/good/ test/crack/ ground_truth/crack/", "anomaly detection.*'crack'"),
+        ("train/Ada/ train/b/ val/ada/", "ada differs from the class 'Ada' in letter case"),
+        ("a/ b/ c!", "c: it is a link to nowhere, which is gone"),
+        ("a/ b/ J.Doe! x.png!", r"J\.Doe: it is a link.*x\.png: it is a link"),
+        ("train/a/ train/b/ train/c!", "c: it is a link"),
+        ("train/a/ train/b/ test/a!", "a: it is a link"),
+        ("zip/a/ zip/b/ test!", "test: it is a link"),
+    ],
+)
+def test_bad_layouts_are_named(tmp_path, paths, message):
+    with pytest.raises(UserError, match=message):
+        survey(make(tmp_path, paths)).names_to_learn()
+
+
+@quiet
+@pytest.mark.parametrize(
+    ("paths", "known", "train", "test"),
+    [
+        (under("test_set train_set", "a b"), "test_set train_set", "test_set:6 train_set:6", ""),
+        ("s_test/s_test/a/ s_train/s_train/a/", "s_test s_train", "s_test:3 s_train:3", ""),
+        ("a/ test/", "a test", "a:3 test:3", ""),
+        ("Ada/ Val/old/", "Ada Val", "Ada:3 Val:3", ""),
+        ("train/car/ train/train/ test/train/", "car train", "car:3 train:3", "train:3"),
+        ("train/train/car/ train/train/train/", "car train", "car:3 train:3", ""),
+        ("Ada/2024/", "Ada Ben", "Ada:3", ""),
+        ("a/a/ a/b/", "a b", "a:3 b:3", ""),
+        (under("Ada Ben", "2024"), "Ada Ben", "Ada:3 Ben:3", ""),
+        ("a/ b/ c/a/ c/b/", "a b c", "a:3 b:3 c:6", ""),
+        ("train/a/ val/images/", "a images", "a:3 images:3", ""),
+        ("train/good/ test/crack/", "crack good", "good:3", "crack:3"),
+    ],
+)
+def test_known_names_are_classes(tmp_path, paths, known, train, test):
+    assert counts(make(tmp_path, paths), known.split()) == (train, test)
+
+
+@pytest.mark.parametrize("above", ["", "train/"])
+def test_letter_case_separates_known_classes_alone(tmp_path, above):
+    if (make(tmp_path, f"{above}A/") / above / "a").exists():
+        pytest.skip("This file system ignores letter case")
+    make(tmp_path, f"{above}a/")
+    with pytest.raises(UserError, match=r"--set class_names=\.\.\. keeps them apart"):
+        survey(tmp_path)
+    assert counts(tmp_path, ["A", "a"]) == ("A:3 a:3", "")
+
+
+def test_omniglots_two_sets_are_not_two_classes(tmp_path):
+    make(tmp_path, "images_background/Greek/c1/ images_evaluation/Tibetan/c1/")
+    assert counts(tmp_path) == ("Greek:3", "Tibetan:3")
+
+
+@pytest.mark.parametrize(
+    ("paths", "expected"),
+    [("zip/a/ zip/b/", "zip"), ("a/", None), ("a/x/ b/x/", None), ("train/a/ train/b/", None)],
+)
+def test_wrapper(tmp_path, paths, expected):
+    found = layouts.wrapper(folders.Tree(make(tmp_path, paths)))
+    assert found == (expected and tmp_path / expected)
+
+
+def test_the_order_is_that_of_stored_sweeps(tmp_path):
+    names = ["01/b.png", "1/b.png", "01/c.png", "2.png", "10.png", "B.png", "a/1.png", "a.png"]
+    make(tmp_path, [f"x/{name}" for name in reversed(names)] + ["y/"])
+    assert survey(tmp_path).train["x"] == [tmp_path / "x" / name for name in names]
+
+
+def test_linked_folders_are_read_and_loops_are_not(tmp_path):
+    make(tmp_path, "scans/a/ scans/b/ archive/")
+    (tmp_path / "scans/a/old").symlink_to(tmp_path / "archive")
+    (tmp_path / "scans/b/again").symlink_to(tmp_path / "scans/b")
+    (tmp_path / "scans/up").symlink_to(tmp_path)
+    assert counts(tmp_path / "scans") == ("a:6 b:3", "")
+
+
+def test_lost_links_stay_among_the_files(tmp_path):
+    make(tmp_path, "a/ a/3.png! a/old! b/1.png!")
+    (tmp_path / "b/self.png").symlink_to("self.png")
+    assert counts(tmp_path) == ("a:5 b:2", "")
+    assert folders.pictures(tmp_path) == folders.walk(tmp_path)
+    assert tmp_path / "a/old" in folders.walk(tmp_path)
+
+
+def test_find_prefers_a_file_to_a_lost_link(tmp_path):
+    make(tmp_path, "new/x.mat old/x.mat!")
+    assert folders.find(tmp_path, "x.mat", "") == tmp_path / "new/x.mat"
+    with pytest.raises(FileNotFoundError, match=r"has no x\.mat"):
+        folders.find(tmp_path / "missing", "x.mat", "")
+
+
+def test_unreadable_folders_are_named(tmp_path, monkeypatch):
+    def scandir(path, real=os.scandir):  # chmod would not stop root
+        if Path(path).name == "locked":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real(path)
+
+    make(tmp_path, "a/ a/locked/ b/")
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert survey(tmp_path).train["a"][-1] == tmp_path / "a/locked"
+    for folder in (make(tmp_path, "locked/"), tmp_path / "locked"):
+        with pytest.raises(UserError, match="locked: Permission denied"):
+            survey(folder)
+
+
+@quiet
+@pytest.mark.parametrize(("name", "classes", "files"), [("flowers", 5, 3670), ("steel", 6, 1800)])
+def test_published_folders(data_folder, name, classes, files):
+    layout = survey(data_folder(name))
+    assert (len(layout.train), sum(map(len, layout.train.values()))) == (classes, files)
+
+
+CLASSES = st.lists(
+    st.sampled_from(["train", "test_tube", "training shoes", "Zoe\u0308", "J. Doe", "masks"])
+    | st.text("abé李ж019 _", max_size=4).map("c{}x".format),
+    min_size=2,
+    max_size=4,
+    unique=True,
+)
+SPLITS = st.sampled_from(
+    [
+        *[("", ""), ("", "test"), ("train", ""), ("train", "test"), ("Training", "Testing")],
+        *[("training_set", "test_set"), ("seg_train", "seg_test"), ("TrainData", "TestData")],
+        *[("trainset", "testset"), ("cars_train", "cars_test"), ("train2017", "eval2017")],
+    ]
+)
+CLUTTER = st.sampled_from(["@eaDir/", "$RECYCLE.BIN/a/", "#recycle/", "._1.png", "Thumbs.db"])
+
+
+@st.composite
+def plans(draw):
+    """The paths to make, and the files that each training and test class is meant to have."""
+    above = "".join(draw(st.lists(st.sampled_from(["archive/", "données/"]), max_size=2)))
+    classes, splits = draw(CLASSES), draw(SPLITS)
+    depth = draw(st.integers(1, 2)) if all(splits) else 1
+    paths, meant = [], ({}, {})
+    for split, part in zip(splits, meant, strict=True):
+        for name in classes if split or part is meant[0] else []:
+            folder = f"{above}{f'{split}/' * depth if split else ''}{name}/"
+            files = ["2.png", "10.JPG", *draw(st.sampled_from([[], ["gone.png!"], ["gone!"]]))]
+            paths += [folder + file for file in files]
+            part[unicodedata.normalize("NFC", name)] = [folder + f.rstrip("!") for f in files]
+    parents = sorted({str(parent) for path in paths for parent in Path(path).parents})
+    clutter = draw(st.lists(st.tuples(st.sampled_from(parents), CLUTTER), max_size=3))
+    return paths + [f"{parent}/{name}" for parent, name in clutter], meant
+
+
+@quiet
+@given(plans(), st.booleans(), st.booleans())
+def test_any_layout_is_read_as_it_was_meant(plan, linked, stored):
+    paths, meant = plan
+    with tempfile.TemporaryDirectory() as scratch:
+        root = make(Path(scratch, "data"), paths)
+        if linked:
+            first = (root / paths[0]).parent
+            first.symlink_to(first.rename(Path(scratch, "elsewhere")))
+        layout = survey(root, meant[0] if stored else ())
+    assert layout == tuple({c: [root / f for f in part[c]] for c in part} for part in meant)
+
+
+@given(plans())
+def test_each_folder_is_listed_once(plan):
+    with tempfile.TemporaryDirectory() as scratch:
+        root = make(Path(scratch), plan[0])
+        with mock.patch("os.scandir", wraps=os.scandir) as scandir:
+            tree = folders.Tree(root)
+    listed = [call.args[0] for call in scandir.call_args_list]
+    inside = {parent for path in tree.files for parent in path.parents} - set(root.parents)
+    assert sorted(listed) == sorted(inside)
+    # The folder is gone by now, so these have only the tree to go by.
+    assert layouts.survey(tree).train.keys() == plan[1][0].keys()
+    assert (layouts.wrapper(tree) is not None) == plan[0][0].startswith(("archive", "données"))
+
+
+NAMES = st.sampled_from(["a", "b", "train", "val", "test", "test_set", "images", "seg_pred"])
+
+
+@given(st.lists(st.lists(NAMES, min_size=1, max_size=3), min_size=1, max_size=5))
+def test_no_picture_is_dropped_in_silence(parts):
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = folders.Tree(make(Path(scratch), ["/".join([*path, "1.png"]) for path in parts]))
+    with warnings.catch_warnings(record=True, action="always") as said:
+        try:
+            layout = layouts.survey(tree)
+        except UserError:
+            return
+    read = [path for part in layout for files in part.values() for path in files]
+    assert len(read) == len(set(read))
+    assert set(read) == set(tree.files) or any("Passing over" in str(w.message) for w in said)
