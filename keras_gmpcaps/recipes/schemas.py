@@ -42,7 +42,7 @@ def plain(values: Any, context: str) -> Any:
     def convert(value: Any) -> Any:
         if isinstance(value, np.generic | np.ndarray):
             return value.tolist()
-        if isinstance(value, Path):
+        if isinstance(value, Path | str):
             return str(value)
         raise UserError(f"{context}: JSON holds numbers, text and lists. Received: {value!r}")
 

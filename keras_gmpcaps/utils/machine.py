@@ -22,5 +22,5 @@ def versions() -> dict[str, str]:
     return {
         "python": platform.python_version(),
         "keras": keras.__version__,
-        backend: importlib.import_module(backend).__version__,
+        backend: str(importlib.import_module(backend).__version__),
     }

@@ -88,11 +88,6 @@ def walk(folder: Path) -> list[Path]:
     return Tree(folder).files
 
 
-def subfolders(folder: Path) -> list[Path]:
-    inner = (path for path in folder.iterdir() if path.is_dir() and not _is_clutter(path.name))
-    return sorted(inner, key=_order)
-
-
 def pictures(folder: Path) -> list[Path]:
     """The picture files below `folder`, and the lost entries. Any others get a warning."""
     kept, others = Tree(folder).root.sift()
