@@ -12,15 +12,7 @@ from keras_gmpcaps import cli
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 
-if keras.backend.backend() == "tensorflow":
-    import tensorflow as tf
-
-    # Otherwise the end of each `fit` can wait up to a minute for tf.data's tuning thread.
-    _iterate = tf.data.Dataset.__iter__
-    _untuned = tf.data.Options()
-    _untuned.autotune.enabled = False
-    tf.data.Dataset.__iter__ = lambda self: _iterate(self.with_options(_untuned))
-elif keras.backend.backend() == "jax":
+if keras.backend.backend() == "jax":
     # The older code generator compiles three times sooner. JAX reads the flag once, and
     # TensorFlow must not see it.
     with pytest.MonkeyPatch.context() as _patch:

@@ -11,11 +11,13 @@ from PIL import Image, ImageDraw
 
 import keras_gmpcaps as gmp
 from keras_gmpcaps import preprocessing
+from keras_gmpcaps.training.checkpoints import Checkpoint
 
 ROOT = Path(__file__).parents[1]
 BACKEND = keras.backend.backend()
 # Recipe settings for a network that compiles and trains in seconds.
 TINY = {"backbone_width": 4, "backbone_depth": 1, "parts": [[2, 2, 4]], "num_iterations": 1}
+BRIEF = TINY | {"epochs": 1, "steps_per_epoch": 2, "competition": 0, "verbose": False}
 SHALLOW = {"parts": [(2, 2, 4)], "num_iterations": 2}  # the same, for `small_model`
 
 numpy = keras.ops.convert_to_numpy
@@ -105,6 +107,52 @@ def compiled(model, rate=1e-2):
     return model
 
 
+class Fed(keras.utils.PyDataset):
+    """Shuffled arrays for `fit`. With two workers, its end waits for no tuning thread of tf.data."""
+
+    def __init__(self, x, y, batch_size):
+        super().__init__(workers=2)
+        self.arrays, self.batch_size, self.rng = (x, y), batch_size, np.random.default_rng(0)
+        self.on_epoch_end()
+
+    def __len__(self):
+        return -(-len(self.order) // self.batch_size)
+
+    def __getitem__(self, index):
+        rows = self.order[index * self.batch_size :][: self.batch_size]
+        return keras.tree.map_structure(lambda array: array[rows], self.arrays)
+
+    def on_epoch_end(self):
+        self.order = self.rng.permutation(len(self.arrays[1]))
+
+
+def tree(folder, *paths):
+    """A path that ends in a slash gets three pictures."""
+    for path in paths:
+        for name in [f"{path}{n}.PNG" for n in range(3)] if path.endswith("/") else [path]:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.new("RGB", (9, 5), (255, len(name), sum(name.encode()) % 256)).save(
+                folder / name, "PNG"
+            )
+    return folder
+
+
+def contents(folder):
+    """Every file below `folder`, hidden ones too, with its bytes."""
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def interrupt_checkpoints(patch, when):
+    """Ctrl-C, just after each checkpoint for which `when` holds has been written."""
+
+    def interrupt(self, save=Checkpoint.save):
+        save(self)
+        if when(self):
+            raise KeyboardInterrupt
+
+    patch.setattr(Checkpoint, "save", interrupt)
+
+
 def python(*arguments, backend=BACKEND, check=True, **options):
     process = subprocess.run(
         [sys.executable, *map(str, arguments)],
@@ -120,7 +168,7 @@ def python(*arguments, backend=BACKEND, check=True, **options):
 class InProcess:
     """Stands in for `processes.Call`, which takes seconds to start."""
 
-    def __init__(self, function, *args):
+    def __init__(self, function, *args, **_):
         self.result = lambda: function(*args)
 
 

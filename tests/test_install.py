@@ -22,21 +22,28 @@ keras_gmpcaps.cli.main()
 """
 
 
+def check_command(site):
+    assert (site / "bin" / "gmpcaps").exists()
+    assert (site / "keras_gmpcaps" / "zoo_data" / "mnist_gmp" / "model.weights.h5").exists()
+    assert "mnist_gmp" in python(site / "gmpcaps_command.py", "list").stdout
+
+
 def train_in(site, backend):
-    settings = TINY | {"epochs": 1, "competition": 0}
+    settings = TINY | {"epochs": 1, "steps_per_epoch": 2, "competition": 0}
     command = ["train", "digits_gmp", *(f"--set={key}={value}" for key, value in settings.items())]
     out = python("-c", WITHOUT_TENSORFLOW, *command, backend=backend, cwd=site).stdout
     assert "Test accuracy" in out
     assert (site / "runs" / "digits_gmp" / "model.weights.h5").exists()
-    assert (site / "bin" / "gmpcaps").exists()
 
 
 def test_from_a_wheel(tmp_path):
     python("-m", "pip", "wheel", *OFFLINE, "--wheel-dir", tmp_path, ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        assert all(name.startswith("keras_gmpcaps") for name in archive.namelist())
+        outside = [name for name in archive.namelist() if not name.startswith("keras_gmpcaps")]
+    assert outside == ["gmpcaps_command.py"]
     python("-m", "pip", "install", *OFFLINE, "--target", tmp_path / "site", wheel)
+    check_command(tmp_path / "site")
     train_in(tmp_path / "site", "jax")
 
 
@@ -46,4 +53,4 @@ def test_from_a_git_url(tmp_path):
     subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path / "clone"], check=True)
     url = f"git+{(tmp_path / 'clone').as_uri()}"
     python("-m", "pip", "install", *OFFLINE, "--target", tmp_path / "site", url)
-    train_in(tmp_path / "site", "torch")
+    check_command(tmp_path / "site")

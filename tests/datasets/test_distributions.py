@@ -11,6 +11,7 @@ import keras_gmpcaps as gmp
 from helpers import TINY, read_picture, run_snippets, scan, write_mnist
 from keras_gmpcaps.datasets import Dataset, Split, protocols
 from keras_gmpcaps.datasets.readers import ccube, signatures, svhn
+from keras_gmpcaps.datasets.readers.folders import Tree
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore:.*genuine scans")]
 
@@ -53,7 +54,7 @@ def write(layout, folder):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_genuine_scans_come_in_numerical_order(tmp_path, layout):
-    paths, labels = signatures.files(layout.split()[0], write(layout, tmp_path))
+    paths, labels = signatures.files(layout.split()[0], Tree(write(layout, tmp_path)))
     assert paths == [
         tmp_path / LAYOUTS[layout][0].format(w=w, n=n) for w in WRITERS for n in NUMBERS
     ]

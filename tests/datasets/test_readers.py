@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from helpers import IMAGES, LABELS, read_picture, write_mnist
-from keras_gmpcaps.datasets import Split, sources
+from helpers import BACKEND, IMAGES, LABELS, read_picture, write_mnist
+from keras_gmpcaps.datasets import Split, open_source
 from keras_gmpcaps.datasets.readers import mnist
+from keras_gmpcaps.preprocessing import InputSpec
 
 pytestmark = pytest.mark.once
 
@@ -39,6 +40,7 @@ def test_missing_and_damaged_files_are_named(tmp_path):
 
 
 def test_tensorflow_datasets_gives_the_same_data(tmp_path, monkeypatch):
+    import tensorflow as tf
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core.utils import gcs_utils
     from tensorflow_datasets.image_classification import mnist as builder
@@ -52,7 +54,10 @@ def test_tensorflow_datasets_gives_the_same_data(tmp_path, monkeypatch):
     monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", True)
     monkeypatch.setattr(builder, "_TRAIN_EXAMPLES", 6)
     monkeypatch.setattr(builder, "_TEST_EXAMPLES", 6)
+    monkeypatch.setattr(tf.config, "set_visible_devices", lambda *args: hidden.append(args))
+    hidden = []
     assert mnist.load(None).train.fingerprint() == mnist.load(tmp_path).train.fingerprint()
+    assert hidden == [([], "GPU")] * (BACKEND != "tensorflow")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +67,10 @@ def test_tensorflow_datasets_gives_the_same_data(tmp_path, monkeypatch):
         ({"x_train": IMAGES * np.nan, "y_train": LABELS}, "from nan to nan"),
         ({"x_train": IMAGES[:, 1:], "y_train": LABELS}, r"shape \(28, 28, 1\)"),
         ({"x_train": IMAGES, "y_train": LABELS + 5}, "from 0 to 9. Received: 10 for image 5"),
-        ({"x_train": IMAGES, "y_train": np.eye(6)}, "one integer label for each"),
+        ({"x_train": IMAGES, "y_train": np.ones((6, 6))}, "Each image needs one class"),
+        ({"x_train": IMAGES, "y_train": LABELS[1:]}, "one integer label for each"),
+        ({"x_train": IMAGES / 250, "y_train": LABELS}, "to 1.02. Multiply them by 255"),
+        ({"x_train": IMAGES, "y_train": LABELS, "x_val": IMAGES}, "x_val with y_val"),
         ({"x_train": IMAGES, "y_train": LABELS, "x_test": IMAGES}, "x_test with y_test"),
         ({"x_train": np.array([{}]), "y_train": LABELS}, "plain arrays"),
     ],
@@ -70,7 +78,7 @@ def test_tensorflow_datasets_gives_the_same_data(tmp_path, monkeypatch):
 def test_bad_arrays_are_named(tmp_path, arrays, message):
     np.savez(tmp_path / "data.npz", **arrays)
     with pytest.raises(ValueError, match=message):
-        sources.read(None, tmp_path / "data.npz", (28, 28, 1), "0123456789")
+        open_source(tmp_path / "data.npz").load(InputSpec(input_shape=(28, 28, 1)), "0123456789")
 
 
 def test_hold_out_is_by_class_and_leaves_each_class_an_image():

@@ -5,7 +5,7 @@ from PIL import Image
 
 import keras_gmpcaps as gmp
 from helpers import assert_close, numpy, pixels
-from keras_gmpcaps.reports import evaluation
+from keras_gmpcaps.reports import drawings
 
 IMAGES, LABELS = pixels(4, 8, 8, 1), np.array([0, 1, 2, 1])
 
@@ -47,7 +47,8 @@ def test_training_with_labels_trains_the_label_free_model(model, tmp_path):
 
     before, trainer = error(), gmp.decoder.with_labels(model)
     trainer.compile("adam", gmp.MarginLoss())
-    trainer.fit([IMAGES // 4, LABELS], LABELS, epochs=30, verbose=0)
+    for _ in range(30):
+        trainer.train_on_batch([IMAGES // 4, LABELS], LABELS)
     assert error() < before / 2
     model.save(tmp_path / "model.keras")
     varied = gmp.decoder.vary(keras.saving.load_model(tmp_path / "model.keras"), IMAGES[0], (0, 1))
@@ -59,7 +60,7 @@ def test_training_with_labels_trains_the_label_free_model(model, tmp_path):
 def test_a_recipe_trains_and_draws_its_decoder(tmp_path):
     small = {"network": "capsnet", "decoder": True, "stem_filters": 8, "stem_kernel": 3}
     gmp.train("digits_gmp", tmp_path, **small, epochs=1, steps_per_epoch=2, num_iterations=1)
-    evaluation.draw_reconstructions(tmp_path, tmp_path / "decoder.png")
+    drawings.draw_reconstructions(tmp_path, tmp_path / "decoder.png")
     assert Image.open(tmp_path / "decoder.png").height > 16 * 42
     with pytest.raises(ValueError, match="has no decoder"):
-        evaluation.draw_reconstructions("digits_gmp", tmp_path / "none.png")
+        drawings.draw_reconstructions("digits_gmp", tmp_path / "none.png")

@@ -3,7 +3,17 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from helpers import BACKEND, SHALLOW, assert_close, compiled, numpy, pixels, python, small_model
+from helpers import (
+    BACKEND,
+    SHALLOW,
+    Fed,
+    assert_close,
+    compiled,
+    numpy,
+    pixels,
+    python,
+    small_model,
+)
 from keras_gmpcaps.ops.backend import portable
 
 
@@ -65,7 +75,7 @@ def test_lengths_stay_mid_range_through_eight_layers_but_vanish_as_published():
 def test_mixed_precision_learns(digits, policy):
     keras.config.set_dtype_policy(policy)
     model, train = compiled(small_model(**SHALLOW)), digits.train.sample(320)
-    losses = model.fit(train.images, train.labels, 32, 3, verbose=0).history["loss"]
+    losses = model.fit(Fed(train.images, train.labels, 32), epochs=3, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
     assert model.output.dtype == "float32"
     assert all(np.isfinite(weights).all() for weights in model.get_weights())
@@ -74,14 +84,14 @@ def test_mixed_precision_learns(digits, policy):
 def test_keras_file_reloads_in_a_new_process_on_another_backend(tmp_path, digits):
     model = compiled(small_model(num_prototypes=[1, 2] * 5, **SHALLOW))
     train = digits.train.sample(22)
-    model.fit(train.images, train.labels, batch_size=1, verbose=0)
+    model.fit(Fed(train.images, train.labels, 1), verbose=0)
     model.save(tmp_path / "model.keras")
     np.save(tmp_path / "images.npy", train.images)
     code = (
         "import keras, keras_gmpcaps, numpy as np\n"
         "model = keras.saving.load_model('model.keras')\n"
         "assert isinstance(model.loss, keras_gmpcaps.CompetitiveCrossEntropy)\n"
-        "np.save('out.npy', model.predict(np.load('images.npy'), 11, verbose=0))"
+        "np.save('out.npy', model.predict_on_batch(np.load('images.npy')))"
     )
     # JAX stores jit_compile=True, on which torch would compile for minutes.
     other = {"tensorflow": "torch", "jax": "tensorflow", "torch": "jax"}[BACKEND]
@@ -110,7 +120,7 @@ def test_2017_network_trains_and_its_fast_path_agrees_with_the_direct_one():
         ({"num_prototypes": (1, 2)}, "one for each of the 10 groups"),
         ({"parts": []}, "one or more Parts"),
         ({"parts": gmp.Parts(4, 2, 8)}, "one or more Parts"),
-        ({"backbone": "resnet"}, "'densenet', 'paper' or a Keras model"),
+        ({"backbone": "resnet"}, "'densenet121', 'paper' or a Keras model"),
         ({"backbone": keras.layers.Flatten()}, "one feature map"),
         ({"competition": -1}, "zero or more"),
         ({"num_classes": 10**6}, r"'class_capsules' is too large.*GB.*Reduce"),
@@ -120,3 +130,21 @@ def test_2017_network_trains_and_its_fast_path_agrees_with_the_direct_one():
 def test_bad_configurations_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         gmp.gmp_capsnet(**{"input_shape": (28, 28, 1), "num_classes": 10} | arguments)
+
+
+@pytest.mark.once
+def test_the_lengths_output_keeps_every_competition_and_trains_the_same_weights(tmp_path):
+    images, labels, models = pixels(6, 8, 8, 1), np.arange(6), []
+    for output, counts in (("probabilities", None), ("lengths", 3)):
+        keras.utils.set_random_seed(0)
+        models.append(model := small_model(output=output))
+        model(images, training=True)
+        assert len(model.losses) == 4
+        model.compile(keras.optimizers.SGD(0.1), gmp.CompetitiveCrossEntropy(counts))
+        model.train_on_batch(images, labels)
+    for first, second in zip(*(model.get_weights() for model in models), strict=True):
+        np.testing.assert_allclose(first, second, atol=1e-4)
+    model.save(tmp_path / "lengths.keras")
+    reloaded = gmp.Classifier.load(tmp_path / "lengths.keras")
+    assert reloaded.model.output_shape == (None, 30)
+    assert_close(reloaded.answers(images).probabilities, numpy(models[0](images)), 1e-3)

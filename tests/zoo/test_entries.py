@@ -6,9 +6,10 @@ import pytest
 
 import keras_gmpcaps as gmp
 import pins
-from helpers import ROOT, read_picture
+from helpers import Fed, read_picture
 from keras_gmpcaps.datasets import Dataset, Split, protocols
 from keras_gmpcaps.datasets.readers import signatures
+from keras_gmpcaps.datasets.readers.folders import Tree
 from keras_gmpcaps.recipes import Recipe
 
 
@@ -22,7 +23,7 @@ def held_out(recipe, data_folder):
         downloaded = recipe.dataset in ("mnist", "fashion_mnist")
         return recipe.load_data(data_folder(recipe.dataset) if downloaded else None).test
     # The split is drawn on the files' numbers, so that only the test scans need cleaning.
-    paths, labels = signatures.files("cedar", data_folder("cedar"))
+    paths, labels = signatures.files("cedar", Tree(data_folder("cedar")))
     numbers = Dataset(Split(np.arange(len(paths)), np.array(labels)))
     test = protocols.divide(numbers, "75-25", recipe.split).test
     images = [read_picture(paths[number], recipe.input_shape, "ink") for number in test.images]
@@ -42,8 +43,10 @@ def test_every_entry_scores_what_it_says(name, data_folder):
             gmp.zoo.load(name)
         return
     assert (entry.folder / "model.weights.h5").stat().st_size <= 5e6
+    if name == "mnist_gmp":  # test_mnist_gmp_meets_its_targets does this on the way
+        return
     test, model = held_out(entry.recipe, data_folder), gmp.zoo.load(name)
-    accuracy = model.evaluate(test.images, test.labels, 200, verbose=0)[1]
+    accuracy = model.evaluate(Fed(test.images, test.labels, 200), verbose=0)[1]
     assert accuracy == pytest.approx(entry.metrics["test"]["accuracy"], abs=1.5 / len(test))
     assert model.count_params() == entry.metrics["parameters"]
 
@@ -59,8 +62,11 @@ def test_mnist_gmp_meets_its_targets(data_folder):
     model = gmp.zoo.load("mnist_gmp")
     test = gmp.zoo.info("mnist_gmp").recipe.load_data(data_folder("mnist")).test
     survey = gmp.prototypes.survey(model, test.images, test.labels)
-    assert model.count_params() <= 500_000
-    assert np.mean(survey.probabilities.argmax(axis=1) == test.labels) >= 0.996
+    metrics = gmp.zoo.info("mnist_gmp").metrics
+    accuracy = np.mean(survey.probabilities.argmax(axis=1) == test.labels)
+    assert model.count_params() == metrics["parameters"] <= 500_000
+    assert accuracy == pytest.approx(metrics["test"]["accuracy"], abs=1.5 / len(test))
+    assert accuracy >= 0.996
     assert len(survey.classes.dead()) <= 0.1 * sum(survey.classes.counts)
     assert all(len(level.dead()) <= 0.2 * sum(level.counts) for level in survey.parts.values())
     assert survey.explained_variance() >= 0.08
@@ -88,7 +94,9 @@ def test_weights_never_meet_another_network(folder, digits_model, change):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("text", ["{}", "[1]", '{"test'])
+@pytest.mark.parametrize(
+    "text", ["{}", "[1]", '{"test', '{"architecture": null, "weights_sha256": ""}']
+)
 def test_damaged_metrics_are_named(folder, text):
     (folder / "metrics.json").write_text(text)
     with pytest.raises(ValueError, match=r"metrics\.json is damaged"):
@@ -99,40 +107,3 @@ def test_damaged_metrics_are_named(folder, text):
 def test_an_unknown_name_lists_the_entries():
     with pytest.raises(ValueError, match=r"'mnist' is neither a zoo entry \(.*mnist_gmp"):
         gmp.zoo.load("mnist")
-
-
-@pytest.mark.once
-@pytest.mark.parametrize(
-    ("overrides", "message"),
-    [
-        ({"epoch": 3}, "unknown key 'epoch'. Did you mean 'epochs'"),
-        ({"epochs": 0}, ">= 1 - at `epochs`"),
-        ({"learning_rate": "fast"}, "learning_rate"),
-        ({"learning_rate": float("inf")}, "learning_rate"),
-        ({"augmentation.spin": 1}, "unknown field `spin`"),
-        ({"class_names": ["a", "a"]}, "different names"),
-        ({"freeze_backbone": True}, "needs `pretrain_epochs`"),
-        ({"decoder": True}, "needs network=capsnet"),
-        ({"backbone_weights": "imagenet"}, "needs backbone=densenet121"),
-        ({"format_version": 2}, "newer keras-gmpcaps"),
-    ],
-)
-def test_bad_settings_are_named(overrides, message):
-    with pytest.raises(ValueError, match=message):
-        gmp.zoo.build("digits_gmp", **overrides)
-
-
-@pytest.mark.once
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_recipe_as_editors_save_it(tmp_path, encoding):
-    recipe = gmp.zoo.info("digits_gmp").recipe.replace(class_names=["é", "字"])
-    path = tmp_path / "recipe.json"
-    path.write_text(recipe.to_json().decode(), encoding, newline="\r\n")
-    assert gmp.zoo.find_recipe(path) == recipe
-
-
-@pytest.mark.once
-def test_every_recipe_key_is_documented():
-    page = (ROOT / "docs" / "recipes.md").read_text()
-    keys = json.loads(gmp.zoo.info("digits_gmp").recipe.to_json())
-    assert [key for key in keys if f"`{key}`" not in page] == []

@@ -1,6 +1,7 @@
 import contextlib
 import json
 
+import keras
 import numpy as np
 import pytest
 from PIL import Image
@@ -8,8 +9,11 @@ from PIL import Image
 import keras_gmpcaps as gmp
 from helpers import BACKEND, assert_close, python, run_snippets, scan
 from keras_gmpcaps import export
+from keras_gmpcaps.export.serving import Served
 
-IN_PROCESS = pytest.mark.skipif(BACKEND != "tensorflow", reason="the examples export from torch")
+IN_PROCESS = pytest.mark.skipif(
+    BACKEND != "tensorflow", reason="the journey exports from every backend"
+)
 OUTPUTS = ["probabilities", "class_id", "prototype_id"]
 SERVE = """
 import sys
@@ -40,8 +44,8 @@ def test_saved_model_serves_any_batch_without_the_package(tmp_path, digits_model
 
 @IN_PROCESS
 def test_an_export_that_disagrees_is_not_kept(tmp_path, monkeypatch):
-    serve = export.Served.serve
-    monkeypatch.setattr(export.Served, "serve", lambda self, images: serve(self, 0.9 * images))
+    serve = Served.serve
+    monkeypatch.setattr(Served, "serve", lambda self, images: serve(self, 0.9 * images))
     with pytest.raises(ValueError, match="does not agree"):
         export.saved_model("digits_gmp", tmp_path / "served")
     assert list(tmp_path.iterdir()) == []
@@ -50,7 +54,7 @@ def test_an_export_that_disagrees_is_not_kept(tmp_path, monkeypatch):
 @pytest.mark.once
 def test_a_folder_of_other_files_is_never_replaced(tmp_path):
     (tmp_path / "thesis.txt").write_text("years of work")
-    with pytest.raises(FileExistsError, match="holds other files"):
+    with pytest.raises(FileExistsError, match=r"thesis\.txt is in the way"):
         export.saved_model("digits_gmp", tmp_path, overwrite=True)
 
 
@@ -58,7 +62,8 @@ def test_a_folder_of_other_files_is_never_replaced(tmp_path):
 def documented(tmp_path_factory):
     """The folder in which the docs' snippets have run, and the names that they define."""
     with contextlib.chdir(folder := tmp_path_factory.mktemp("deployment")):
-        Image.fromarray(scan(0)).save("letter.png")
+        ink = Image.fromarray(255 - scan(0))  # black, on nothing
+        Image.merge("LA", [Image.new("L", ink.size), ink]).save("letter.png")
         return folder, run_snippets("docs/deployment.md")
 
 
@@ -77,7 +82,8 @@ def test_a_signature_model_serves_raw_scans_as_predict_reads_them(tmp_path, docu
         (row,) = gmp.predict("cedar_gmp", [str(tmp_path / "page.png")])
         served = serve(images=page[None, ..., None].astype("float32"))
         assert str(int(served["class_id"][0]) + 1) == row["label"]
-        assert np.max(served["probabilities"]) == pytest.approx(row["probability"], abs=0.02)
+        # Both round the cleaned scan alike, so only the export's own tolerance is left.
+        assert np.max(served["probabilities"]) == pytest.approx(row["probability"], abs=1e-3)
 
 
 @IN_PROCESS
@@ -94,3 +100,41 @@ def test_other_runtimes_serve_real_images(documented, digits_model, digits, kind
     assert served["prototype_id"].tolist() == expected.winners.tolist()
     listed = folder / f"served_{kind}" / "class_names.json"
     assert json.loads(listed.read_text()) == list("0123456789")
+
+
+@IN_PROCESS
+def test_the_docs_read_ink_on_transparency_as_predict_does(documented):
+    folder, names = documented
+    (row,) = gmp.predict("cedar_gmp", folder / "letter.png")
+    assert np.max(names["answer"]["probabilities"]) == pytest.approx(row["probability"], abs=1e-3)
+
+
+@IN_PROCESS
+@pytest.mark.parametrize("kind", ["saved_model", "onnx", "litert"])
+def test_a_model_without_capsules_exports_and_is_replaced_only_whole(tmp_path, kind):
+    layers = [
+        keras.layers.Flatten(),
+        keras.layers.Rescaling(0.01),
+        keras.layers.Dense(2, "softmax"),
+    ]
+    model, write = keras.Sequential([keras.Input((3, 3, 1)), *layers]), getattr(export, kind)
+    model.save(tmp_path / "own.keras")
+    write(tmp_path / "own.keras", out := tmp_path / "out")
+    write(gmp.Classifier(model, ["no", "yes"]), out, overwrite=True)
+    assert json.loads(next(out.rglob("class_names.json")).read_text()) == ["no", "yes"]
+    (out / "assets").mkdir(exist_ok=True)
+    (out / "assets" / "logo.svg").write_text("mine")
+    with pytest.raises(FileExistsError, match=r"logo\.svg is in the way"):
+        write(model, out, overwrite=True)
+
+
+@pytest.mark.once
+def test_an_export_is_made_on_the_cpu(tmp_path, monkeypatch):
+    def call(*_, env, **__):
+        raise InterruptedError(env["CUDA_VISIBLE_DEVICES"])
+
+    monkeypatch.setattr(keras.backend, "backend", lambda: "tensorflow")
+    monkeypatch.setattr(export.writing, "on_cpu", lambda: False)
+    monkeypatch.setattr(export.writing, "Call", call)
+    with pytest.raises(InterruptedError, match="-1"):
+        export.saved_model("digits_gmp", tmp_path / "served")

@@ -20,7 +20,7 @@ def test_a_card_shows_names_as_text_and_replaces_no_page(gmpcaps):
     shutil.copytree(entry.folder, "mine", ignore=shutil.ignore_patterns("*.png"))
     names = ["<b>", "![x](y)", "_a_b\n#", *"3456789"]
     Path("mine/recipe.json").write_bytes(entry.recipe.replace(class_names=names).to_json())
-    assert "README.md exists" in gmpcaps("card", "mine", "--out=mine")[0]
+    assert "already holds a card" in gmpcaps("card", "mine", "--out=mine")[0]
     assert gmpcaps("card", "mine", "--out=mine", "--overwrite")[0] == 0
     page = Path("mine/README.md").read_text()
     assert r"10 classes: \<b\>, !\[x\](y), \_a_b\\n\#, 3" in page
@@ -35,3 +35,16 @@ def test_a_card_of_own_data_does_without_the_pictures(gmpcaps, digits_model):
     page = Path("card/README.md").read_text()
     assert "starts as that of base" in page
     assert "](" not in page
+
+
+def test_the_hub_reads_a_cards_header():
+    from huggingface_hub import ModelCard
+
+    card = ModelCard(cards.text(gmp.zoo.info("digits_gmp")))
+    assert card.data.pipeline_tag == "image-classification"
+    assert card.text.lstrip().startswith("# digits_gmp")
+
+
+def test_a_card_passes_over_figures_of_another_form(digits_model, tmp_path):
+    gmp.zoo.save(digits_model, "digits_gmp", tmp_path, {"test": 0.9, "history": {"loss": [1]}})
+    assert "None were stored" in cards.text(gmp.zoo.info(tmp_path))

@@ -1,0 +1,129 @@
+"""Every form of `data` means the same."""
+
+import itertools
+import tracemalloc
+
+import keras
+import numpy as np
+import pytest
+
+import keras_gmpcaps as gmp
+from helpers import BRIEF, IMAGES, Fed, tree
+from keras_gmpcaps.datasets import Dataset, Split
+from keras_gmpcaps.datasets.readers import streams
+from keras_gmpcaps.prototypes import health
+from keras_gmpcaps.utils import mapped
+
+pytestmark = pytest.mark.once
+
+X, Y = IMAGES[..., None], np.arange(6) % 3
+RECIPE = gmp.zoo.find_recipe("images_gmp").replace(input_shape=[28, 28, 1])
+
+
+def sliced(*arrays):
+    import tensorflow as tf
+
+    return tf.data.Dataset.from_tensor_slices(arrays[0] if len(arrays) == 1 else arrays)
+
+
+class Ordered(Fed):
+    def on_epoch_end(self):
+        self.order = np.arange(6)
+
+
+class Endless(keras.utils.PyDataset):
+    def __getitem__(self, index):
+        return X, Y
+
+
+def loaded(data):
+    source = RECIPE.open(data)
+    recipe = gmp.zoo.resolve(RECIPE, source)
+    return recipe.class_names, recipe.load_data(source)
+
+
+FORMS = {
+    "pair": lambda: (X, Y),
+    "lists": lambda: [list(IMAGES), Y.tolist()],
+    "objects": lambda: (X, Y.astype(object)),
+    "column": lambda: (X, Y[:, None]),
+    "one-hot": lambda: (X, np.eye(3)[Y]),
+    "text": lambda: (X, Y.astype(str).astype(object)),
+    "split": lambda: Split(X, Y),
+    "dataset": lambda: Dataset(Split(X, Y), test=None),
+    "dataset of pairs": lambda: Dataset((X, Y)),
+    "keras.datasets": lambda: ((IMAGES, Y), (IMAGES, Y)),
+    "py dataset": lambda: Ordered(X, Y, 4),
+    "tf batches": lambda: sliced(IMAGES, Y).batch(5),
+    "tf images": lambda: sliced(X, np.eye(3)[Y]),
+    "tf of unknown length": lambda: sliced(IMAGES, Y).filter(lambda *_: True),
+    "tfds": lambda: sliced({"image": X, "label": Y}).batch(4),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_same_split(form):
+    names, data = loaded(FORMS[form]())
+    assert (names, data.train.fingerprint()) == (("0", "1", "2"), Split(X, Y).fingerprint())
+
+
+def test_a_stream_from_a_folder_keeps_its_class_names(tmp_path):
+    options = {"color_mode": "grayscale", "image_size": (28, 28), "class_names": ["z", "a"]}
+    stream = keras.utils.image_dataset_from_directory(tree(tmp_path, "a/1.png", "z/"), **options)
+    names, data = loaded(stream)
+    assert (names, np.bincount(data.train.labels).tolist()) == (("z", "a"), [3, 1])
+
+
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [
+        (lambda: sliced(X, Y).repeat().batch(2), "endless: leave out repeat"),
+        (lambda: sliced(X, Y).repeat().filter(lambda *_: True), "may be endless"),
+        (Endless, "endless: give it a __len__"),
+        (lambda: sliced(X), r"must give \(images, labels\)"),
+        (lambda: sliced(X, Y).take(0), "has no images"),
+        (lambda: itertools.cycle([(X, Y)]), r"must be one of these: .*\(x, y\).* Received: cycle"),
+        (lambda: X, "must be one of these: .* Received: ndarray"),
+        (lambda: Dataset(X), "must be a Split or"),
+        (lambda: ([X[0], X[1, :9]], [0, 1]), "all have one shape"),
+        (lambda: (X, Y * 10**9), "number the classes from 0"),
+        (lambda: (X, [0, 1, 2, None, 1, 2]), "number the classes from 0"),
+        (lambda: Split(X, Y, weights=-Y), "one weight, zero or more"),
+    ],
+)
+def test_other_data_is_refused_with_the_cause(form, message, monkeypatch):
+    monkeypatch.setattr(streams, "_MOST_IMAGES", 50)
+    with pytest.raises(ValueError, match=message):
+        loaded(form())
+
+
+def test_an_archives_validation_images_are_the_held_out_ones(tmp_path, digits):
+    train, held = digits.train.sample(40), digits.test.sample(7)
+    arrays = {"X_train": train.images, "y_train": train.labels}
+    np.savez(tmp_path / "d.npz", **arrays, x_val=held.images, y_val=held.labels)
+    entry = gmp.train("digits_gmp", tmp_path / "m", tmp_path / "d.npz", finish_epochs=1, **BRIEF)
+    assert entry.metrics["validation"]["images"] == 7
+    assert [stage["training_images"] for stage in entry.metrics["stages"]] == [40, 47]
+
+
+def test_a_streams_weights_count_in_the_loss(tmp_path, digits):
+    train = digits.train.sample(40)
+    stream = sliced(train.images, train.labels, np.zeros(40)).batch(16)
+    assert (
+        gmp.train("digits_gmp", tmp_path, stream, beta=0, **BRIEF).metrics["history"][0]["loss"]
+        == 0
+    )
+
+
+def test_the_prototypes_figures_take_the_images_a_block_at_a_time(monkeypatch):
+    monkeypatch.setattr(mapped, "_BLOCK", 2**17)
+    layers = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(4, "softmax")]
+    model = keras.Sequential([keras.Input((64, 64, 1)), *layers, gmp.layers.ClassProbabilities(2)])
+    images = np.random.default_rng(0).integers(0, 256, (3000, 64, 64, 1), "uint8")
+    survey = gmp.prototypes.survey(model, images, np.arange(3000) % 2)
+    tracemalloc.start()
+    figures = health.figures(model, survey)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert figures["shift_stability"] == 1
+    assert peak < images.nbytes / 3

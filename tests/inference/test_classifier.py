@@ -1,0 +1,147 @@
+import shutil
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+
+import keras_gmpcaps as gmp
+from helpers import SHALLOW, assert_close, numpy, pixels, scan, small_model, tree
+
+once = pytest.mark.once
+
+
+@pytest.fixture(scope="module")
+def classifier(digits_model):
+    return gmp.Classifier(digits_model)
+
+
+def answers(rows):
+    return [(row["label"], round(row["probability"], 3), row["prototype"]) for row in rows]
+
+
+def plain(activation="softmax"):
+    inner = [keras.layers.Flatten(), keras.layers.Dense(5), keras.layers.Dense(2, activation)]
+    return keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Rescaling(1 / 255), *inner])
+
+
+@once
+def test_files_images_and_arrays_get_the_same_answers(classifier, digits, tmp_path):
+    batch = digits.test.images[:3]
+    images = [Image.fromarray(image[..., 0]) for image in batch]
+    for number, image in enumerate(images):
+        image.save(tmp_path / f"{number}.png")
+    expected = answers(classifier.predict(tmp_path))
+    assert [label for label, *_ in expected] == list(map(str, digits.test.labels[:3]))
+    tensor, colour = keras.ops.convert_to_tensor(batch), batch.repeat(3, axis=3)
+    mixed = [tmp_path / "0.png", images[1], batch[2]]
+    for form in (images, batch, batch[..., 0], list(batch), batch / 1, tensor, colour, mixed):
+        assert answers(classifier.predict(form)) == expected
+    for form in (images[0], batch[0], batch[0, ..., 0], colour[0], str(tmp_path / "0.png")):
+        assert answers(classifier.predict(form)) == expected[:1]
+    assert [row["file"] for row in classifier.predict(mixed)] == [str(mixed[0]), None, None]
+
+
+@once
+def test_a_raw_scan_is_cleaned_as_its_file_is_and_nothing_is_loaded_again(tmp_path):
+    classifier = gmp.Classifier.load(
+        shutil.copytree(gmp.zoo.info("cedar_gmp").folder, tmp_path / "m")
+    )
+    shutil.rmtree(tmp_path / "m")
+    Image.fromarray(scan(0)).save(tmp_path / "a.png")
+    forms = [tmp_path / "a.png", scan(0), Image.fromarray(scan(0))]
+    assert len(set(answers(classifier.predict(forms)))) == 1
+    assert [row["label"] for row in classifier.predict(forms, reject_unknown=True)] == [None] * 3
+
+
+@once
+def test_a_bad_picture_gets_its_own_error(classifier, digits):
+    image = digits.test.images[0]
+    good, scaled, flat = classifier.predict([image, image / 255, np.arange(9)])
+    assert "label" in good
+    assert scaled["error"].startswith("Image 1: Pixels must run from 0 to 255")
+    assert "Image 2: Expected (rows, columns)" in flat["error"]
+    with pytest.raises(ValueError, match=r"(?s)Image 1.*\n.*gone\.png"):
+        classifier.embed([image, image / 255, "gone.png"])
+
+
+@once
+def test_the_runners_up_come_in_order(classifier, digits, digits_model):
+    (row,) = classifier.predict(digits.test.images[0], top_k=3)
+    probabilities = numpy(digits_model(digits.test.images[:1]))[0]
+    order = np.argsort(-probabilities)[:3]
+    assert [row[key] for key in ("label", "label_2", "label_3")] == list(map(str, order))
+    assert row["probability_3"] == pytest.approx(probabilities[order[2]], 1e-3)
+    assert "label_4" not in row
+
+
+@once
+def test_an_images_nearest_embedding_is_of_its_class(classifier, digits):
+    known, asked = (classifier.embed(split.images) for split in (digits.train, digits.test))
+    nearest = (asked @ (known / np.linalg.norm(known, axis=1, keepdims=True)).T).argmax(axis=1)
+    assert asked.shape == (len(digits.test), 64)
+    assert np.mean(digits.train.labels[nearest] == digits.test.labels) > 0.95
+    assert classifier.embed([]).shape == (0, 64)
+
+
+def test_a_model_inside_ones_own_keeps_its_prototypes():
+    inner, images = small_model(**SHALLOW), pixels(3, 8, 8, 1)
+    outer = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Rescaling(-1, 255), inner])
+    ours, theirs = (
+        gmp.Classifier(outer).answers(images),
+        gmp.Classifier(inner).answers(255 - images),
+    )
+    assert_close(ours.lengths, theirs.lengths)
+    assert ours.prototype_id.tolist() == theirs.prototype_id.tolist()
+
+
+@once
+@pytest.mark.parametrize("own_backbone", [True, False])
+def test_any_model_predicts_evaluates_and_draws_from_its_file(own_backbone, gmpcaps, tmp_path):
+    backbone = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Conv2D(4, 3)])
+    model = gmp.gmp_capsnet((8, 8, 1), 2, backbone=backbone, **SHALLOW) if own_backbone else plain()
+    model.save("own.keras")
+    images = pixels(9, 8, 8, 1)
+    predicted = numpy(model(images)).argmax(axis=1)
+    assert [row["label"] for row in gmp.predict("own.keras", images)] == list(map(str, predicted))
+    assert gmp.evaluate(model, (images, 1 - predicted))["errors"] == 9
+    assert gmp.Classifier(model).embed(images).shape == (9, 72 if own_backbone else 5)
+    tree(tmp_path / "in", "cat/", "dog/")
+    assert gmpcaps("predict", "own.keras", "in")[1].count("\n") == 6
+    with pytest.warns(UserWarning, match="numbers them: cat, dog"):
+        gmp.draw_prototypes(model, "gallery.png", "in")
+    assert Image.open("gallery.png").format == "PNG"
+    assert "of 6 images wrong" in gmpcaps("evaluate", "own.keras", "--data=in")[1]
+
+
+@once
+def test_a_keras_file_runs_no_code(gmpcaps, tmp_path):
+    layer = keras.layers.Lambda(lambda x: open("ran", "w").close() or x, output_shape=(8, 8, 1))  # noqa: PTH123
+    keras.Sequential([keras.Input((8, 8, 1)), layer, plain()]).save("code.keras")
+    (tmp_path / "ran").unlink(missing_ok=True)
+    (tmp_path / "torn.keras").write_text("torn")
+    for name in ("code.keras", "torn.keras"):
+        assert f"Cannot load {name} in Keras's safe mode" in gmpcaps("predict", name, "a.png")[0]
+    assert not (tmp_path / "ran").exists()
+
+
+@once
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: gmp.Classifier("digits_gmp"), "call Classifier.load"),
+        (lambda: gmp.Classifier(plain(), ["a", "b", "c"]), "has 2 classes"),
+        (lambda: gmp.Classifier(plain(), preprocessing="crop"), "The names are: digit, ink"),
+        (
+            lambda: gmp.Classifier(keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])),
+            "rows",
+        ),
+        (lambda: gmp.predict(plain(None), pixels(2, 8, 8, 1)), "End it with a softmax"),
+        (lambda: gmp.predict(plain(), [], reject_unknown=True), "keeps no memory"),
+        (lambda: gmp.predict(plain(), 7), "Expected files, PIL images or arrays"),
+        (lambda: gmp.evaluate(plain()), "does not keep its images"),
+    ],
+)
+def test_a_mistake_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

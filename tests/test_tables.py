@@ -1,0 +1,69 @@
+"""A backbone, a network, a data source or a preprocessing is one function and one row."""
+
+import keras
+import numpy as np
+import pytest
+from PIL import ImageOps
+
+import keras_gmpcaps as gmp
+from helpers import BRIEF, pixels, tree
+from keras_gmpcaps import models
+from keras_gmpcaps.backbones.table import BACKBONES, Backbone
+from keras_gmpcaps.datasets import Dataset, Split, opening
+from keras_gmpcaps.datasets.readers import in_memory, published
+from keras_gmpcaps.models.table import Network
+from keras_gmpcaps.preprocessing import PREPROCESSINGS, stretching
+from keras_gmpcaps.preprocessing.table import Preprocessing
+
+pytestmark = pytest.mark.once
+
+ARRAYS = Dataset(Split(pixels(20, 8, 8, 1), np.arange(20) % 10))
+
+
+def single(shape, width=5):
+    return keras.Sequential([keras.Input(shape), keras.layers.Conv2D(width, 3)], name="backbone")
+
+
+def linear(spec, weights):
+    layers = [keras.layers.Flatten(), keras.layers.Dense(len(spec.class_names), "softmax")]
+    return keras.Sequential(
+        [keras.Input(spec.input_shape), keras.layers.Rescaling(1 / 255), *layers]
+    )
+
+
+def test_a_backbone(tmp_path, monkeypatch):
+    monkeypatch.setitem(BACKBONES, "single", Backbone(single, ("backbone_width",)))
+    gmp.train("digits_gmp", tmp_path, ARRAYS, backbone="single", pretrain_epochs=1, **BRIEF)
+    assert gmp.zoo.load(tmp_path).get_layer("backbone").output_shape == (None, 6, 6, 4)
+    direct = gmp.gmp_capsnet((8, 8, 1), 2, backbone="single")
+    assert direct.get_layer("backbone").output_shape == (None, 6, 6, 5)
+
+
+def test_a_network_on_a_named_data_set(tmp_path, monkeypatch):
+    monkeypatch.setitem(models.NETWORKS, "linear", Network(linear, has_backbone=False))
+    monkeypatch.setitem(published.DATASETS, "noise", published.Published(lambda _: ARRAYS, "Free."))
+    entry = gmp.train("digits_gmp", tmp_path, network="linear", dataset="noise", **BRIEF)
+    assert (entry.metrics["parameters"], entry.metrics["terms"]) == (650, "Free.")
+    assert gmp.evaluate(tmp_path)["images"] == 20
+
+
+def test_a_data_source(monkeypatch):
+    def open_dict(data, *_):
+        return in_memory.Arrays(Dataset((data["x"], data["y"]))) if isinstance(data, dict) else None
+
+    monkeypatch.setitem(opening.SOURCES, "dict", opening.Kind("a dictionary", open_dict))
+    data = {"x": ARRAYS.train.images, "y": ARRAYS.train.labels}
+    assert gmp.evaluate("digits_gmp", data)["images"] == 20
+
+
+def test_a_preprocessing(tmp_path, monkeypatch):
+    row = Preprocessing(lambda image, shape: stretching.fit(ImageOps.invert(image), shape))
+    monkeypatch.setitem(PREPROCESSINGS, "negative", row)
+    recipe, folder = gmp.zoo.find_recipe("images_gmp"), tree(tmp_path, "a/", "b/")
+    negative = recipe.replace(preprocessing="negative").load_data(folder).train.images
+    assert np.array_equal(negative, 255 - recipe.load_data(folder).train.images)
+
+
+def test_a_recipe_and_the_function_know_the_same_backbones():
+    model = gmp.gmp_capsnet((32, 32, 3), 2, backbone="densenet121", parts=[(2, 1, 4)])
+    assert model.get_layer("backbone").output_shape == (None, 4, 4, 512)
