@@ -1,3 +1,5 @@
+import inspect
+import operator
 import re
 import shlex
 import types
@@ -12,7 +14,7 @@ from keras_gmpcaps import cli
 pytestmark = pytest.mark.once
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("zoo/*/*.md"))]
-# These need files or TensorFlow, and run in test_distributions.py and test_export.py.
+# These need files or TensorFlow, and run with the tests of the data sets and of the exports.
 ELSEWHERE = "data.md", "deployment.md"
 
 
@@ -60,3 +62,18 @@ def test_the_api_page_has_every_public_name():
         public += [f"{name}.{own}" for own in inner.__all__] if is_module else [name]
     documented = re.findall(r"`([\w.]+)", (ROOT / "docs" / "api.md").read_text())
     assert [name for name in public if name not in documented] == []
+
+
+def test_the_api_page_gives_the_real_arguments():
+    calls = re.findall(r"`([\w.]+)\((.*?)\)`", (ROOT / "docs" / "api.md").read_text())
+    assert len(calls) > 20
+    for name, listed in calls:
+        real = inspect.signature(operator.attrgetter(name)(gmp)).parameters
+        real = {key: parameter for key, parameter in real.items() if key != "self"}
+        words = [word for word in listed.split(", ") if word not in ("", "...", "*")]
+        names = [word.lstrip("*").partition("=")[0] for word in words]
+        assert names == [key for key in real if key in names], name
+        required = (k for k, p in real.items() if p.default is p.empty and p.kind != p.VAR_KEYWORD)
+        assert set(required) <= set(names), name
+        for key, _, default in (word.partition("=") for word in words if "=" in word):
+            assert real[key].default == eval(default), name

@@ -1,10 +1,14 @@
+import io
 import json
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import gmpcaps_command
 import keras_gmpcaps as gmp
+from helpers import ROOT, python
 
 pytestmark = pytest.mark.once
 
@@ -64,3 +68,43 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(gmpcaps, tmp_path, command, 
     assert message in error
     assert "\n" not in error
     assert (out, list(tmp_path.iterdir())) == ("", [])
+
+
+@pytest.mark.parametrize(
+    "arguments", ["--help", "--version", "list", "train --help", "search --help"]
+)
+def test_these_start_without_keras_and_print_in_any_encoding(arguments, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    process = python("-X", "importtime", ROOT / "gmpcaps_command.py", *arguments.split())
+    imported = {line.rpartition("|")[2].strip() for line in process.stderr.splitlines()}
+    assert process.stdout
+    assert "typer" in imported
+    assert not imported & {"keras", "keras_gmpcaps", "numpy"}
+
+
+def test_a_name_that_the_output_cannot_hold_is_escaped(gmpcaps, digits, monkeypatch):
+    Image.fromarray(digits.test.images[0, ..., 0]).save("李.png")
+    monkeypatch.setattr(
+        sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    )
+    assert gmpcaps("predict", "digits_gmp", "李.png")[0] == 0
+    assert out.buffer.getvalue().startswith(rb"\u674e.png")
+
+
+def test_list_shows_an_entry_that_has_no_figures(gmpcaps, digits_model, tmp_path, monkeypatch):
+    gmp.zoo.save(digits_model, "digits_gmp", tmp_path / "zoo" / "mine")
+    monkeypatch.setattr(gmpcaps_command, "_zoo", lambda: tmp_path / "zoo")
+    status, out = gmpcaps("list")
+    assert (status, out.splitlines()[1].split()[:2]) == (0, ["mine", "scikit-learn's"])
+
+
+@pytest.mark.parametrize("command", ["--verbose evaluate nothing", "evaluate nothing --verbose"])
+def test_verbose_keeps_a_mistakes_traceback(gmpcaps, command):
+    with pytest.raises(ValueError, match="neither a zoo entry"):
+        gmpcaps(*command.split())
+
+
+def test_a_defect_is_not_taken_for_a_mistake(gmpcaps, monkeypatch):
+    monkeypatch.setattr(gmp.Classifier, "load", lambda _: int("defect"))
+    with pytest.raises(ValueError, match="invalid literal"):
+        gmpcaps("evaluate", "digits_gmp")

@@ -36,6 +36,10 @@ class Endless(keras.utils.PyDataset):
         return X, Y
 
 
+class Unnumbered(Endless):
+    num_batches = None
+
+
 def loaded(data):
     source = RECIPE.open(data)
     recipe = gmp.zoo.resolve(RECIPE, source)
@@ -80,6 +84,7 @@ def test_a_stream_from_a_folder_keeps_its_class_names(tmp_path):
         (lambda: sliced(X, Y).repeat().batch(2), "endless: leave out repeat"),
         (lambda: sliced(X, Y).repeat().filter(lambda *_: True), "may be endless"),
         (Endless, "endless: give it a __len__"),
+        (Unnumbered, "endless: give it a __len__"),
         (lambda: sliced(X), r"must give \(images, labels\)"),
         (lambda: sliced(X, Y).take(0), "has no images"),
         (lambda: itertools.cycle([(X, Y)]), r"must be one of these: .*\(x, y\).* Received: cycle"),
@@ -116,10 +121,10 @@ def test_a_streams_weights_count_in_the_loss(tmp_path, digits):
 
 
 def test_the_prototypes_figures_take_the_images_a_block_at_a_time(monkeypatch):
-    monkeypatch.setattr(mapped, "_BLOCK", 2**17)
+    monkeypatch.setattr(mapped, "_BLOCK", 2**15)
     layers = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(4, "softmax")]
-    model = keras.Sequential([keras.Input((64, 64, 1)), *layers, gmp.layers.ClassProbabilities(2)])
-    images = np.random.default_rng(0).integers(0, 256, (3000, 64, 64, 1), "uint8")
+    model = keras.Sequential([keras.Input((32, 32, 1)), *layers, gmp.layers.ClassProbabilities(2)])
+    images = np.random.default_rng(0).integers(0, 256, (3000, 32, 32, 1), "uint8")
     survey = gmp.prototypes.survey(model, images, np.arange(3000) % 2)
     tracemalloc.start()
     figures = health.figures(model, survey)

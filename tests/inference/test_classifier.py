@@ -27,12 +27,12 @@ def plain(activation="softmax"):
 
 @once
 def test_files_images_and_arrays_get_the_same_answers(classifier, digits, tmp_path):
-    batch = digits.test.images[:3]
+    batch = digits.train.images[:3]
     images = [Image.fromarray(image[..., 0]) for image in batch]
     for number, image in enumerate(images):
         image.save(tmp_path / f"{number}.png")
     expected = answers(classifier.predict(tmp_path))
-    assert [label for label, *_ in expected] == list(map(str, digits.test.labels[:3]))
+    assert [label for label, *_ in expected] == list(map(str, digits.train.labels[:3]))
     tensor, colour = keras.ops.convert_to_tensor(batch), batch.repeat(3, axis=3)
     mixed = [tmp_path / "0.png", images[1], batch[2]]
     for form in (images, batch, batch[..., 0], list(batch), batch / 1, tensor, colour, mixed):

@@ -59,7 +59,7 @@ def test_lengths_that_ignore_the_image_are_put_in_words():
 def test_survey_agrees_with_the_model(digits_model, digits):
     images, labels = digits.test.images[:40], digits.test.labels[:40]
     survey = gmp.prototypes.survey(digits_model, images[..., 0], labels)
-    assert_close(survey.probabilities, digits_model.predict(images, verbose=0))
+    assert_close(survey.probabilities, digits_model.predict_on_batch(images))
     probe = keras.Model(digits_model.input, digits_model.get_layer("prototype_lengths").output)
     lengths = numpy(probe(images.astype("float32"))).reshape(40, 10, -1)
     assert survey.winners.tolist() == lengths[np.arange(40), labels].argmax(axis=1).tolist()

@@ -13,21 +13,22 @@ else:
     halves = [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
 import keras_gmpcaps as gmp
-from keras_gmpcaps.prototypes import probes
-from keras_gmpcaps.training import devices, fitting
+from keras_gmpcaps import training
+from keras_gmpcaps.training import devices
 
 # Adam would turn the rounding of a gradient near zero into a whole step.
 keras.optimizers.Adam = lambda *_, **__: keras.optimizers.SGD(0.01)
-recipe = gmp.zoo.find_recipe("digits_gmp").replace(**{TINY}, epochs=1, batch_size=16)
-train = recipe.load_data().train.sample(53)  # the last batch is not full
+recipe = gmp.zoo.find_recipe("digits_gmp").replace(**{TINY}, epochs=2, batch_size=16)
+train = recipe.load_data().train.sample(37)  # the last batch is not full
 assert recipe.competition > 0
 assert [len(devices.in_use(size)) for size in (16, 15)] == [2, 1]
 
 
 def trained():
-    model, trainer = fitting.prepare(recipe, train)
-    logs = fitting.train_epoch(trainer, recipe, train, 0)
-    return model, [logs["loss"], probes.run(model, train.images), *model.get_weights()]
+    run = training.fit(recipe, gmp.datasets.Dataset(train, validation=train.sample(7)))
+    model, answers = run.classifier.model, run.classifier.answers(train.images)
+    losses = [[epoch["loss"], epoch["val_loss"]] for epoch in run.metrics.history]
+    return model, [losses, answers.probabilities, *model.get_weights()]
 
 
 model, shared = trained()

@@ -3,11 +3,12 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from helpers import TINY, assert_close, numpy, pixels
+from helpers import TINY, assert_close, interrupt_checkpoints, numpy, pixels
+from keras_gmpcaps import models, training
 from keras_gmpcaps.backbones import densenets
 from keras_gmpcaps.datasets import Dataset
-from keras_gmpcaps.training import fitting
-from keras_gmpcaps.training.checkpoints import Checkpoint
+from keras_gmpcaps.training import plan
+from keras_gmpcaps.zoo import networks
 
 HYBRID = TINY | {"backbone": "densenet", "pretrain_epochs": 2, "epochs": 2, "steps_per_epoch": 2}
 
@@ -21,32 +22,29 @@ def backbone(model):
 def test_capsules_start_from_the_classifiers_backbone(digits, frozen):
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(**HYBRID, freeze_backbone=frozen)
     recipe = recipe.replace(competition=0, learning_rate=1e-3)
-    first = recipe.first_stage().build()
+    first = models.build(plan.first_stage(recipe))
     first.set_weights([weights + 0.1 for weights in first.get_weights()])
-    after, before = backbone(fitting.fit(recipe, digits.train, first)), backbone(first)
+    run = training.fit(recipe, Dataset(digits.train.sample(100)), start=first)
+    after, before = backbone(run.classifier.model), backbone(first)
     assert all(map(np.array_equal, after, before)) == frozen
     np.testing.assert_allclose(after[0], before[0], atol=0.01)
 
 
 @pytest.mark.once
 def test_both_stages_resume(tmp_path, digits, monkeypatch):
-    data, saves = Dataset(digits.train.sample(100)), []
+    data = Dataset(digits.train.sample(100))
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(
         **HYBRID, competition=0, validation_fraction=0
     )
 
-    def interrupt(self, *arguments, save=Checkpoint.save):
-        saves.append(save(self, *arguments))
-        if len(saves) % 2:  # halfway through each stage
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(Checkpoint, "save", interrupt)
+    interrupt_checkpoints(monkeypatch, lambda checkpoint: len(checkpoint.history) == 1)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             gmp.train(recipe, tmp_path, data)
     entry = gmp.train(recipe, tmp_path, data)
-    assert (len(saves), len(entry.metrics["first_stage_history"])) == (4, 2)
-    whole = fitting.fit(recipe, recipe.load_data(data).train)
+    assert len(entry.metrics["first_stage_history"]) == 2
+    monkeypatch.undo()
+    whole = training.fit(recipe, recipe.load_data(data)).classifier.model
     assert all(map(np.array_equal, gmp.zoo.load(tmp_path).get_weights(), whole.get_weights()))
     assert not list(tmp_path.glob("checkpoint*"))
 
@@ -71,5 +69,5 @@ def test_densenet121_takes_the_users_weights_and_needs_them_only_to_start(tmp_pa
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(**TINY | settings)
     path.write_text("damaged")
     with pytest.raises(ValueError, match=r"Cannot load .*mine\.weights\.h5"):
-        recipe.initial()
-    assert recipe.build().output_shape == (None, 10)
+        networks.initial(recipe)
+    assert models.build(recipe).output_shape == (None, 10)

@@ -8,9 +8,8 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from helpers import signature, write_signers
-from keras_gmpcaps.reports import evaluation
-from keras_gmpcaps.training.checkpoints import Checkpoint
+from helpers import BRIEF, interrupt_checkpoints, pixels, signature, tree, write_signers
+from keras_gmpcaps.training import enrolment
 
 pytestmark = pytest.mark.once
 
@@ -33,13 +32,8 @@ def scans(tmp_path_factory):
 def entry(scans, tmp_path_factory):
     out = tmp_path_factory.mktemp("model")
 
-    def interrupt(self, *arguments, save=Checkpoint.save):
-        save(self, *arguments)
-        if "last" in self.path.name:
-            raise KeyboardInterrupt
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Checkpoint, "save", interrupt)
+        interrupt_checkpoints(patch, lambda checkpoint: "last" in checkpoint.path.name)
         with pytest.raises(KeyboardInterrupt):
             gmp.train("signatures_gmp", out, scans, **SMALL)
         return gmp.train("signatures_gmp", out, scans, **SMALL)  # with no epoch left to save
@@ -57,7 +51,24 @@ def test_the_run_measures_then_learns_every_scan_and_reports(entry, scans):
     ]
     assert any("duplicates" in warning for warning in metrics["warnings"])
     assert Image.open(entry.folder / "mistakes.png").format == "PNG"
-    assert evaluation.evaluate(entry.folder, scans / "test")["errors"] == 1
+    assert gmp.evaluate(entry.folder, scans / "test")["errors"] == 1
+
+
+def test_evaluate_says_when_the_model_was_trained_on_the_images(entry, scans, gmpcaps):
+    assert (
+        "trained on 20 of these 20"
+        in gmpcaps("evaluate", str(entry.folder), f"--data={scans}/train")[1]
+    )
+    assert gmp.evaluate(entry.folder, scans)["trained_on"] == 1  # the copy among the test images
+
+
+def test_cleaned_scans_are_not_cleaned_again(entry, scans):
+    once = entry.recipe.load_data(scans)
+    twice = entry.recipe.load_data(once)
+    assert twice.train.fingerprint() == once.train.fingerprint()
+    assert twice.test.files.tolist() == once.test.files.tolist()
+    classifier = gmp.Classifier.load(entry.folder)
+    assert classifier.predict(once.test) == classifier.predict(once.test.files)
 
 
 def test_predict_takes_folders_and_refuses_strangers(entry, tmp_path, gmpcaps):
@@ -112,3 +123,17 @@ def test_fine_tuning_keeps_frozen_features(scans, tmp_path):
     ours, theirs = (gmp.zoo.load(name).get_layer("backbone") for name in (tmp_path, "digits_gmp"))
     assert all(map(np.array_equal, ours.get_weights(), theirs.get_weights()))
     assert (tuned.recipe.input_shape, len(tuned.recipe.class_names)) == ((8, 8, 1), 5)
+
+
+def test_enrolling_the_33rd_class_keeps_the_default_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(enrolment, "_STEPS", 2)
+    images, settings = pixels(96, 8, 8, 1), {"parts": None, "remember": True, "class_names": []}
+    gmp.train("digits_gmp", tmp_path / "old", (images, np.arange(96) % 32), **BRIEF | settings)
+    old = gmp.zoo.info(tmp_path / "old")
+    assert old.recipe.parts == ((4, 2, 8), (16, 2, 8), (16, 2, 8))
+    # Format 1 left them at null.
+    (old.folder / "recipe.json").write_bytes(old.recipe.replace(parts=None).to_json())
+    old.metrics["architecture"]["parts"] = None
+    (old.folder / "metrics.json").write_text(json.dumps(old.metrics))
+    new = gmp.enroll(old.folder, tree(tmp_path / "in", "new/"), tmp_path / "new")
+    assert (new.recipe.parts, len(new.recipe.class_names)) == (old.recipe.parts, 33)

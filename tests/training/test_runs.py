@@ -4,10 +4,13 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from helpers import TINY
+from helpers import BRIEF, ROOT, TINY, interrupt_checkpoints
+from keras_gmpcaps import models, training
 from keras_gmpcaps.datasets import Dataset, Split
-from keras_gmpcaps.training import fitting
-from keras_gmpcaps.training.checkpoints import Checkpoint
+from keras_gmpcaps.training import checkpoints, fitting, stages
+from keras_gmpcaps.training.batches import Batches
+from keras_gmpcaps.training.callbacks import Shuffling
+from keras_gmpcaps.zoo.metrics import StageScore
 
 
 @pytest.fixture
@@ -22,12 +25,8 @@ def train(out, data, **options):
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, data, monkeypatch, capsys):
     whole = train(tmp_path / "whole", data)
 
-    def interrupt(self, *arguments, save=Checkpoint.save):
-        save(self, *arguments)
-        raise KeyboardInterrupt
-
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoint, "save", interrupt)
+        interrupt_checkpoints(patch, lambda _: True)
         with pytest.raises(KeyboardInterrupt):
             train(tmp_path / "cut", data)
     with pytest.raises(FileExistsError, match="other settings or data"):
@@ -40,7 +39,13 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, data, monkeypa
     assert len(resumed.metrics["history"]) == 3
     assert resumed.metrics["test"]["images"] == 30
     assert resumed.recipe.dataset is None  # so that it is never evaluated on other data unasked
-    files = {"recipe.json", "model.weights.h5", "metrics.json", "learning_curve.png"}
+    files = {
+        "recipe.json",
+        "model.weights.h5",
+        "metrics.json",
+        "learning_curve.png",
+        "trained_on.npy",
+    }
     assert {path.name for path in resumed.folder.iterdir()} == files
     assert Image.open(resumed.folder / "learning_curve.png").format == "PNG"
 
@@ -48,7 +53,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, data, monkeypa
 @pytest.mark.once
 def test_a_finished_run_is_replaced_only_when_asked_and_only_by_a_finished_one(tmp_path, data):
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(**TINY)
-    gmp.zoo.save(recipe.build(), recipe, tmp_path)
+    gmp.zoo.save(models.build(recipe), recipe, tmp_path)
     before = (tmp_path / "model.weights.h5").read_bytes()
     with pytest.raises(FileExistsError, match="already holds a model"):
         train(tmp_path, data)
@@ -77,7 +82,10 @@ def test_a_collapse_and_an_empty_class_are_reported(tmp_path, data, capsys):
 def test_each_epoch_shows_every_image_in_batches_of_one_shape():
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(batch_size=4)
     split = Split(np.ones((10, 8, 8, 1)), np.arange(10))
-    first, second = (np.array([y for _, y in fitting.batches(recipe, split, n)]) for n in (0, 1))
+    batches = Batches(recipe, split)
+    first = np.array([y for _, y in batches])
+    batches.begin(1)
+    second = np.array([y for _, y in batches])
     assert set(first.flat) == set(second.flat) == set(range(10))
     assert first.tolist() != second.tolist()
 
@@ -91,7 +99,8 @@ def test_an_epochs_figures_are_means_over_all_its_batches():
     split = Split(np.tile([0.75, 0.25], (4, 1, 1, 1)), np.array([0, 0, 0, 1]))
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(batch_size=1, augmentation={})
     expected = {"loss": -(3 * np.log(0.75) + np.log(0.25)) / 4, "accuracy": 0.75}
-    assert fitting.train_epoch(model, recipe, split, 0) == pytest.approx(expected, rel=1e-5)
+    stages.fit_network(model, Batches(recipe, split), range(1))
+    assert {key: x for key, (x,) in model.history.history.items()} == pytest.approx(expected, 1e-5)
 
 
 @pytest.mark.once
@@ -101,7 +110,87 @@ def test_focus_draws_its_share_from_the_images_that_the_model_finds_hardest():
     images = np.stack([1 - confidence, confidence], axis=1).reshape(20, 1, 1, 2)
     split = Split(images, np.ones(20, int))
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(batch_size=4, augmentation={}, focus=0.75)
-    hard = fitting.hardest(model, recipe, split, 1)
-    assert sorted(hard) == [16, 17, 18, 19]
-    shown = np.array([x[:, 0, 0, 1] for x, _ in fitting.batches(recipe, split, 1, hard)])
+    batches = Batches(recipe, split)
+    Shuffling(batches, gmp.Classifier(model)).on_epoch_begin(1)
+    shown = np.array([x[:, 0, 0, 1] for x, _ in batches])
+    assert set(shown[:, :3].flat) == set(np.float32(confidence[16:]))
     assert shown[:, :3].max() < 0.2 < shown[:, 3].max()
+
+
+@pytest.mark.once
+def test_a_batch_depends_on_its_seed_stage_epoch_and_index_alone(data):
+    def batch(seed=0, stage="main", epoch=0, index=1, before=()):
+        batches = Batches(gmp.zoo.find_recipe("digits_gmp").replace(seed=seed), data.train, stage)
+        batches.begin(epoch)
+        return [batches[n] for n in (*before, index)][-1][0].tobytes()
+
+    assert batch() == batch(before=[2, 0, 1])
+    assert len({batch(), batch(seed=1), batch(stage="finish"), batch(epoch=1), batch(index=0)}) == 5
+
+
+@pytest.mark.once
+def test_a_checkpoint_of_format_1_with_default_parts_is_known(digits):
+    recipe = gmp.zoo.find_recipe(ROOT / "tests/fixtures/format_1/unfinished.json")
+    recipe = gmp.zoo.resolve(recipe.replace(parts=None))
+    written = "97f45fa3a72f27a68eda87b72fe549a20e51fdfcbc27457b9d53e6af1e95970a"
+    assert written in checkpoints.run_hashes(recipe, digits.hold_out(0.1)[0])
+
+
+@pytest.mark.once
+def test_early_stopping_ends_the_main_stage_for_good_with_its_best_weights(
+    tmp_path, data, monkeypatch
+):
+    def run():  # the loss falls, so by this measure the first epoch is the best
+        stop = keras.callbacks.EarlyStopping(mode="max", patience=1, restore_best_weights=True)
+        short = {"epochs": 9, "pretrain_epochs": 1, "finish_epochs": 1, "competition": 0}
+        return train(tmp_path, data, callbacks=[stop], schedule="constant", **short)
+
+    with monkeypatch.context() as patch:
+        interrupt_checkpoints(patch, lambda checkpoint: "last" in checkpoint.path.name)
+        with pytest.raises(KeyboardInterrupt):
+            run()
+    metrics = run().metrics
+    first, second = (epoch["val_accuracy"] for epoch in metrics["history"])
+    assert [stage["epochs"] for stage in metrics["stages"]] == [1, 2, 1]
+    assert metrics["validation"]["accuracy"] == pytest.approx(first, abs=1e-4)
+    assert first != second
+
+
+@pytest.mark.once
+def test_what_a_run_cannot_do_is_said_before_it_starts(tmp_path, data, capsys):
+    changes = {"network": "dense_head", "remember": True, "finish_epochs": 2, "verbose": True}
+    entry = train(tmp_path, data, validation_fraction=0, **BRIEF | changes)
+    before = capsys.readouterr().err.partition("Training")[0]
+    assert "network=dense_head cannot `remember`" in before
+    assert "no `finish_epochs`" in before
+    assert (entry.recipe.finish_epochs, len(entry.metrics["stages"])) == (0, 1)
+    with pytest.raises(ValueError, match="It is network=dense_head, and only gmp_capsnet"):
+        gmp.predict(tmp_path, [], reject_unknown=True)
+
+
+@pytest.mark.once
+def test_the_summary_gives_each_stage_and_warns_of_a_setback(gmpcaps, monkeypatch):
+    def spoil(model, donor):  # the capsules start from nothing
+        backbone = model.get_layer("backbone")
+        backbone.set_weights([0 * weights for weights in backbone.get_weights()])
+
+    monkeypatch.setattr(stages.networks, "inherit", spoil)
+    settings = TINY | {"pretrain_epochs": 2, "epochs": 1, "competition": 0}
+    out = gmpcaps(
+        "train", "digits_gmp", "--out=m", *(f"--set={k}={x}" for k, x in settings.items())
+    )[1]
+    metrics = gmp.zoo.info("m").metrics
+    first, main = (f"{stage['val_accuracy']:.2%}" for stage in metrics["stages"])
+    assert f"Stage pretrain: dense_head, 2 epochs on 1,295 images; held out {first}" in out
+    assert f"Stage main: gmp_capsnet, 1 epoch on 1,295 images; held out {main}" in out
+    assert any("The first stage had" in warning for warning in metrics["warnings"])
+    one_image = [StageScore("", "", 1, 1, accuracy) for accuracy in (1.0, 0.9)]
+    assert fitting._setback(one_image, 10) == []
+
+
+@pytest.mark.once
+def test_without_a_folder_nothing_is_written(tmp_path, data, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recipe = gmp.zoo.find_recipe("digits_gmp").replace(**TINY, epochs=1, competition=0)
+    assert training.fit(recipe, data).metrics.test.images == 30
+    assert list(tmp_path.iterdir()) == []

@@ -150,7 +150,7 @@ def model_state():
     classifier = gmp.Classifier.load("m")
     assert len(classifier.remembered().means) == len(classifier.class_names)
     assert classifier.trained_on().size
-    return classifier.entry.metrics["weights_sha256"]
+    return b"".join(weights.tobytes() for weights in classifier.model.get_weights())
 
 
 def export_state():
@@ -195,9 +195,7 @@ def test_a_kill_at_any_rename_leaves_the_old_or_the_new(
         seen.append(state())
         if not was_killed:
             break
-        if seen[-1] == old and seen.count(old) > 1:
-            continue  # one run that follows a kill is enough for the drafts
-        if seen[-1] == old:
+        if not number:
             assert gmpcaps(*command)[0] == 0
             assert list(Path().rglob(".*")) == []
         assert list(Path().rglob(".incoming*")) == []

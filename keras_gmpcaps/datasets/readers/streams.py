@@ -35,9 +35,13 @@ def open_tf_data(data: Any, *_: Any) -> Source | None:
 def open_py_dataset(data: Any, *_: Any) -> Source | None:
     if not isinstance(data, keras.utils.PyDataset):
         return None
-    if data.num_batches is None:
+    try:
+        length = data.num_batches
+    except NotImplementedError:
+        length = None
+    if length is None:
         raise UserError(f"The PyDataset is endless: give it a __len__. {_ONCE}")
-    return Arrays(Dataset(_collect(map(data.__getitem__, range(data.num_batches)), has_end=True)))
+    return Arrays(Dataset(_collect(map(data.__getitem__, range(length)), has_end=True)))
 
 
 def _collect(elements: Iterable[Any], has_end: bool) -> Split:
