@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -46,9 +47,19 @@ def local_devices() -> list[str]:
     else:
         import torch
 
-        on_gpu = ops.zeros(()).device.type == "cuda"
-        kind, count = ("gpu", torch.cuda.device_count()) if on_gpu else ("cpu", 1)
+        kind = _torch_device_type()
+        kind, count = ("gpu", torch.cuda.device_count()) if kind == "cuda" else (kind, 1)
     return [f"{kind.lower()}:{index}" for index in range(count)]
+
+
+def _torch_device_type() -> str:
+    """Where Keras computes, also when asked while it infers shapes on `meta`."""
+    import torch
+
+    if (kind := ops.zeros(()).device.type) != "meta":
+        return kind
+    found = (name for name in ("mps", "cuda", "xpu") if getattr(torch, name).is_available())
+    return os.environ.get("KERAS_TORCH_DEVICE", next(found, "cpu")).partition(":")[0]
 
 
 def on_cpu() -> bool:
