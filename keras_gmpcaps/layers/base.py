@@ -5,9 +5,11 @@ from typing import Any, TypeAlias
 
 import keras
 
+from keras_gmpcaps.ops import groups
 from keras_gmpcaps.utils.errors import UserError
 
 Shape: TypeAlias = tuple[Any, ...]
+Sides: TypeAlias = int | tuple[int, int]
 
 MOST_WEIGHTS = 500_000_000  # in one kernel; 2 GB, and about twelve times that to train
 
@@ -27,6 +29,14 @@ def check_axes(layer: keras.layers.Layer, shape: Shape, *axes: str) -> None:
             f"{type(layer).__name__} expects inputs of shape (batch, {', '.join(axes)}), where "
             f"only the batch size may be unknown. Received: {tuple(shape)}"
         )
+
+
+def pair(name: str, sides: Sides) -> tuple[int, int]:
+    """One number for both axes, or one for each, as `(rows, columns)`."""
+    both = sides if isinstance(sides, tuple | list) else (sides, sides)
+    if len(both) != 2:
+        raise UserError(f"`{name}` must be a side, or (rows, columns). Received: {sides}")
+    return groups.positive(name, both[0]), groups.positive(name, both[1])
 
 
 def check_size(what: str, cure: str, **axes: int) -> None:

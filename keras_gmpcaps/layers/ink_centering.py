@@ -3,8 +3,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape
-from keras_gmpcaps.ops import groups
+from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, Sides, pair
 from keras_gmpcaps.ops.backend import Tensor
 from keras_gmpcaps.ops.ink import strokes
 from keras_gmpcaps.utils.errors import UserError
@@ -27,12 +26,9 @@ class InkCentering(FullPrecisionLayer):
         size: The side of the result, or its `(rows, columns)`.
     """
 
-    def __init__(self, size: int | tuple[int, int] = 64, **kwargs: Any) -> None:
+    def __init__(self, size: Sides = 64, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        sides = size if isinstance(size, tuple | list) else (size, size)
-        if len(sides) != 2:
-            raise UserError(f"`size` must be a side, or (rows, columns). Received: {size}")
-        self.size = groups.positive("size", sides[0]), groups.positive("size", sides[1])
+        self.size = pair("size", size)
 
     def build(self, input_shape: Shape) -> None:
         if len(input_shape) != 4 or input_shape[3] not in (1, 3):
@@ -42,12 +38,14 @@ class InkCentering(FullPrecisionLayer):
             )
 
     def call(self, scans: Tensor) -> Tensor:
+        ink, page = strokes.threshold(self._grey(scans))
+        return 255 * strokes.frame(ink, page, self.size)[..., None]
+
+    def _grey(self, scans: Tensor) -> Tensor:
         scans = ops.cast(scans, self.compute_dtype)
-        grey = scans[..., 0]
-        if scans.shape[3] == 3:
-            grey = sum(weight * scans[..., channel] for channel, weight in enumerate(_LUMA))
-        inside = ops.cast(grey >= 0, grey.dtype)
-        return 255 * strokes.frame(strokes.threshold(grey), inside, self.size)[..., None]
+        if scans.shape[3] == 1:
+            return scans[..., 0]
+        return sum(weight * scans[..., channel] for channel, weight in enumerate(_LUMA))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], *self.size, 1

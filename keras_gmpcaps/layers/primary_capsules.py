@@ -1,9 +1,10 @@
+import math
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_gmpcaps.layers.base import Shape, check_axes, check_size
+from keras_gmpcaps.layers.base import Shape, Sides, check_axes, check_size, pair
 from keras_gmpcaps.layers.wide_convolution import WideConvolution
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, fused
@@ -28,8 +29,9 @@ class PrimaryCapsules(keras.layers.Layer):
         num_parts: Parts at each position.
         capsule_dim: Numbers in a capsule.
         num_prototypes: Capsules for each part: one count, or a count for each part.
-        kernel_size: Side of the convolution. `None` cuts the input's own channels into capsules.
-        strides: Stride of the convolution.
+        kernel_size: Side of the convolution, or its `(rows, columns)`. `None` cuts the input's own
+            channels into capsules.
+        strides: Stride of the convolution, or one for rows and one for columns.
         padding: `"valid"` or `"same"`.
         normalize: Batch-normalise before the squash, which keeps lengths mid-range whatever the
             scale of the features. The papers do not.
@@ -41,8 +43,8 @@ class PrimaryCapsules(keras.layers.Layer):
         capsule_dim: int,
         num_prototypes: groups.Prototypes = 1,
         *,
-        kernel_size: int | None = 3,
-        strides: int = 1,
+        kernel_size: Sides | None = 3,
+        strides: Sides = 1,
         padding: str = "valid",
         normalize: bool = True,
         **kwargs: Any,
@@ -52,6 +54,7 @@ class PrimaryCapsules(keras.layers.Layer):
         self.capsule_dim = groups.positive("capsule_dim", capsule_dim)
         self.num_prototypes = groups.checked(num_prototypes)
         self.kernel_size, self.strides, self.padding = kernel_size, strides, padding
+        self.window = (0, 0) if kernel_size is None else pair("kernel_size", kernel_size)
         self.normalize = normalize
         self.channels = groups.total(num_prototypes, num_parts) * capsule_dim
         self.stages = []
@@ -59,8 +62,8 @@ class PrimaryCapsules(keras.layers.Layer):
             self.stages.append(
                 WideConvolution(
                     self.channels,
-                    kernel_size,
-                    strides,
+                    self.window,
+                    pair("strides", strides),
                     padding,
                     data_format="channels_last",
                     use_bias=not normalize,
@@ -82,7 +85,8 @@ class PrimaryCapsules(keras.layers.Layer):
                 f"With kernel_size=None, PrimaryCapsules needs {self.channels} channels: parts x "
                 f"prototypes x capsule_dim. Received: {tuple(input_shape)}"
             )
-        if self.padding == "valid" and min(input_shape[1:3]) < (self.kernel_size or 1):
+        fits = input_shape[1] >= self.window[0] and input_shape[2] >= self.window[1]
+        if self.padding == "valid" and not fits:
             raise UserError(
                 f"The feature map {tuple(input_shape)} is smaller than kernel_size="
                 f"{self.kernel_size}. Use larger images, a smaller kernel or padding='same'."
@@ -90,7 +94,7 @@ class PrimaryCapsules(keras.layers.Layer):
         check_size(
             "The primary convolution",
             "the primary parts, their prototypes or their capsule_dim",
-            kernel_positions=(self.kernel_size or 0) ** 2,
+            kernel_positions=math.prod(self.window),
             input_channels=input_shape[3],
             output_channels=self.channels,
         )

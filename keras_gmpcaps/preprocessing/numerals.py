@@ -63,7 +63,7 @@ def _digit(image: Image.Image) -> Image.Image:
 
 def _ink(image: Image.Image) -> Image.Image:
     grey = ops.convert_to_tensor(np.asarray(image, "float32")[None])
-    found = strokes.writing(strokes.threshold(grey, underlines=False), ops.ones_like(grey))[0]
+    found = strokes.writing(*strokes.threshold(grey, underlines=False))[0]
     return Image.fromarray(255 * ops.convert_to_numpy(found)[0].astype("uint8"))
 
 

@@ -11,6 +11,8 @@ from keras_gmpcaps.utils.mapped import allocate
 
 # JAX compiles for each size, so there scans are padded to a multiple of this.
 _STEP = 256 if keras.backend.backend() == "jax" else 1
+# Pixels. A compiled graph keeps many copies of a page alive, and one step at a time keeps few.
+_LARGEST_COMPILED = 12_000_000
 
 
 def fit(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
@@ -20,6 +22,8 @@ def fit(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
 def clean(scans: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Scans `(count, rows, columns, channels)` of one size as a model's input, of `shape`."""
     sides = np.array(scans.shape[1:3])
+    if sides.prod() > _LARGEST_COMPILED:
+        return np.stack([_clean_stepwise(scan, shape) for scan in scans])
     spare = np.where(sides > _STEP // 2, -sides % _STEP, 0)
     count = max(2**19 // int(np.prod(sides + spare)), 1)
     padding = (0, 0), (0, spare[0]), (0, spare[1]), (0, 0)
@@ -29,6 +33,11 @@ def clean(scans: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         pages = np.pad(scans[start : start + count].astype("float32"), padding, constant_values=-1)
         cleaned[start : start + count] = model.predict_on_batch(pages).round()
     return cleaned
+
+
+def _clean_stepwise(scan: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    cleaned = InkCentering((shape[0], shape[1]))(scan[None].copy())  # torch wants it writable
+    return keras.ops.convert_to_numpy(cleaned)[0].round().astype("uint8")
 
 
 @functools.cache

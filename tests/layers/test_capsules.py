@@ -18,8 +18,17 @@ def test_unnormalised_layer_is_the_published_routing():
 @pytest.mark.parametrize(("i", "j", "d", "e"), [(4, 20, 8, 16), (600, 3, 4, 4), (16, 32, 32, 2)])
 @pytest.mark.parametrize("scale", [1e-4, 1])
 def test_parents_start_mid_range_at_any_size(i, j, d, e, scale):
-    parents = layers.DenseCapsules(j, e)(random(4, i, d, scale=scale))
-    assert 0.3 < np.linalg.norm(numpy(parents), axis=2).mean() < 0.85
+    children = random(4, i, d, scale=scale)
+
+    def mean_length(rounds):
+        parents = layers.DenseCapsules(j, e, num_iterations=rounds)(children)
+        return np.linalg.norm(numpy(parents), axis=2).mean()
+
+    # Even couplings give a sum s with a mean square of one, and s²/(1+s²) is concave in s²: so at
+    # most ½ on average, and 0.40 for the widest spread, at e = 2. A dozen lengths vary by 0.05.
+    assert 0.3 < mean_length(1) < 0.65
+    # Agreement then lengthens them.
+    assert 0.3 < mean_length(3) < 0.85
 
 
 @pytest.mark.parametrize("parents", [300, 3000])

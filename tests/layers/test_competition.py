@@ -32,7 +32,7 @@ def test_prototypes_specialise_with_less_than_one_image_a_class_in_a_batch(digit
 @pytest.mark.once
 def test_the_papers_loss_leaves_prototypes_dead(digits):
     model = small_model(**SHALLOW, competition=0)
-    assert used(fit_and_survey(model, digits, batch_size=32, epochs=6).classes) < 0.8
+    assert used(fit_and_survey(model, digits, batch_size=8, epochs=6).classes) < 0.8
 
 
 @pytest.mark.once

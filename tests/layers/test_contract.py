@@ -6,12 +6,17 @@ import keras
 import numpy as np
 import pytest
 
-from helpers import assert_close, numpy, random
+from helpers import BACKEND, assert_close, numpy, random
 from keras_gmpcaps import layers
 from keras_gmpcaps.regularizers import NormalizedFrobenius
 
 CASES = {
     "primary": (lambda: layers.PrimaryCapsules(2, 4, (1, 2), strides=2), [(7, 5, 3)], (18, 4)),
+    "primary_oblong": (
+        lambda: layers.PrimaryCapsules(2, 4, kernel_size=(3, 1), strides=(2, 1)),
+        [(7, 2, 3)],
+        (12, 4),
+    ),
     "primary_cut": (lambda: layers.PrimaryCapsules(2, 3, kernel_size=None), [(2, 2, 6)], (8, 3)),
     "dense": (
         lambda: layers.DenseCapsules(3, 6, (1, 2, 4), kernel_regularizer=NormalizedFrobenius()),
@@ -73,6 +78,18 @@ def test_training_on_zeros_stays_finite(make, shapes, output, policy):
     layer = make()
     result = layer(*(0 * x for x in inputs(shapes)), training=True)
     assert all(np.isfinite(numpy(x)).all() for x in (result, *layer.losses, *layer.weights))
+
+
+@every_layer
+@pytest.mark.once
+@pytest.mark.skipif(BACKEND != "torch", reason="needs torch")
+@pytest.mark.parametrize("training", [False, True])
+def test_nothing_stays_on_the_cpu(make, shapes, output, training):
+    with keras.device("meta"):  # which, like a GPU, refuses to mix with the CPU's tensors
+        layer, tensors = make(), [keras.ops.ones((3, *shape)) for shape in shapes]
+        result = layer(*tensors, training=training)
+        assert all(x.is_meta for x in (result, *layer.losses))
+    assert result.shape == (3, *output)
 
 
 @every_layer

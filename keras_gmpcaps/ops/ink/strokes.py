@@ -2,12 +2,15 @@
 
 No step depends on a size being known, so that it exports for scans of any size. LiteRT lacks
 `x[..., None]` where two sizes are unknown, hence `expand_dims`.
+
+A large page takes 200 MB in floats, so masks are boolean and few floats are alive at a time.
 """
 
 from keras import ops
 
 from keras_gmpcaps.ops.backend import Tensor
-from keras_gmpcaps.ops.ink import pages
+from keras_gmpcaps.ops.ink import grids, lighting, pages
+from keras_gmpcaps.ops.ink.grids import Extent, masked, total
 
 # In grey levels from the paper: anything fainter is its grain, and what may be part of a line.
 _FAINTEST, _MARK = 20, 40
@@ -20,31 +23,33 @@ _FLATTEST = 8  # the most that one axis is stretched beyond the other
 _SMALLEST, _SPARSEST = 0.003, 0.002
 
 
-def threshold(grey: Tensor, *, underlines: bool = True) -> Tensor:
-    """One where `(b, rows, columns)` has ink, and zero on paper and on negative padding.
+def threshold(grey: Tensor, *, underlines: bool = True) -> tuple[Tensor, Extent]:
+    """One where `(b, rows, columns)` has ink and zero on paper and padding, and the pages' extent.
 
     A scanner's edge and straight lines across the page are not ink. With `underlines`, nor is a
     shorter, level line that is clearly longer than the writing.
     """
-    inside = ops.cast(grey >= 0, grey.dtype)
-    darkness = pages.darkness(grey, inside)
-    lines = _lines(ops.cast(darkness > _MARK, grey.dtype), inside, underlines)
-    free = inside * (1 - lines)
-    dark = ops.cast(darkness > _cut(darkness, free), grey.dtype) * inside
-    ink = pages.despeckled(dark * free)
-    return dark * ops.minimum(ink + lines * pages.nearby(ink, 3, axis=1), 1)  # mends crossings
+    page, dtype = grids.extent(grey), grey.dtype
+    darkness, bold = lighting.darkness(grey, page)
+    del grey
+    lines = _lines(darkness > _MARK, page, underlines) & ops.logical_not(bold)
+    free = page.inside & ops.logical_not(lines)
+    dark = (darkness > _cut(darkness, free)) & page.inside
+    del darkness
+    ink = pages.despeckled(dark & free, dtype)
+    crossings = lines & (grids.nearby(ops.cast(ink, dtype), 3, axis=1) > 0)
+    return ops.cast(dark & (ink | crossings), dtype), page
 
 
-def _lines(marks: Tensor, inside: Tensor, underlines: bool) -> Tensor:
-    height, width = (ops.sum(ops.max(inside, axis), axis=1, keepdims=True) for axis in (2, 1))
-    turned = _turned(marks), _turned(inside)
-    upright = _turned(ops.maximum(pages.ruled(*turned, _ACROSS * height), pages.edges(*turned)))
-    certain = ops.maximum(upright, pages.edges(marks, inside))
+def _lines(marks: Tensor, page: Extent, underlines: bool) -> Tensor:
+    height, width = (ops.sum(side, axis=1, keepdims=True) for side in (page.rows, page.columns))
+    certain = pages.ruled(marks, page, _ACROSS * height, upright=True)
+    certain = certain | pages.edges(marks, page, axis=1) | pages.edges(marks, page, axis=2)
     shortest = _ACROSS * width
     if underlines:  # squared, the columns with nothing but the line hardly count
-        spread = _offsets(ops.square(ops.sum(marks * (1 - certain), axis=1)))[1]
-        shortest = ops.minimum(shortest, _UNDERLINE * spread)
-    return ops.maximum(pages.ruled(marks, inside, shortest), certain)
+        mass = ops.sum(ops.cast(marks & ops.logical_not(certain), width.dtype), axis=1)
+        shortest = ops.minimum(shortest, _UNDERLINE * _offsets(ops.square(mass))[1])
+    return pages.ruled(marks, page, shortest) | certain
 
 
 def _cut(darkness: Tensor, free: Tensor) -> Tensor:
@@ -53,26 +58,31 @@ def _cut(darkness: Tensor, free: Tensor) -> Tensor:
     It is approached from the ink's side, because on a page with little ink Otsu's own optimum
     divides the paper's noise.
     """
-    area = pages.total(free) + 1e-12
-    paper = pages.total(darkness * free) / area
-    deviation = (darkness - paper) * free
-    weights = ops.square(ops.relu(deviation))
-    cut = pages.total(deviation * weights) / (pages.total(weights) + 1e-12) / 2
+    area = total(ops.cast(free, darkness.dtype)) + 1e-12
+    paper = total(masked(darkness, free)) / area
+    deviation = masked(darkness - paper, free)
+    cut = _typical_excess(deviation) / 2
     for _ in range(3):
         ink = ops.cast(deviation > cut, darkness.dtype)
-        count, excess = pages.total(ink), pages.total(deviation * ink)
+        count, excess = total(ink), total(deviation * ink)
         high, low = excess / (count + 1e-12), -excess / ops.maximum(area - count, 1)
         cut = (high + low) / 2
     return ops.where(high - low > _FAINTEST, paper + cut, 1e9)
 
 
-def writing(ink: Tensor, inside: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+def _typical_excess(deviation: Tensor) -> Tensor:
+    weights = ops.square(ops.relu(deviation))
+    return total(deviation * weights) / (total(weights) + 1e-12)
+
+
+def writing(ink: Tensor, page: Extent) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
     """`ink` without stray marks and, down and across, the offsets from its centre and its spread.
 
     A page with nothing but dust keeps no ink.
     """
     # The search starts where the ink is densest.
-    near = ink * ops.square(pages.expanded(pages.cells(ink, inside, 32), inside))
+    weights = grids.tents(page, 32)
+    near = ink * ops.square(grids.expanded(grids.cells(ink, weights), weights))
     masses = ops.sum(near, axis=2), ops.sum(near, axis=1)
     for _ in range(4):
         (down, height), (across, width) = map(_offsets, masses)
@@ -86,27 +96,23 @@ def writing(ink: Tensor, inside: Tensor) -> tuple[Tensor, list[tuple[Tensor, Ten
             rows * ops.matmul(ink, ops.expand_dims(columns, 2))[..., 0],
             columns * ops.matmul(rows[:, None], ink)[:, 0],
         )
-    side = ops.sqrt(pages.total(inside))[:, 0]
+    side = ops.sqrt(page.area)[:, 0]
     cover = ops.sum(masses[0], axis=1, keepdims=True) / (4 * _FRAME**2 * height * width)
     written = (ops.maximum(height, width) > _SMALLEST * side) & (cover > _SPARSEST)
     kept = ops.expand_dims(rows * ops.cast(written, ink.dtype), 2) * columns[:, None]
     return ink * kept, [(down, height), (across, width)]
 
 
-def frame(ink: Tensor, inside: Tensor, size: tuple[int, int]) -> Tensor:
+def frame(ink: Tensor, page: Extent, size: tuple[int, int]) -> Tensor:
     """`(b, rows, columns)` resampled to `size` about its centre of mass, with a peak of one.
 
     Each axis is scaled by the ink's spread along it. Unlike a bounding box, that hardly moves
     for a speck or a longer flourish.
     """
-    ink, (down, across) = writing(ink, inside)
+    ink, (down, across) = writing(ink, page)
     framed = ops.matmul(_resampling(*down, size[0]), ink)
-    framed = ops.matmul(framed, _turned(_resampling(*across, size[1])))
+    framed = ops.matmul(framed, grids.turned(_resampling(*across, size[1])))
     return framed / (ops.max(framed, axis=(1, 2), keepdims=True) + 1e-12)
-
-
-def _turned(x: Tensor) -> Tensor:
-    return ops.transpose(x, (0, 2, 1))
 
 
 def _offsets(mass: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,81 @@
+"""Sums and averages over pages `(b, rows, columns)` that may be padded."""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from keras import ops
+
+from keras_gmpcaps.ops.backend import Tensor
+
+Tents: TypeAlias = list[Tensor]
+
+
+class Extent(NamedTuple):
+    """Which part of a padded page is the page."""
+
+    inside: Tensor  # (b, rows, columns), boolean
+    rows: Tensor  # (b, rows), zero on padding
+    columns: Tensor  # (b, columns), likewise
+    area: Tensor  # (b, 1, 1)
+
+
+def extent(grey: Tensor) -> Extent:
+    """Padding is negative."""
+    inside = grey >= 0
+    ones = ops.cast(inside, grey.dtype)
+    return Extent(inside, ops.max(ones, axis=2), ops.max(ones, axis=1), total(ones))
+
+
+def tents(page: Extent, count: int) -> Tents:
+    """For rows and for columns, `(b, count, n)`: each one's linear weights on `count` cells."""
+    weights = []
+    for present in (page.rows, page.columns):
+        place, size = places(present)
+        distance = ops.abs(place[:, None] - column((np.arange(count) + 0.5) / count, place))
+        weights.append(ops.relu(1 - distance * ops.minimum(size, count)[..., None]))
+    return weights
+
+
+def cells(x: Tensor, weights: Tents) -> Tensor:
+    """The page averaged over overlapping cells."""
+    down, across = (w / (ops.sum(w, 2, keepdims=True) + 1e-12) for w in weights)
+    return ops.matmul(ops.matmul(down, x), turned(across))
+
+
+def expanded(grid: Tensor, weights: Tents) -> Tensor:
+    """`cells` interpolated back to the size of the page."""
+    down, across = (w / (ops.sum(w, 1, keepdims=True) + 1e-12) for w in weights)
+    return ops.matmul(ops.matmul(turned(down), grid), across)
+
+
+def nearby(x: Tensor, reach: int, axis: int) -> Tensor:
+    """The sum of the values within `reach` along `axis`, which is 1 or 2."""
+    side = 2 * reach + 1
+    x = ops.pad(x, [(reach + 1, reach) if a == axis else (0, 0) for a in range(3)])
+    x = ops.cumsum(x, axis)
+    x, before = (x[:, side:], x[:, :-side]) if axis == 1 else (x[:, :, side:], x[:, :, :-side])
+    return x - before
+
+
+def total(x: Tensor) -> Tensor:
+    """Summed row by row, which float32 can do for a whole page."""
+    return ops.sum(ops.sum(x, axis=2, keepdims=True), axis=1, keepdims=True)
+
+
+def places(present: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's or column's place from 0 to 1, or -1 on padding, and how many there are."""
+    count = ops.maximum(ops.sum(present, axis=1, keepdims=True), 1)
+    return ops.where(present > 0, (ops.cumsum(present, axis=1) - 0.5) / count, -1), count
+
+
+def column(values: np.ndarray, like: Tensor) -> Tensor:
+    """As a tensor, since an array would stay on the CPU."""
+    return ops.cast(values.astype("float32")[:, None], like.dtype)
+
+
+def masked(x: Tensor, mask: Tensor) -> Tensor:
+    return x * ops.cast(mask, x.dtype)
+
+
+def turned(x: Tensor) -> Tensor:
+    return ops.transpose(x, (0, 2, 1))
