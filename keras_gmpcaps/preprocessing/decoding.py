@@ -1,71 +1,66 @@
-"""One picture file as an upright, opaque image of eight bits."""
-
-import contextlib
-import warnings
-from collections.abc import Iterator
-from pathlib import Path
+"""One picture as an upright, opaque image of eight bits."""
 
 import numpy as np
-from PIL import Image, ImageFilter, ImageOps, ImageStat, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFilter, ImageStat
 
+from keras_gmpcaps.preprocessing import depths
+from keras_gmpcaps.preprocessing.opening import Picture, opened
 from keras_gmpcaps.utils.errors import UserError
 
-MOST_PIXELS = 51_000_000  # a Legal page at 600 dpi has 43 million, and a phone's camera up to 50
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
 _LONE_DOTS, _DITHER_BLUR = 0.005, 1.2  # their share of a dithered page; a blur in pixels
+_TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
-def decode(path: str | Path, channels: int) -> Image.Image:
-    """The picture at its own size: upright, opaque, and grey or RGB."""
+def decode(
+    picture: Picture,
+    channels: int,
+    white_level: float | None = None,
+    *,
+    any_scale: bool = True,
+    name: str | None = None,
+) -> Image.Image:
+    """The picture at its own size: upright, opaque, and grey or RGB.
+
+    `white_level` and `any_scale` are for `depths.eight_bits`. An error calls the picture `name`.
+    """
     if channels not in (1, 3):
         raise UserError(f"Picture files need a model of 1 or 3 channels. This one has {channels}.")
-    with opened(path) as stored:
-        image = ImageOps.exif_transpose(stored)
-        if image.mode.startswith("I"):
-            image = _eight_bits(np.asarray(image))
-        elif image.mode == "1" and _is_dithered(np.asarray(image)):
-            image = image.convert("L").filter(ImageFilter.GaussianBlur(_DITHER_BLUR))
-        elif image.has_transparency_data or image.mode == "LAB":
-            image = _opaque(image.convert("RGBA"))
-        return image.convert("L" if channels == 1 else "RGB")
+    with opened(picture, name) as image:
+        if depths.is_deep_colour(image):
+            depths.check_colour(image, white_level)
+        image.load()  # which turns a TIFF, and drops its tag
+        turn = _turn(image)
+        if depths.is_deep_grey(image):
+            image = depths.eight_bits(image, white_level, any_scale)
+        if turn is not None:
+            image = image.transpose(turn)
+        return _flattened(image).convert("L" if channels == 1 else "RGB")
 
 
-@contextlib.contextmanager
-def opened(path: str | Path) -> Iterator[Image.Image]:
-    """The file, with only its header read and checked. Whatever goes wrong names the file."""
-    too_large = f"it has more than {MOST_PIXELS:,} pixels. Scan it at a lower resolution"
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """`ImageOps.exif_transpose` also rewrites the other tags, and fails on a mistyped one."""
     try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Path(path).open("rb") as file,  # given a path, Pillow scrambles a TIFF that EXIF turns
-            Image.open(file, formats=_FORMATS) as image,
-        ):
-            if image.width * image.height > MOST_PIXELS:
-                raise _Refusal(too_large)
-            # A phone's JPEG, which Pillow calls MPO, keeps previews beside its one picture.
-            if getattr(image, "is_animated", False) and image.format != "MPO":
-                raise _Refusal("it has several pages or frames. Save each as a file of its own")
-            yield image
-    except Image.DecompressionBombError as error:
-        raise UserError(f"Cannot read {path}: {too_large}.") from error
-    except UnidentifiedImageError as error:
-        reason = "it is damaged or truncated, or not a PNG, JPEG, TIFF, BMP, GIF or WebP picture"
-        raise UserError(f"Cannot read {path}: {reason}.") from error
-    except _Refusal as error:
-        raise UserError(f"Cannot read {path}: {error}.") from None
-    except Exception as error:  # Pillow's decoders raise all kinds
-        reason = getattr(error, "strerror", None) or f"it is damaged or truncated ({error})"
-        raise UserError(f"Cannot read {path}: {reason}.") from error
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # the pixels are sound, and a viewer shows them as they are stored
+        return None
 
 
-class _Refusal(Exception):
-    """A sound file that is not one picture of a size that we take."""
-
-
-def _eight_bits(pixels: np.ndarray) -> Image.Image:
-    """Pillow would clip deeper greys. Scanners fill 8, 10, 12, 14 or all of a file's 16 bits."""
-    spare = max(int(pixels.max()).bit_length() - 8, 0)
-    return Image.fromarray((pixels.clip(0) >> (spare + spare % 2)).astype("uint8"))
+def _flattened(image: Image.Image) -> Image.Image:
+    if image.mode == "1" and _is_dithered(np.asarray(image)):
+        return image.convert("L").filter(ImageFilter.GaussianBlur(_DITHER_BLUR))
+    if image.mode == "La":  # Pillow converts it to nothing else
+        image = image.convert("LA")
+    if image.has_transparency_data or image.mode == "LAB":
+        return _opaque(image.convert("RGBA"))
+    return image
 
 
 def _is_dithered(white: np.ndarray) -> bool:

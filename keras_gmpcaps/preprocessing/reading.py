@@ -1,34 +1,50 @@
 """One picture, decoded and fitted."""
 
-from collections.abc import Iterable
-from pathlib import Path
-from typing import TypeAlias
+import contextlib
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from PIL import Image
 
-from keras_gmpcaps.preprocessing import decoding
+from keras_gmpcaps.preprocessing import decoding, depths
+from keras_gmpcaps.preprocessing.opening import Picture, name_of, opened
 from keras_gmpcaps.preprocessing.table import PREPROCESSINGS, InputSpec
 from keras_gmpcaps.utils.errors import UserError
-
-Picture: TypeAlias = str | Path | Image.Image
 
 
 def read(picture: Picture, spec: InputSpec, name: str | None = None) -> np.ndarray:
     """A file or an open image as `uint8` pixels. An error calls it `name`, or by its path."""
-    kind, name = PREPROCESSINGS[spec.preprocessing], name or str(picture)
-    if isinstance(picture, Image.Image):
-        image = picture.convert("L" if spec.input_shape[2] == 1 else "RGB")
-    else:
-        image = decoding.decode(picture, spec.input_shape[2])
+    kind, name = PREPROCESSINGS[spec.preprocessing], name or name_of(picture)
+    image = decoding.decode(
+        picture, spec.input_shape[2], spec.white_level, any_scale=kind.finds_ink, name=name
+    )
     pixels = kind.fit(image, spec.input_shape)
-    if pixels.max() <= 1 and not kind.finds_ink:
-        raise UserError(f"{name} is black: its pixels never exceed 1, on a scale of 0 to 255.")
-    if pixels.max() <= 1 or pixels.min() == 255:
+    if pixels.max() <= 1 and kind.finds_ink:
         raise UserError(f"{name} is blank: no ink was found, but for any specks and ruled lines.")
+    if pixels.max() <= 1 and _is_zeros_and_ones(image):
+        raise UserError(f"{name} is black: its pixels never exceed 1, on a scale of 0 to 255.")
     return pixels
 
 
-def white_level(files: Iterable[str | Path], spec: InputSpec) -> float | None:
-    """The `white_level` of a model that learns from `files`. Bad files are passed over."""
-    return None
+def white_level(files: Iterable[Picture], spec: InputSpec) -> float | None:
+    """The `white_level` of a model that learns from `files`. Bad files are passed over.
+
+    One that `spec` sets is kept. Cleaned scans need none: there only contrast matters.
+    """
+    if spec.white_level is not None or PREPROCESSINGS[spec.preprocessing].clean:
+        return spec.white_level
+    return depths.common_level(_ranges(files))
+
+
+def _ranges(files: Iterable[Picture]) -> Iterator[depths.Range]:
+    for file in files:
+        found = None
+        with contextlib.suppress(UserError), opened(file) as image:
+            found = depths.measured(image)
+        if found:
+            yield found
+
+
+def _is_zeros_and_ones(image: Image.Image) -> bool:
+    """A picture that was saved on a scale of 0 to 1. One of zeros alone is simply black."""
+    return np.asarray(image).max() == 1

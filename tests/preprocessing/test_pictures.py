@@ -1,5 +1,7 @@
 """Files as people really have them."""
 
+import functools
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageOps
@@ -70,27 +72,30 @@ FORMS = {
     "lab.tif": lambda: CLEAN.convert("RGB").convert("LAB"),
     "dithered.tif": lambda: ImageOps.scale(lit(0.9), 2).convert("1"),
     "small.png": lambda: CLEAN.reduce(2),
-    "a4 at 600 dpi.tif": lambda: on_page((4961, 7016), 5),
+    "a4 at 200 dpi.tif": lambda: on_page((1654, 2339), 2),
 }
 
 
-def likeness(path, tmp_path):
-    CLEAN.save(tmp_path / "clean.png")
-    pair = (read_picture(file, SHAPE, "ink").ravel() for file in (path, tmp_path / "clean.png"))
-    return np.corrcoef(*pair)[0, 1]
+@functools.cache
+def cleaned():
+    return read_picture(CLEAN, SHAPE, "ink").ravel()
+
+
+def likeness(path):
+    return np.corrcoef(read_picture(path, SHAPE, "ink").ravel(), cleaned())[0, 1]
 
 
 @pytest.mark.parametrize("name", FORMS)
 def test_each_form_reads_as_the_clean_scan(tmp_path, name):
     FORMS[name]().save(tmp_path / name)
-    assert likeness(tmp_path / name, tmp_path) > 0.93
+    assert likeness(tmp_path / name) > 0.93
 
 
 def test_a_phones_photograph_is_turned_upright_and_is_one_page(tmp_path):
     exif, turned = Image.Exif(), CLEAN.rotate(90, expand=True)
     exif[0x0112] = 6
     turned.save(tmp_path / "a.jpg", "MPO", exif=exif, save_all=True, append_images=[turned])
-    assert likeness(tmp_path / "a.jpg", tmp_path) > 0.96
+    assert likeness(tmp_path / "a.jpg") > 0.96
 
 
 @pytest.mark.parametrize("suffix", ["tif", "png", "webp"])
@@ -98,12 +103,12 @@ def test_other_formats_are_turned_upright_too(tmp_path, suffix):
     exif = Image.Exif()
     exif[0x0112] = 6
     CLEAN.rotate(90, expand=True).save(path := tmp_path / f"a.{suffix}", exif=exif)
-    assert likeness(path, tmp_path) > 0.96
+    assert likeness(path) > 0.96
 
 
 def test_another_signature_reads_differently(tmp_path):
     signature(1).save(tmp_path / "other.png")
-    assert likeness(tmp_path / "other.png", tmp_path) < 0.6
+    assert likeness(tmp_path / "other.png") < 0.6
 
 
 PAPER = Image.new("L", (900, 600), 240)

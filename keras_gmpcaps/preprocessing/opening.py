@@ -1,0 +1,135 @@
+"""A picture's header, checked before any pixel is decoded. Whatever goes wrong names the file."""
+
+import contextlib
+import io
+import itertools
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, TypeAlias
+
+from PIL import Image, ImageSequence, JpegImagePlugin, UnidentifiedImageError
+
+from keras_gmpcaps.utils.errors import UserError
+
+Picture: TypeAlias = str | Path | Image.Image
+
+MOST_PIXELS = 51_000_000  # a Legal page at 600 dpi has 43 million
+MOST_JPEG_PIXELS = 4 * MOST_PIXELS  # a phone's camera has up to 200 million
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
+_SUBFILE_TYPE, _THUMBNAIL_OR_MASK = 254, 0b101  # a TIFF tag, and its bits
+
+
+class Refusal(Exception):
+    """Why a sound file is not read. `opened` adds the file's name."""
+
+
+@contextlib.contextmanager
+def opened(picture: Picture, name: str | None = None) -> Iterator[Image.Image]:
+    """The picture's one page, of a size that we take. Errors inside the block are named too."""
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            _page(picture) as image,
+        ):
+            if image.width * image.height > MOST_PIXELS:
+                raise _too_large(MOST_PIXELS)
+            if 0 in image.size:
+                raise Refusal("it has no pixels")
+            yield image
+    except Exception as error:  # Pillow's decoders raise all kinds
+        reason = _reason(error, picture)
+        raise UserError(f"Cannot read {name or name_of(picture)}: {reason}.") from error
+
+
+def name_of(picture: Picture) -> str:
+    if isinstance(picture, Image.Image):
+        return str(getattr(picture, "filename", "") or "the picture")
+    return str(picture)
+
+
+@contextlib.contextmanager
+def _page(picture: Picture) -> Iterator[Image.Image]:
+    if not isinstance(picture, Image.Image):
+        # Given a path, Pillow scrambles a TIFF that EXIF turns.
+        with Path(picture).open("rb") as file, _open(file) as image:
+            yield image
+    elif unread := _unread_file(picture):
+        with _open(unread) as image:  # anew, so that the caller's image stays as it is
+            yield image
+    else:
+        yield picture
+
+
+def _unread_file(image: Image.Image) -> IO[bytes] | None:
+    """The file of an image that has only been opened. Any other image is the pixels it holds."""
+    file, waiting = getattr(image, "fp", None), getattr(image, "tile", None)
+    if waiting and (file is None or getattr(file, "closed", False)):
+        raise Refusal("its file was closed before it was loaded")
+    untouched = (waiting or image.format == "WEBP") and image.tell() == 0
+    return file if untouched and image.format in (*_FORMATS, "MPO") else None
+
+
+def _open(file: IO[bytes]) -> Image.Image:
+    image: Image.Image
+    try:
+        image = Image.open(file, formats=_FORMATS)
+    except Image.DecompressionBombError:  # Pillow's own limit takes no account of drafts
+        file.seek(0)
+        if file.read(2) != b"\xff\xd8":
+            raise
+        file.seek(0)
+        image = JpegImagePlugin.JpegImageFile(file)
+    # A phone's JPEG, which Pillow calls MPO, keeps previews beside its one picture.
+    if image.format in ("JPEG", "MPO"):
+        _draft(image, file)
+    elif getattr(image, "is_animated", False):
+        _seek_only_page(image)
+    return image
+
+
+def _draft(jpeg: Image.Image, file: IO[bytes]) -> None:
+    """Have a JPEG that is over the limit decoded at a half or a quarter of its sides."""
+    pixels = jpeg.width * jpeg.height
+    if pixels <= MOST_PIXELS:
+        return
+    if pixels > MOST_JPEG_PIXELS:
+        raise _too_large(MOST_JPEG_PIXELS)
+    # Each block of 64 pixels takes a bit or more. The decoder would make up the missing ones.
+    if 8 * file.seek(0, io.SEEK_END) < pixels / 64:
+        raise Refusal(
+            f"it has more than {MOST_PIXELS:,} pixels by its header, and too few bytes for them: "
+            "it is damaged or truncated"
+        )
+    scale = 2 if pixels <= 2 * MOST_PIXELS else 4
+    jpeg.draft(None, (jpeg.width // scale, jpeg.height // scale))
+
+
+def _seek_only_page(image: Image.Image) -> None:
+    pages = (frame.tell() for frame in ImageSequence.Iterator(image) if _is_page(frame))
+    if image.format != "TIFF" or len(found := list(itertools.islice(pages, 2))) > 1:
+        raise Refusal("it has several pages or frames. Save each as a file of its own")
+    image.seek(found[0] if found else 0)
+
+
+def _is_page(frame: Image.Image) -> bool:
+    return not getattr(frame, "tag_v2", {}).get(_SUBFILE_TYPE, 0) & _THUMBNAIL_OR_MASK
+
+
+def _too_large(limit: int) -> Refusal:
+    return Refusal(f"it has more than {limit:,} pixels. Scan it at a lower resolution")
+
+
+def _reason(error: Exception, picture: Picture) -> str:
+    match error:
+        case Refusal():
+            return str(error)
+        case Image.DecompressionBombError():
+            return str(_too_large(MOST_PIXELS))
+        case UnidentifiedImageError():
+            return "it is damaged or truncated, or not a PNG, JPEG, TIFF, BMP, GIF or WebP picture"
+        case MemoryError():
+            return "there is not enough memory"
+        case FileNotFoundError() if (path := Path(name_of(picture))).is_symlink():
+            return f"it is a link whose target, {path.readlink()}, is gone"
+    return getattr(error, "strerror", None) or f"it is damaged or truncated ({error})"
