@@ -108,7 +108,7 @@ def compiled(model, rate=1e-2):
 
 
 class Fed(keras.utils.PyDataset):
-    """Shuffled arrays for `fit`. With two workers, its end waits for no tuning thread of tf.data."""
+    """Shuffled arrays for `fit`. With two workers, its end waits for no tf.data tuning thread."""
 
     def __init__(self, x, y, batch_size):
         super().__init__(workers=2)

@@ -5,7 +5,7 @@ from keras import ops
 
 import keras_gmpcaps as gmp
 import reference
-from helpers import assert_close, numpy, random, value_and_gradients
+from helpers import Fed, assert_close, numpy, random, value_and_gradients
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.regularizers import NormalizedFrobenius
 
@@ -67,8 +67,11 @@ def test_class_and_sample_weights():
     model.set_weights([np.eye(3)])
     model.compile(keras.optimizers.SGD(0.0), gmp.CompetitiveCrossEntropy())
     expected = -(3 * np.log(0.7) + 0.5 * np.log(0.4)) / 2
-    for weights in ({"class_weight": {0: 3, 1: 1, 2: 0.5}}, {"sample_weight": np.array([3, 0.5])}):
-        history = model.fit(P, np.array([0, 2]), verbose=0, **weights).history
+    arrays = P, np.array([0, 2])
+    weighted = Fed(*arrays, 2)
+    weighted.arrays += (np.array([3, 0.5]),)
+    for data, weights in ((Fed(*arrays, 2), {0: 3, 1: 1, 2: 0.5}), (weighted, None)):
+        history = model.fit(data, verbose=0, class_weight=weights).history
         assert history["loss"][0] == pytest.approx(expected, rel=1e-5)
 
 
@@ -93,7 +96,7 @@ def test_bad_labels_raise_directly_and_inside_fit(labels, message):
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3, "softmax")])
     model.compile("sgd", gmp.CompetitiveCrossEntropy())
     with pytest.raises(Exception, match=message):  # each backend wraps it in its own class
-        model.fit(P, np.array(labels), verbose=0)
+        model.fit(Fed(P, np.array(labels), 2), verbose=0)
 
 
 @pytest.mark.parametrize("loss", LOSSES)

@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from typing import Literal
 
 from keras_gmpcaps import training, zoo
 from keras_gmpcaps.cli import printing
@@ -36,7 +37,7 @@ def search(
     data: Path | None,
     settings: Words,
     trials: int | None,
-    method: str,
+    method: Literal["random", "hyperband", "bayesian"],
     vary: Words,
     max_parameters: int,
     workers: int,

@@ -116,7 +116,7 @@ class Classifier:
         return list(self.rows(files_or_images, reject_unknown, top_k))
 
     def embed(self, files_or_images: Pictures) -> np.ndarray:
-        """`(count, features)`: what the class layer reads of each picture. A bad one is an error."""
+        """`(count, features)`: what the class layer reads of each picture. A bad one raises."""
         features, errors = [], []
         for rows, images in self._batches(files_or_images):
             errors += [row["error"] for row in rows if "error" in row]
@@ -173,8 +173,10 @@ class Classifier:
         )
 
     def trained_on(self) -> np.ndarray | None:
-        """The `Split.marks` of its training images, if they were recorded."""
-        path = self.entry and entries.verified(self.entry, contents.TRAINED_ON)
+        """The `Split.marks` of its training images, unless their record is absent or was withheld."""
+        if not (self.entry and (self.entry.folder / contents.TRAINED_ON).exists()):
+            return None
+        path = entries.verified(self.entry, contents.TRAINED_ON)
         return np.load(path) if path else None
 
     @property
@@ -224,6 +226,7 @@ def _input_shape(model: Any) -> tuple[int, ...]:
     if len(inputs) != 1 or inputs[0].ndim != 4 or None in inputs[0].shape[1:]:
         raise UserError(
             "The model must have one input of a fixed size, (batch, rows, columns, channels). For "
-            f"scans, leave InkCentering off and pass preprocessing='ink'. Received: {model.input_shape}"
+            "scans, leave InkCentering off and pass preprocessing='ink'. "
+            f"Received: {model.input_shape}"
         )
     return inputs[0].shape[1:]

@@ -60,7 +60,7 @@ def gmp_capsnet(
             paper's is 0.
         normalize: Keep lengths mid-range at any depth. The paper does not.
         exact_gradients: `False` lets only the last round of routing carry gradients.
-        output: `"lengths"` returns every prototype's, for `CompetitiveCrossEntropy(num_prototypes)`.
+        output: `"lengths"` gives each prototype's, for `CompetitiveCrossEntropy(num_prototypes)`.
     """
     if output not in ("probabilities", "lengths"):
         raise UserError(f"`output` must be 'probabilities' or 'lengths'. Received: {output!r}")

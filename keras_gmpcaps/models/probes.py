@@ -14,7 +14,7 @@ from keras_gmpcaps.ops.groups import Counts, partition
 from keras_gmpcaps.utils.errors import UserError
 
 
-def of_type(model: keras.Model, kind: type) -> list[keras.Layer]:
+def of_type(model: keras.Model, kind: Any) -> list[keras.Layer]:
     return [layer for layer in model.layers if isinstance(layer, kind)]
 
 

@@ -69,7 +69,7 @@ class Network(NamedTuple):
     """
 
     build: Callable[[NetworkSpec, str | None], keras.Model]
-    loss: Callable[[], keras.Loss] = CompetitiveCrossEntropy
+    loss: Callable[..., keras.Loss] = CompetitiveCrossEntropy
     has_backbone: bool = True
     has_prototypes: bool = False
     has_penalty: bool = False

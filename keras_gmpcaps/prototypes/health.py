@@ -51,7 +51,7 @@ def shift_stability(model: keras.Model, survey: Survey) -> float:
 def describe(usage: dict[str, int]) -> str:
     """One layer's `usage`, in the words that the summary and the warning share."""
     unused = usage["prototypes"] - usage["used"]
-    return f"{usage['prototypes']} prototypes, {unused} unused and {usage['duplicates']} copies"
+    return f"{usage['prototypes']} prototypes, {unused} unused and {usage['duplicates']} copied"
 
 
 def warnings(survey: Survey) -> list[str]:

@@ -27,9 +27,9 @@ def _setting(text: str) -> tuple[str, Any]:
     key, equals, written = text.partition("=")
     if not equals:
         raise UserError(f"--set takes KEY=VALUE, such as epochs=5. Received: {text!r}")
-    for read in (lambda x: json.loads(_PYTHONS.get(x, x)), int, float):
+    for read in (json.loads, int, float):
         with contextlib.suppress(ValueError):
-            value = read(written)  # type: ignore[operator]
+            value = read(_PYTHONS.get(written, written))
             return key, written if key in _TEXT and not isinstance(value, str | None) else value
     if written.startswith(("[", "{")) and key not in _TEXT:
         raise UserError(

@@ -1,6 +1,7 @@
 """What happens around a stage's steps."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -41,16 +42,18 @@ class Shuffling(keras.callbacks.Callback):
 class Validation(keras.callbacks.Callback):
     """Adds `val_loss` and `val_accuracy` to an epoch's logs. Unlike Keras's, it has no penalty."""
 
-    def __init__(self, classifier: Classifier, held_out: Split) -> None:
+    def __init__(self, classifier: Classifier, held_out: Split, loss: Callable[..., Any]) -> None:
         super().__init__()
+        self._loss = loss(reduction=None)  # a reduction would be divided among the devices
         self._classifier, self._held_out = classifier, held_out
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         answers, labels = self._classifier.answers(self._held_out.images), self._held_out.labels
         check_finite(answers.probabilities)
-        on_lengths = not isinstance(self.model.loss, CompetitiveCrossEntropy)
+        on_lengths = not isinstance(self._loss, CompetitiveCrossEntropy)
         outputs = answers.lengths if on_lengths else answers.probabilities
-        logs["val_loss"] = float(self.model.loss(labels, outputs, self._held_out.weights))
+        losses = self._loss(labels, outputs, self._held_out.weights)
+        logs["val_loss"] = float(keras.ops.mean(losses))
         logs["val_accuracy"] = float(np.mean(answers.class_id == labels))
 
 

@@ -38,7 +38,7 @@ class StageTrainer:
         progress: Progress,
         place: tuple[int, int],
     ) -> Classifier:
-        """Do the epochs that the checkpoint lacks. `place` is the run's steps so far, and in all."""
+        """Do the epochs that the checkpoint lacks. `place` is the run's steps: so far, in all."""
         recipe, batches, checkpoint = self.stage.recipe, self.batches, self.checkpoint
         keras.utils.set_random_seed(recipe.seed)
         replicas = devices.replicas(batches.batch_size)
@@ -58,7 +58,7 @@ class StageTrainer:
                 * (done > 0)
             )
             ours = [Shuffling(batches, classifier)]
-            ours += [Validation(classifier, self.held_out)] * bool(self.held_out)
+            ours += [Validation(classifier, self.held_out, recipe.kind.loss)] * bool(self.held_out)
             if done < recipe.epochs and not checkpoint.stopped:
                 with progress.showing(place[0] + done * len(batches), place[1]):
                     listeners = [*ours, *callbacks, checkpoint, progress]

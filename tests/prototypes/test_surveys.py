@@ -39,8 +39,8 @@ def test_typical_images_are_the_nearest_to_the_mean():
     [
         (1, lambda first: 1 - first, None),
         (1e-9, lambda first: 1 - first, "collapsed to nothing"),
-        (1, lambda first: first / 2, "1 almost never win"),
-        (1, lambda first: first + 0.001 * (-1) ** np.arange(20), "1 copy another"),
+        (1, lambda first: first / 2, "1 unused"),
+        (1, lambda first: first + 0.001 * (-1) ** np.arange(20), "1 copied"),
     ],
 )
 def test_collapse_is_put_in_words(scale, second, warning):
@@ -108,11 +108,11 @@ def test_a_model_that_returns_lengths_keeps_its_classes_and_its_own_scale():
 @pytest.mark.once
 def test_models_that_cannot_be_probed_say_why():
     images, inner = random(2, 4, 4, 1), hand_wired()
-    for function in (gmp.prototypes.survey, gmp.prototypes.couplings):
-        with pytest.raises(ValueError, match="If it wraps a capsule model, pass that one"):
-            function(keras.Sequential([keras.Input((4, 4, 1)), inner]), images)
+    outer = keras.Sequential([keras.Input((4, 4, 1)), inner, keras.layers.Identity()])
+    with pytest.raises(ValueError, match="If it wraps a capsule model, pass that one"):
+        gmp.prototypes.couplings(outer, images)
     x = again = keras.Input((4, 4, 1))
     for layer in inner.layers:
         x = layer(x)
-    with pytest.raises(ValueError, match="the first model that its capsule layers were used in"):
+    with pytest.raises(ValueError, match="the first model that its layers were used in"):
         gmp.prototypes.couplings(keras.Model(again, x), images)

@@ -60,6 +60,10 @@ def test_evaluate_says_when_the_model_was_trained_on_the_images(entry, scans, gm
         in gmpcaps("evaluate", str(entry.folder), f"--data={scans}/train")[1]
     )
     assert gmp.evaluate(entry.folder, scans)["trained_on"] == 1  # the copy among the test images
+    shutil.copytree(entry.folder, "shared", ignore=shutil.ignore_patterns("trained_on.npy"))
+    assert (
+        "If the model was trained on" in gmpcaps("evaluate", "shared", f"--data={scans}/train")[1]
+    )
 
 
 def test_cleaned_scans_are_not_cleaned_again(entry, scans):

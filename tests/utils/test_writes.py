@@ -122,7 +122,7 @@ def test_a_second_run_is_refused_before_it_reads_its_data(work, gmpcaps, monkeyp
 
 
 def killed_at(number, function):
-    """Whether `function`, in a process of its own, got as far as its nth rename. SIGKILL ends it."""
+    """Whether `function`, in a process of its own, got to its nth rename, where SIGKILL ends it."""
     if not (pid := os.fork()):
         calls = iter(range(10**6))
 

@@ -27,7 +27,9 @@ def read(splits: Mapping[str, Labelled], spec: InputSpec, skip_bad: bool) -> Dat
 
 
 def _split(files: Labelled, spec: InputSpec, bad: list[dict[str, str]]) -> Split:
-    images, paths, labels = mapped.allocate((len(files), *spec.input_shape), "uint8"), [], []
+    images = mapped.allocate((len(files), *spec.input_shape), "uint8")
+    paths: list[str] = []
+    labels: list[int] = []
     for path, label in files:
         try:
             images[len(paths)] = preprocessing.read(path, spec)
