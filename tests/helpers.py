@@ -11,7 +11,9 @@ from PIL import Image, ImageDraw
 
 import keras_gmpcaps as gmp
 from keras_gmpcaps import preprocessing
+from keras_gmpcaps.training.batches import Batches
 from keras_gmpcaps.training.checkpoints import Checkpoint
+from keras_gmpcaps.training.stages import fit_network
 
 ROOT = Path(__file__).parents[1]
 BACKEND = keras.backend.backend()
@@ -151,6 +153,26 @@ def interrupt_checkpoints(patch, when):
             raise KeyboardInterrupt
 
     patch.setattr(Checkpoint, "save", interrupt)
+
+
+def check_order_of_batches(replicas):
+    """`fit` takes each batch in its turn, in epochs that are longer than Keras's prefetching."""
+    recipe = gmp.zoo.find_recipe("digits_gmp").replace(batch_size=2, augmentation={})
+    split = gmp.datasets.Split(np.arange(28.0).reshape(28, 1, 1, 1) ** 2, np.zeros(28))
+    batches, seen = Batches(recipe, split), []
+    record = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda epoch, _: batches.begin(epoch),
+        on_train_batch_end=lambda _, logs: seen.append(logs["loss"]),
+    )
+    with replicas.scope():
+        layers = [keras.layers.Flatten(), keras.layers.Dense(1, kernel_initializer="ones")]
+        model = keras.Sequential([keras.Input((1, 1, 1)), *layers])
+        model.compile(keras.optimizers.SGD(0.0), "mean_absolute_error")
+        fit_network(model, batches, range(3), [record], replicas)
+    for epoch, logged in enumerate(np.reshape(seen, (3, 14))):  # each is the epoch's mean so far
+        batches.begin(epoch)
+        means = np.cumsum([batches[index][0].mean() for index in range(14)]) / np.arange(1, 15)
+        np.testing.assert_allclose(logged, means, 1e-5)
 
 
 def python(*arguments, backend=BACKEND, check=True, **options):

@@ -19,6 +19,13 @@ class Replicas:
     def adapt(self, model: keras.Model) -> None:
         """Prepare a network that was built in `scope`."""
 
+    def feed(self, batches: keras.utils.PyDataset) -> Any:
+        """The batches as `fit` takes them."""
+        return batches
+
+
+ALONE = Replicas()
+
 
 class _DataParallel(Replicas):
     """JAX computes on the whole batch, and the compiler divides the work."""
@@ -46,6 +53,21 @@ class _Mirrored(Replicas):
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.synchronized = True
 
+    def feed(self, batches: keras.utils.PyDataset) -> Any:
+        """A distributed iterator reads ahead as soon as it is made, so it cannot share a queue."""
+        import tensorflow as tf
+
+        signature = keras.tree.map_structure(
+            lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), batches[0]
+        )
+        stream = tf.data.Dataset.from_generator(
+            lambda: map(batches.__getitem__, range(len(batches))), output_signature=signature
+        )
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        sized = stream.apply(tf.data.experimental.assert_cardinality(len(batches)))
+        return sized.with_options(options)
+
 
 def replicas(batch_size: int) -> Replicas:
     """The caller's own `tf.distribute` strategy, or as many devices as share a batch evenly."""
@@ -65,7 +87,7 @@ def in_use(batch_size: int) -> list[str]:
 @functools.cache
 def _replicas(devices: tuple[str, ...]) -> Replicas:
     if len(devices) == 1:
-        return Replicas()
+        return ALONE
     if keras.backend.backend() == "jax":
         return _DataParallel(list(devices))
     import tensorflow as tf

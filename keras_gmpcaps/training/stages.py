@@ -1,5 +1,6 @@
 """One stage's network, and the only call of `model.fit`."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -62,7 +63,7 @@ class StageTrainer:
             if done < recipe.epochs and not checkpoint.stopped:
                 with progress.showing(place[0] + done * len(batches), place[1]):
                     listeners = [*ours, *callbacks, checkpoint, progress]
-                    fit_network(trainer, batches, range(done, recipe.epochs), listeners)
+                    fit_network(trainer, batches, range(done, recipe.epochs), listeners, replicas)
         return classifier
 
     def _network(self, earlier: keras.Model | None) -> keras.Model:
@@ -75,13 +76,14 @@ class StageTrainer:
 
 
 def fit_network(
-    model: keras.Model, batches: keras.utils.PyDataset, epochs: range, callbacks: Callbacks = ()
+    model: keras.Model,
+    batches: keras.utils.PyDataset,
+    epochs: range,
+    callbacks: Callbacks = (),
+    replicas: devices.Replicas = devices.ALONE,
 ) -> None:
-    model.fit(
-        batches,
-        initial_epoch=epochs.start,
-        epochs=epochs.stop,
-        callbacks=[Divergence(), *callbacks],
-        shuffle=False,
-        verbose=0,
-    )
+    fit = functools.partial(model.fit, replicas.feed(batches), shuffle=False, verbose=0)
+    # A model's first `fit` peeks at a batch, and serves those that were prefetched with it a second
+    # time, ahead of their turn. So that `fit` has no epochs.
+    fit(epochs=0)
+    fit(initial_epoch=epochs.start, epochs=epochs.stop, callbacks=[Divergence(), *callbacks])

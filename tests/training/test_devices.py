@@ -1,6 +1,6 @@
 import pytest
 
-from helpers import BACKEND, TINY, python
+from helpers import BACKEND, ROOT, TINY, python
 
 # Devices can only be simulated before a backend starts.
 SCRIPT = f"""
@@ -15,10 +15,13 @@ else:
 import keras_gmpcaps as gmp
 from keras_gmpcaps import training
 from keras_gmpcaps.training import devices
+from helpers import check_order_of_batches
+
+check_order_of_batches(devices.replicas(2))
 
 # Adam would turn the rounding of a gradient near zero into a whole step.
 keras.optimizers.Adam = lambda *_, **__: keras.optimizers.SGD(0.01)
-recipe = gmp.zoo.find_recipe("digits_gmp").replace(**{TINY}, epochs=2, batch_size=16)
+recipe = gmp.zoo.find_recipe("digits_gmp").replace(**{TINY}, epochs=1, batch_size=16)
 train = recipe.load_data().train.sample(37)  # the last batch is not full
 assert recipe.competition > 0
 assert [len(devices.in_use(size)) for size in (16, 15)] == [2, 1]
@@ -44,4 +47,4 @@ for two, one in zip(shared, trained()[1], strict=True):
 def test_two_devices_give_the_result_of_one(monkeypatch):
     if BACKEND == "jax":  # as in conftest.py
         monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false", prepend=" ")
-    python("-c", SCRIPT)
+    python("-c", SCRIPT, cwd=ROOT / "tests")

@@ -4,10 +4,10 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from helpers import BRIEF, ROOT, TINY, interrupt_checkpoints
+from helpers import BRIEF, ROOT, TINY, check_order_of_batches, interrupt_checkpoints
 from keras_gmpcaps import models, training
 from keras_gmpcaps.datasets import Dataset, Split
-from keras_gmpcaps.training import checkpoints, fitting, stages
+from keras_gmpcaps.training import checkpoints, devices, fitting, stages
 from keras_gmpcaps.training.batches import Batches
 from keras_gmpcaps.training.callbacks import Shuffling
 from keras_gmpcaps.zoo.metrics import StageScore
@@ -90,17 +90,8 @@ def test_each_epoch_shows_every_image_in_batches_of_one_shape():
     assert first.tolist() != second.tolist()
 
 
-def test_an_epochs_figures_are_means_over_all_its_batches():
-    model = keras.Sequential(
-        [keras.Input((1, 1, 2)), keras.layers.Flatten(), keras.layers.Dense(2)]
-    )
-    model.set_weights([np.eye(2), np.zeros(2)])
-    model.compile(keras.optimizers.SGD(0.0), gmp.CompetitiveCrossEntropy(), metrics=["accuracy"])
-    split = Split(np.tile([0.75, 0.25], (4, 1, 1, 1)), np.array([0, 0, 0, 1]))
-    recipe = gmp.zoo.info("digits_gmp").recipe.replace(batch_size=1, augmentation={})
-    expected = {"loss": -(3 * np.log(0.75) + np.log(0.25)) / 4, "accuracy": 0.75}
-    stages.fit_network(model, Batches(recipe, split), range(1))
-    assert {key: x for key, (x,) in model.history.history.items()} == pytest.approx(expected, 1e-5)
+def test_fit_takes_each_batch_in_its_turn_and_logs_their_mean():
+    check_order_of_batches(devices.ALONE)
 
 
 @pytest.mark.once
