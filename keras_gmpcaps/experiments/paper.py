@@ -1,7 +1,7 @@
 """The paper's Tables 2 to 8, measured again, and the significance test of its section 4.5."""
 
-import dataclasses
 import functools
+import itertools
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,52 +10,48 @@ from typing import Any
 import numpy as np
 
 from keras_gmpcaps import zoo
-from keras_gmpcaps.datasets import Dataset, protocols, sources
+from keras_gmpcaps.datasets import Dataset, open_source, protocols
 from keras_gmpcaps.experiments import methods, published
-from keras_gmpcaps.experiments.results import Job, Results, cell, markdown
+from keras_gmpcaps.experiments.results import Figures, Job, Results, cell, markdown
+from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.utils.errors import UserError
 
 FIGURES = ("parameters", "accuracy")
 
 
-@dataclasses.dataclass(frozen=True)
-class Table:
-    """All of them fill one CSV file, since they share cells."""
+def jobs(grid: published.Grid, seeds: range, folder: Path | None) -> Iterator[Job]:
+    names = list(dict.fromkeys(name for name, _ in grid.cells))
+    paths = {name: path for name in names if (path := _locate(name, folder, len(names) == 1))}
+    load = functools.cache(lambda name: _load(name, paths[name]))
 
-    layout: published.Layout
+    @functools.lru_cache(maxsize=1)
+    def comparison(name: str, protocol: Any, split: int) -> methods.Comparison:
+        data = load(name) if protocol == "fixed" else protocols.divide(load(name), protocol, split)
+        return methods.Comparison(data)
 
-    def jobs(self, seeds: range, folder: Path | None) -> Iterator[Job]:
-        names = list(dict.fromkeys(name for name, _ in self.layout.cells))
-        paths = {n: path for n in names if (path := _locate(n, folder, len(names) == 1))}
-        load = functools.cache(lambda name: _load(name, paths[name]))
+    def measure(name: str, protocol: str, method: str, recipe: Recipe) -> Figures:
+        return comparison(name, protocol, recipe.seed).measure(method, recipe)
 
-        @functools.lru_cache(maxsize=1)
-        def trial(name: str, protocol: Any, split: int) -> methods.Trial:
-            data = (
-                load(name) if protocol == "fixed" else protocols.divide(load(name), protocol, split)
-            )
-            return methods.Trial(zoo.find_recipe(f"{name}_gmp").replace(seed=split), data)
+    for split, (name, protocol), method in itertools.product(seeds, grid.cells, grid.methods):
+        if name in paths:
+            recipe = methods.variant(zoo.find_recipe(f"{name}_gmp").replace(seed=split), method)
+            run = functools.partial(measure, name, protocol, method)
+            yield Job(name, method, recipe, run, protocol)
 
-        def measure(name: str, protocol: str, split: int, method: str) -> dict[str, float]:
-            return trial(name, protocol, split).measure(method)
 
-        for split in seeds:
-            for name, protocol in self.layout.cells:
-                for method in self.layout.methods if name in paths else ():
-                    run = functools.partial(measure, name, protocol, split, method)
-                    yield Job(name, method, split, run, protocol)
+def summary(grid: published.Grid, results: Results) -> str:
+    """Mean ± standard deviation over the splits, with the paper's figure in brackets.
 
-    def summary(self, results: Results) -> str:
-        """Mean ± standard deviation over the splits, with the paper's figure in brackets."""
-        cells = self.layout.cells
-        lines = [
-            ["method", *(f"{published.TITLES[n]} {p}".removesuffix(" fixed") for n, p in cells)]
-        ]
-        for method in self.layout.methods:
+    The paper's figures alone keep no row or column in it.
+    """
+    cells = [at for at in grid.cells if any(_accuracies(results, at, m) for m in grid.methods)]
+    lines = [["method", *(f"{published.TITLES[n]} {p}".removesuffix(" fixed") for n, p in cells)]]
+    for method in grid.methods:
+        if any(_accuracies(results, at, method) for at in cells):
             lines.append([methods.NAMES[method], *(_entry(results, at, method) for at in cells)])
-        if self.layout.rivals:
-            lines.append(["best other study", *(published.RIVAL.get(at, "") for at in cells)])
-        return markdown(lines)
+    if grid.rivals:
+        lines.append(["best other study", *(published.RIVAL.get(at, "") for at in cells)])
+    return markdown(lines)
 
 
 def significance(results: Results) -> str:
@@ -79,13 +75,17 @@ def significance(results: Results) -> str:
     return markdown(lines)
 
 
+def _accuracies(results: Results, at: published.Cell, method: str) -> list[float]:
+    return results.values("accuracy", dataset=at[0], protocol=at[1], method=method)
+
+
 def _entry(results: Results, at: published.Cell, method: str) -> str:
-    values = results.values("accuracy", dataset=at[0], protocol=at[1], method=method)
-    text = cell("accuracy", values) or "not run"
+    values = _accuracies(results, at, method)
+    text = cell("accuracy", values)
     if len(values) not in (0, 5):
         text += f", {len(values)} run" + "s" * (len(values) > 1)
     paper = published.ACCURACY[at].get(method)
-    return text if paper is None else f"{text} ({paper:.2f})"
+    return text if paper is None else f"{text} ({paper:.2f})".lstrip()
 
 
 def _locate(name: str, folder: Path | None, alone: bool) -> Path | None:
@@ -98,7 +98,7 @@ def _locate(name: str, folder: Path | None, alone: bool) -> Path | None:
         if alone:
             return folder
     warnings.warn(
-        f"There is no data for {published.TITLES[name]}, so it is not run. Pass --data with a "
+        f"There is no data for {published.TITLES[name]}, so it is left out. Pass --data with a "
         f"folder that has its original files in a subfolder '{name}'.",
         stacklevel=1,
     )
@@ -107,9 +107,10 @@ def _locate(name: str, folder: Path | None, alone: bool) -> Path | None:
 
 def _load(name: str, path: Path) -> Dataset:
     recipe = zoo.find_recipe(f"{name}_gmp")
-    form = recipe.input_shape, recipe.class_names, recipe.preprocessing
-    data = sources.read(recipe.dataset, path, *form)
-    count = len(data.train) + (len(data.test) if recipe.preprocessing == "ink" else 0)
+    data = open_source(path, recipe.dataset, recipe.class_names).load(recipe, recipe.class_names)
+    count = len(data.train) + len(data.validation)
+    if recipe.preprocessing == "ink":  # the protocols pool all signatures
+        count += len(data.test)
     if count != published.SIZES[name]:
         raise UserError(
             f"{path} has {count:,} images where {published.TITLES[name]} has "

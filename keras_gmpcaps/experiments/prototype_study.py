@@ -1,19 +1,16 @@
 """When do several prototypes help? One prototype, the paper's loss and ours, at equal size."""
 
+import functools
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from keras_gmpcaps import prototypes
-from keras_gmpcaps.datasets import Split
-from keras_gmpcaps.datasets.readers import mnist
+from keras_gmpcaps import prototypes, training
+from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.experiments import small_mnist
-from keras_gmpcaps.experiments.results import Job
+from keras_gmpcaps.experiments.results import Figures, Job
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.reports import evaluation
-from keras_gmpcaps.training import fitting
 
 FIGURES = ("parameters", "accuracy", "prototypes_used", "explained_variance", "digits_recovered")
 
@@ -48,24 +45,31 @@ def recovery(survey: prototypes.Survey, hidden: np.ndarray) -> float:
 
 
 def jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
-    """A seed draws the training images too."""
-    data = mnist.load(folder)
+    load = functools.cache(lambda: small_mnist.load(folder))
+
+    def measure(classes: np.ndarray, recipe: Recipe) -> Figures:
+        return _measure(recipe, _few(load().train, recipe.seed), load().test, classes)
+
     for seed in seeds:
-        rng = np.random.default_rng(seed)
-        members = (np.flatnonzero(data.train.labels == digit) for digit in range(10))
-        train = data.train.take(np.concatenate([rng.permutation(m)[:_PER_DIGIT] for m in members]))
         for task, (classes, count) in _TASKS.items():
+            run = functools.partial(measure, classes)
             for method, recipe in recipes(classes.max() + 1, count).items():
-                run = partial(measure, recipe.replace(seed=seed), train, data.test, classes)
-                yield Job(task, method, seed, run)
+                yield Job(task, method, recipe.replace(seed=seed), run)
 
 
-def measure(recipe: Recipe, train: Split, test: Split, classes: np.ndarray) -> dict[str, float]:
-    model = fitting.fit(recipe, Split(train.images, classes[train.labels]))
+def _few(train: Split, seed: int) -> Split:
+    rng = np.random.default_rng(seed)
+    members = (np.flatnonzero(train.labels == digit) for digit in range(10))
+    return train.take(np.concatenate([rng.permutation(own)[:_PER_DIGIT] for own in members]))
+
+
+def _measure(recipe: Recipe, train: Split, test: Split, classes: np.ndarray) -> Figures:
+    merged = Split(train.images, classes[train.labels])
+    model = training.fit(recipe, Dataset(merged)).classifier.model
     survey = prototypes.survey(model, test.images, classes[test.labels])
     figures = {
         "parameters": sum(int(np.prod(weights.shape)) for weights in model.trainable_weights),
-        "accuracy": evaluation.score(survey)["accuracy"],
+        "accuracy": float(np.mean(survey.probabilities.argmax(axis=1) == survey.labels)),
     }
     if recipe.num_prototypes != 1:
         figures["prototypes_used"] = 1 - len(survey.classes.dead()) / sum(survey.classes.counts)

@@ -54,7 +54,9 @@ RIVAL = {
 }
 
 
-class Layout(NamedTuple):
+class Grid(NamedTuple):
+    """A table's columns and rows."""
+
     cells: list[Cell]
     methods: tuple[str, ...]
     rivals: bool = False
@@ -67,16 +69,16 @@ def _three(name: str) -> list[Cell]:
 EVERYWHERE = ("gmp", "densenet", "hog_svm")
 _ALL = (*EVERYWHERE, "capsnet", "regularized_capsnet")
 _ALL_AND_CONTROLS = (*_ALL, "dense_head", "one_prototype", "one_round", "no_augmentation")
-LAYOUTS = {
-    "2": Layout(
+GRIDS = {
+    "2": Grid(
         [(name, "fixed") for name in ("mnist", "svhn", "ccube")]
         + [(name, "75-25") for name in ("cedar", "mcyt", "utsig")],
         ("gmp", "capsnet"),
     ),
-    "3": Layout(_three("cedar"), _ALL_AND_CONTROLS),
-    "4": Layout(_three("mcyt"), _ALL_AND_CONTROLS),
-    "5": Layout(_three("utsig"), _ALL_AND_CONTROLS),
-    "6": Layout(_three("cedar") + _three("mcyt"), ("gmp",), rivals=True),
-    "7": Layout([("cedar", "5-19")], EVERYWHERE, rivals=True),
-    "8": Layout([("utsig", "60-20")], EVERYWHERE, rivals=True),
+    "3": Grid(_three("cedar"), _ALL_AND_CONTROLS),
+    "4": Grid(_three("mcyt"), _ALL_AND_CONTROLS),
+    "5": Grid(_three("utsig"), _ALL_AND_CONTROLS),
+    "6": Grid(_three("cedar") + _three("mcyt"), ("gmp",), rivals=True),
+    "7": Grid([("cedar", "5-19")], EVERYWHERE, rivals=True),
+    "8": Grid([("utsig", "60-20")], EVERYWHERE, rivals=True),
 }

@@ -5,23 +5,32 @@ import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.utils import ownership
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.files import atomic
 
 KEY = ("dataset", "protocol", "method", "split")
+NO_RUNS = "No run of this table has been made."
+_LONGEST_HEADER = 4096  # characters; another file may be one endless line
+
+Figures: TypeAlias = dict[str, float]
 
 
 class Job(NamedTuple):
+    """One run. It holds its recipe, so that an invalid one stops a table before any training."""
+
     dataset: str
     method: str
-    split: int  # seeds the run, and the division of the data if there is one to draw
-    run: Callable[[], Mapping[str, float]]
+    recipe: Recipe  # its seed also divides the data, if there is a division to draw
+    measure: Callable[[Recipe], Figures]
     protocol: str = "fixed"
 
     def key(self) -> dict[str, str]:
-        return {column: str(getattr(self, column)) for column in KEY}
+        values = self.dataset, self.protocol, self.method, str(self.recipe.seed)
+        return dict(zip(KEY, values, strict=True))
 
 
 class Results:
@@ -56,16 +65,19 @@ class Results:
             lines.append([dataset, method, str(len(self.values("split", **key))), *cells])
         return markdown(lines)
 
+    def _is_ours(self, path: Path) -> bool:
+        if path != self.path or not path.is_file():
+            return False
+        with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
+            return next(csv.reader([file.readline(_LONGEST_HEADER)])) == self.columns
+
     def _read(self) -> list[dict[str, str]]:
+        objection = "it is not a CSV file with this table's columns"
+        ownership.claim([self.path], self._is_ours, True, "a table", objection)
         if not self.path.exists():
             return []
         with self.path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-            reader = csv.DictReader(file)
-            if reader.fieldnames != self.columns:
-                raise UserError(
-                    f"{self.path} has other columns than this table. Choose another --out."
-                )
-            rows = list(reader)
+            rows = list(csv.DictReader(file))
         for number, row in enumerate(rows, 2):
             if None in row or not _is_share(row["accuracy"]):
                 raise UserError(f"Row {number} of {self.path} is damaged. Delete that row.")
@@ -84,8 +96,13 @@ def cell(figure: str, values: Sequence[float]) -> str:
 
 
 def markdown(lines: Sequence[Sequence[str]]) -> str:
-    header, *body = lines
-    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *body))
+    """The first line and column are titles. Rows and columns that are otherwise empty go."""
+    header, body = lines[0], [line for line in lines[1:] if any(line[1:])]
+    if not body:
+        return NO_RUNS
+    kept = [n for n in range(len(header)) if any(line[n] for line in body)]
+    table = header, ["---"] * len(header), *body
+    return "\n".join(f"| {' | '.join(line[n] for n in kept)} |" for line in table)
 
 
 def _is_share(text: str | None) -> bool:

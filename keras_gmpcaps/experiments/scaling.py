@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_gmpcaps import prototypes
+from keras_gmpcaps import training
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.readers import digits
-from keras_gmpcaps.experiments.results import Job
+from keras_gmpcaps.experiments import methods
+from keras_gmpcaps.experiments.results import Figures, Job
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.reports import evaluation
-from keras_gmpcaps.training import fitting
 
 FIGURES = ("accuracy",)
 
@@ -45,13 +44,15 @@ def jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
         runs.append((f"numbers_{classes}", "gmp_4_layers", colour, {}))
     for seed in seeds:
         for name, method, dataset, changes in runs:
-            yield Job(name, method, seed, partial(_measure, dataset, changes | {"seed": seed}))
+            recipe = _recipe(dataset.train).replace(seed=seed, **changes)
+            yield Job(name, method, recipe, partial(_measure, dataset))
 
 
-def _measure(data: Dataset, changes: dict) -> dict[str, float]:
-    _, rows, columns, channels = data.train.images.shape
-    names = tuple(map(str, range(data.train.labels.max() + 1)))
-    recipe = Recipe(input_shape=(rows, columns, channels), class_names=names)
-    model = fitting.fit(recipe.replace(**_PLAIN_ADAM, **changes), data.train)
-    survey = prototypes.survey(model, data.test.images, data.test.labels)
-    return {"accuracy": evaluation.score(survey)["accuracy"]}
+def _recipe(train: Split) -> Recipe:
+    names = tuple(map(str, range(train.labels.max() + 1)))
+    recipe = Recipe(input_shape=train.images.shape[1:], class_names=names, validation_fraction=0)
+    return recipe.replace(**_PLAIN_ADAM)
+
+
+def _measure(data: Dataset, recipe: Recipe) -> Figures:
+    return {"accuracy": methods.figures(training.fit(recipe, data))["accuracy"]}

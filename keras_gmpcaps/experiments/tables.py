@@ -1,11 +1,13 @@
 """Each table's runs and summary, and the loop that fills them in."""
 
+import functools
 import gc
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import keras
+from PIL import Image
 
 from keras_gmpcaps.experiments import (
     eyes,
@@ -14,10 +16,12 @@ from keras_gmpcaps.experiments import (
     prototype_study,
     published,
     scaling,
+    strangers,
     svhn_subset,
     viewpoints,
 )
 from keras_gmpcaps.experiments.results import Job, Results
+from keras_gmpcaps.utils import ownership
 from keras_gmpcaps.utils.errors import UserError
 
 
@@ -27,25 +31,31 @@ class Table(NamedTuple):
     jobs: Callable[[range, Path | None], Iterator[Job]]  # from the seeds and `--data`
     summary: Callable[[Results], str] = Results.summary
     draw: Callable[[Results, Path], None] | None = None
+    unsigned_size: tuple[int, int] | None = None  # of the picture that version 0.1.0 drew
 
 
-_PAPER = {number: paper.Table(layout) for number, layout in published.LAYOUTS.items()}
-TABLES = {n: Table("paper", paper.FIGURES, t.jobs, t.summary) for n, t in _PAPER.items()} | {
+def _of_paper(grid: published.Grid) -> Table:
+    """All of them fill one CSV file, since they share cells."""
+    jobs, summary = functools.partial(paper.jobs, grid), functools.partial(paper.summary, grid)
+    return Table("paper", paper.FIGURES, jobs, summary)
+
+
+TABLES = {number: _of_paper(grid) for number, grid in published.GRIDS.items()} | {
     "wilcoxon": Table("paper", paper.FIGURES, lambda *_: iter(()), paper.significance),
-    "eyes": Table("eyes", eyes.FIGURES, eyes.jobs),
+    "eyes": Table("eyes", eyes.FIGURES, eyes.jobs, draw=eyes.draw),
     "omniglot": Table("omniglot", own_scans.FIGURES, own_scans.omniglot_jobs),
     "signers": Table("signers", own_scans.FIGURES, own_scans.signer_jobs),
-    "strangers": Table(
-        "strangers",
-        tuple(own_scans.STRANGER_FIGURES),
-        own_scans.stranger_jobs,
-        own_scans.stranger_summary,
-    ),
+    "strangers": Table("strangers", strangers.FIGURES, strangers.jobs, strangers.summary),
     "prototypes": Table("prototypes", prototype_study.FIGURES, prototype_study.jobs),
     "scaling": Table("scaling", scaling.FIGURES, scaling.jobs),
     "svhn-subset": Table("svhn_subset", svhn_subset.FIGURES, svhn_subset.jobs),
     "viewpoints": Table(
-        "viewpoints", viewpoints.FIGURES, viewpoints.jobs, viewpoints.summary, viewpoints.draw
+        "viewpoints",
+        viewpoints.FIGURES,
+        viewpoints.jobs,
+        viewpoints.summary,
+        viewpoints.draw,
+        unsigned_size=(1000, 340),
     ),
 }
 
@@ -69,16 +79,38 @@ def reproduce(
     if data is not None and not (data := data.expanduser()).exists():
         raise FileNotFoundError(f"There is no data at {data}. Check the path given with --data.")
     results = Results(out or Path("runs", f"{table.file}.csv"), table.figures)
+    picture, resumed = results.path.with_suffix(".png"), bool(results.rows)
+    if table.draw:
+        _claim(picture, results.path, table.unsigned_size if resumed else None)
     jobs = list(table.jobs(range(seeds), data))
-    for job in _chosen(_chosen(jobs, "method", methods), "protocol", protocols):
+    _fill(results, _chosen(_chosen(jobs, "method", methods), "protocol", protocols), announce)
+    if table.draw and results.rows:  # claimed again: a file may have come meanwhile
+        _claim(picture, results.path, table.unsigned_size if resumed else None)
+        table.draw(results, picture)
+    return table.summary(results)
+
+
+def _fill(results: Results, jobs: list[Job], announce: Callable[[str], None]) -> None:
+    for job in jobs:
         if not results.has(job):
-            announce(f"{job.dataset}, {job.protocol}, {job.method}, split {job.split}")
-            results.add(job, job.run())
+            announce(f"{job.dataset}, {job.protocol}, {job.method}, split {job.recipe.seed}")
+            results.add(job, job.measure(job.recipe))
             keras.backend.clear_session(free_memory=False)  # or compiled steps pile up
             gc.collect()
-    if table.draw and results.rows:
-        table.draw(results, results.path.with_suffix(".png"))
-    return table.summary(results)
+
+
+def _claim(picture: Path, rows: Path, unsigned_size: tuple[int, int] | None) -> None:
+    """Users plot these rows with Matplotlib too, so an unsigned picture must have our size."""
+    if rows.suffix.lower() == ".png":
+        raise UserError(f"This table's picture would replace {rows}. End --out with .csv.")
+
+    def is_ours(path: Path) -> bool:
+        if not ownership.is_our_picture(path, vouched=True):
+            return False
+        with Image.open(path) as image:
+            return ownership.is_our_picture(path, vouched=image.size == unsigned_size)
+
+    ownership.claim([picture], is_ours, True, "a table's picture")
 
 
 def _chosen(jobs: list[Job], field: str, wanted: Collection[str]) -> list[Job]:

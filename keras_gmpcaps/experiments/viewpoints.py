@@ -1,19 +1,17 @@
 """Do capsules cope with viewpoints that they never saw? MNIST, trained with shifts only."""
 
+import functools
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from keras_gmpcaps.datasets import Split
+from keras_gmpcaps import training
+from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.augmentation import warp
-from keras_gmpcaps.datasets.readers import mnist
 from keras_gmpcaps.experiments import small_mnist
-from keras_gmpcaps.experiments.results import Job, Results, cell, markdown
-from keras_gmpcaps.models import probes
+from keras_gmpcaps.experiments.results import Figures, Job, Results, cell, markdown
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.training import fitting
 
 # The amounts of each distortion. The first is none at all.
 AMOUNTS = {
@@ -49,14 +47,11 @@ def distort(images: np.ndarray, kind: str, amount: float) -> np.ndarray:
 
 
 def jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
-    data, padding = mnist.load(folder), ((0, 0), (_MARGIN,) * 2, (_MARGIN,) * 2, (0, 0))
-    train, test = (
-        Split(np.pad(x.images, padding), x.labels) for x in (data.train, data.test.sample(_TESTED))
-    )
+    load = functools.cache(lambda: _padded(small_mnist.load(folder)))
     for seed in seeds:
         for method, network in _METHODS.items():
             recipe = small_mnist.RECIPE.replace(**_SETTINGS, network=network, seed=seed)
-            yield Job("mnist", method, seed, partial(_measure, recipe, train, test))
+            yield Job("mnist", method, recipe, lambda recipe: _measure(recipe, *load()))
 
 
 def summary(results: Results) -> str:
@@ -80,11 +75,17 @@ def draw(results: Results, path: Path) -> None:
     curves.robustness(panels, path)
 
 
-def _measure(recipe: Recipe, train: Split, test: Split) -> dict[str, float]:
-    model = fitting.fit(recipe, train)
+def _padded(data: Dataset) -> list[Split]:
+    padding = (0, 0), (_MARGIN,) * 2, (_MARGIN,) * 2, (0, 0)
+    splits = data.train, data.test.sample(_TESTED)
+    return [Split(np.pad(split.images, padding), split.labels) for split in splits]
+
+
+def _measure(recipe: Recipe, train: Split, test: Split) -> Figures:
+    classifier = training.fit(recipe, Dataset(train)).classifier
 
     def accuracy(images: np.ndarray) -> float:
-        return float(np.mean(probes.run(model, images).argmax(axis=1) == test.labels))
+        return float(np.mean(classifier.answers(images).class_id == test.labels))
 
     return {"accuracy": accuracy(test.images)} | {
         f"{kind}_{amount}": accuracy(distort(test.images, kind, amount))
