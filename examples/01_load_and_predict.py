@@ -1,13 +1,20 @@
-"""Load a trained network, classify with it, and see which prototypes did the work."""
+"""Load a trained network once, ask it often, and see which prototypes did the work."""
+
+import numpy as np
 
 import keras_gmpcaps as gmp
 
-model = gmp.zoo.load("digits_gmp")
+classifier = gmp.Classifier.load("digits_gmp")
 test = gmp.zoo.info("digits_gmp").recipe.load_data().test
 
-probabilities = model.predict(test.images, verbose=0)  # pixels run from 0 to 255
-print(f"Accuracy: {(probabilities.argmax(axis=1) == test.labels).mean():.1%}")
+rows = classifier.predict(test.images)  # pixels run from 0 to 255; files and PIL images work too
+print(f"Accuracy: {np.mean([int(row['label']) for row in rows] == test.labels):.1%}")
+print("The first image:", rows[0])
 
-survey = gmp.prototypes.survey(model, test.images, test.labels)
+features = classifier.embed(test.images)
+nearest = np.linalg.norm(features - features[0], axis=1).argsort()[1:6]
+print("The images most like it show", test.labels[nearest])
+
+survey = gmp.prototypes.survey(classifier.model, test.images, test.labels)
 for digit, shares in enumerate(survey.classes.usage()):
     print(f"The {digit}s divide among their prototypes as", shares.round(2))
