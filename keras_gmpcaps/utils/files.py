@@ -59,6 +59,12 @@ def complete(folder: Path) -> None:
     shutil.rmtree(incoming, ignore_errors=True)
 
 
+def remove(target: Path) -> None:
+    """Delete a file or a folder in one step. After a kill, `tidy` removes what is left."""
+    with _scratch(target.parent, target) as scratch:
+        target.rename(scratch / _NEW / target.name)
+
+
 def is_transient(path: Path) -> bool:
     """Whether `path` belongs to a write that is under way, or that was killed."""
     return any(part.startswith((_DRAFT, _INCOMING, LOCK)) for part in path.parts)
