@@ -1,19 +1,21 @@
 """A recipe as a search space for any of Keras Tuner's tuners."""
 
 import functools
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
 import keras_tuner
-import numpy as np
 
-from keras_gmpcaps import zoo
-from keras_gmpcaps.datasets import Dataset, Split, sources
+from keras_gmpcaps import training, zoo
+from keras_gmpcaps.datasets import Data, Dataset
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.training import fitting
-from keras_gmpcaps.tuning import space, trials
+from keras_gmpcaps.training.stages import Callbacks
+from keras_gmpcaps.tuning import inputs, space, trials
+from keras_gmpcaps.tuning.relay import Relay
+from keras_gmpcaps.zoo import networks
 
 
 class HyperModel(keras_tuner.HyperModel):
@@ -28,7 +30,7 @@ class HyperModel(keras_tuner.HyperModel):
 
     Args:
         recipe: A zoo name, a model folder or a recipe file.
-        data: A path as for `--data`, or a `Dataset`. By default the recipe's own data set.
+        data: As for `train`. By default the recipe's own data set.
         vary: Further settings, or other ranges, as for `--vary`.
         **overrides: Other values for keys of the recipe. Those keys are not searched.
     """
@@ -36,76 +38,84 @@ class HyperModel(keras_tuner.HyperModel):
     def __init__(
         self,
         recipe: str | Path | Recipe,
-        data: sources.Source = None,
+        data: Data = None,
         *,
         vary: Iterable[str] = (),
         **overrides: Any,
     ) -> None:
         super().__init__()
         recipe = zoo.find_recipe(recipe).replace(**overrides)
-        self._recipe = zoo.with_features(recipe).for_data(data)
-        self._data, self._space = data, space.of(self._recipe, vary, overrides)
+        self._source = None if data is None else recipe.open(data)  # `fit` may bring the images
+        self._recipe = zoo.resolve(recipe, self._source)
+        self._space = space.of(self._recipe, vary, overrides)
+        self._reader = inputs.Reader(self._recipe)
 
     def recipe(self, hp: keras_tuner.HyperParameters) -> Recipe:
         """A trial's recipe, which `train` takes."""
-        return space.apply(self._recipe, space.declare(self._space, self._recipe, hp))
+        values = space.declare(self._space, self._recipe, hp)
+        if "part_prototypes" in hp.values:  # a stored search may have varied it beside `parts`
+            values.setdefault("part_prototypes", hp.values["part_prototypes"])
+        return space.apply(self._recipe, values)
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         recipe = self.recipe(hp)
-        return recipe.compile(zoo.initial(recipe))
+        return networks.compiled(networks.initial(recipe), recipe)
 
     def fit(
         self,
         hp: keras_tuner.HyperParameters,
         model: keras.Model,
-        x: np.ndarray | None = None,
-        y: np.ndarray | None = None,
-        *,
-        validation_data: tuple[np.ndarray, np.ndarray] | None = None,
-        validation_split: float | None = None,
-        epochs: int | None = None,
-        initial_epoch: int = 0,
+        x: Data = None,
+        y: Any = None,
         batch_size: int | None = None,
-        callbacks: Sequence[keras.callbacks.Callback] = (),
+        epochs: int | None = None,
         verbose: Any = None,
+        callbacks: Callbacks | None = (),
+        validation_split: float | None = None,
+        validation_data: Data = None,
+        shuffle: bool = True,
+        class_weight: Mapping[int, float] | None = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int = 1,
     ) -> keras.callbacks.History:
-        """Train `model` as `train` would, on the recipe's data or on the arrays `x` and `y`.
+        """Train `model` as `train` would, on the recipe's data or on `x` and `y`.
 
-        The arguments are those of `tuner.search`. Any that is left out comes from the recipe.
+        The arguments are those of `keras.Model.fit`. Any that is left out comes from the recipe.
+        Every epoch is shuffled and validated, whatever `shuffle` and `validation_freq` say.
         """
+        if not shuffle:
+            warnings.warn("A recipe's images are shuffled, even with shuffle=False.", stacklevel=2)
         recipe = self.recipe(hp)
         recipe = space.shortened(recipe, (epochs or recipe.epochs) - initial_epoch).replace(
             batch_size=batch_size or recipe.batch_size,
+            steps_per_epoch=steps_per_epoch or recipe.steps_per_epoch,
             validation_fraction=validation_split or recipe.validation_fraction,
+            finish_epochs=0,  # it would learn from the images that the score is measured on
+            remember=False,
         )
-        train = self._train if x is None else self._checked(x, y)
-        if validation_data is None:
-            train, validation = trials.hold_out(recipe, train)
-        else:
-            validation = self._checked(*validation_data)
-
-        network, trainer = fitting.prepare(recipe, train)
-        if initial_epoch:  # Hyperband has loaded the weights of a shorter trial
-            network.set_weights(model.get_weights())
-        elif recipe.pretrain_epochs:
-            zoo.inherit(network, fitting.fit(recipe.first_stage(), train))
-        model.stop_training = False
-        listeners = keras.callbacks.CallbackList(list(callbacks), add_history=True, model=model)
-        listeners.on_train_begin()
-        for epoch in range(recipe.epochs):
-            listeners.on_epoch_begin(initial_epoch + epoch)
-            logs = fitting.train_epoch(trainer, recipe, train, epoch)
-            logs |= fitting.validate(network, trainer.loss, validation)
-            model.set_weights(network.get_weights())
-            listeners.on_epoch_end(initial_epoch + epoch, logs)
-            if model.stop_training:
-                break
-        listeners.on_train_end()
+        data = self._own if x is None else Dataset(self._reader.training(x, y, steps_per_epoch))
+        held_out = data.validation
+        if validation_data is not None:
+            size = validation_batch_size or recipe.batch_size
+            held_out = self._reader.validation(validation_data, validation_steps, size)
+        data = Dataset(inputs.weighed(data.train, sample_weight), validation=held_out)
+        fitted, held_out = trials.hold_out(recipe, data)
+        training.fit(
+            recipe,
+            Dataset(inputs.by_class(fitted, class_weight), validation=held_out),
+            [Relay(model, keras.tree.flatten(callbacks or []), recipe, initial_epoch)],
+            start=model
+            if initial_epoch
+            else None,  # Hyperband has loaded a shorter trial's weights
+            inherits="everything",
+            verbose=bool(verbose),
+        )
         return model.history
 
     @functools.cached_property
-    def _train(self) -> Split:
-        return self._recipe.load_data(self._data).train
-
-    def _checked(self, x: Any, y: Any) -> Split:
-        return self._recipe.replace(protocol=None).load_data(Dataset(Split(x, y))).train
+    def _own(self) -> Dataset:
+        return self._recipe.load_data(self._source)

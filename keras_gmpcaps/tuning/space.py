@@ -1,11 +1,13 @@
 """What a sweep varies, and the recipe that a trial's values stand for."""
 
-import json
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from keras_gmpcaps.models.gmp import Parts, default_parts
+import msgspec
+
+from keras_gmpcaps.models.gmp import default_parts
+from keras_gmpcaps.models.table import NETWORKS
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.utils.errors import UserError
 
@@ -13,7 +15,7 @@ Number: TypeAlias = int | float
 Space: TypeAlias = dict[str, tuple[Number, Number]]  # each setting's lowest and highest value
 
 PROTOTYPES = "num_prototypes", "part_prototypes"
-_GMP_ONLY = *PROTOTYPES, "depth"
+_NEED_PROTOTYPES = *PROTOTYPES, "depth"
 
 
 def of(recipe: Recipe, vary: Iterable[str] = (), chosen: Iterable[str] = ()) -> Space:
@@ -21,7 +23,18 @@ def of(recipe: Recipe, vary: Iterable[str] = (), chosen: Iterable[str] = ()) -> 
 
     The keys that the user has `chosen` keep the recipe's values, unless `vary` names them.
     """
-    usual: Space = {
+    usual, chosen = _usual(recipe), set(chosen)
+    space = {name: usual[name] for name in _always(recipe, chosen)}
+    for name in space.keys() & chosen:
+        if not isinstance(value := getattr(recipe, name), Number):
+            raise UserError(f"A sweep gives all classes one count. Set {name} to a number.")
+        space[name] = value, value
+    space |= dict(_varied(recipe, text) for text in ([vary] if isinstance(vary, str) else vary))
+    return space or {"learning_rate": usual["learning_rate"]}
+
+
+def _usual(recipe: Recipe) -> Space:
+    return {
         "num_prototypes": (1, 6),
         "part_prototypes": (1, 3),
         "beta": (1e-5, 1e-1),
@@ -29,23 +42,28 @@ def of(recipe: Recipe, vary: Iterable[str] = (), chosen: Iterable[str] = ()) -> 
         "num_iterations": (1, 3),
         "learning_rate": (recipe.learning_rate / 4, recipe.learning_rate * 4),
     }
-    always = {"gmp_capsnet": (*PROTOTYPES, "beta"), "regularized_capsnet": ("beta",)}
-    space = {name: usual[name] for name in always.get(recipe.network, ())}
-    for name in space.keys() & set(chosen):
-        if not isinstance(value := getattr(recipe, name), Number):
-            raise UserError(f"A sweep gives all classes one count. Set {name} to a number.")
-        space[name] = value, value
-    for text in [vary] if isinstance(vary, str) else vary:
-        name, given, ends = text.partition("=")
-        if name in _GMP_ONLY and recipe.network != "gmp_capsnet":
-            raise UserError(f"Only network=gmp_capsnet has {name} to vary.")
-        if not given and name not in usual:
-            raise UserError(
-                f"{name!r} has no range of its own. Choose from {', '.join(usual)}, or give any "
-                "number of the recipe a range, such as weight_decay=0.01:0.3."
-            )
-        space[name] = _range(recipe, name, ends) if given else usual[name]
-    return space or {"learning_rate": usual["learning_rate"]}
+
+
+def _always(recipe: Recipe, chosen: set[str]) -> list[str]:
+    searched = {
+        "num_prototypes": recipe.kind.has_prototypes,
+        "part_prototypes": recipe.kind.has_prototypes and "parts" not in chosen,
+        "beta": recipe.kind.has_penalty,
+    }
+    return [name for name, is_searched in searched.items() if is_searched]
+
+
+def _varied(recipe: Recipe, text: str) -> tuple[str, tuple[Number, Number]]:
+    (name, given, ends), usual = text.partition("="), _usual(recipe)
+    if name in _NEED_PROTOTYPES and not recipe.kind.has_prototypes:
+        networks = " or ".join(key for key, row in NETWORKS.items() if row.has_prototypes)
+        raise UserError(f"Only network={networks} has {name} to vary.")
+    if not given and name not in usual:
+        raise UserError(
+            f"{name!r} has no range of its own. Choose from {', '.join(usual)}, or give any "
+            "number of the recipe a range, such as weight_decay=0.01:0.3."
+        )
+    return name, _range(recipe, name, ends) if given else usual[name]
 
 
 def _range(recipe: Recipe, name: str, text: str) -> tuple[Number, Number]:
@@ -72,7 +90,7 @@ def _number(text: str) -> Number:
 
 
 def _setting(recipe: Recipe, name: str) -> Any:
-    value = json.loads(recipe.to_json())
+    value = msgspec.to_builtins(recipe)
     for key in name.split("."):
         value = value[key]
     return value
@@ -98,17 +116,18 @@ def declare(space: Space, recipe: Recipe, hp: Any) -> dict[str, Number]:
 
 
 def _own(recipe: Recipe, name: str) -> Any:
-    return len(_parts(recipe)) + 1 if name == "depth" else _setting(recipe, name)
+    return len(recipe.parts_in_use) + 1 if name == "depth" else _setting(recipe, name)
 
 
 def apply(recipe: Recipe, values: Mapping[str, Number]) -> Recipe:
     """`recipe` with a trial's values. Going deeper repeats its last routed layer of parts."""
     changes: dict[str, Any] = dict(values)
-    if "part_prototypes" in changes:
-        parts, count = _parts(recipe), changes.pop("part_prototypes")
-        layers = changes.pop("depth", len(parts) + 1) - 1
+    count, depth = changes.pop("part_prototypes", None), changes.pop("depth", None)
+    parts = list(recipe.parts_in_use)
+    if depth:
         further = parts[-1] if len(parts) > 1 else default_parts(len(recipe.class_names))[-1]
-        parts = [*parts, *[further] * layers][:layers]
+        changes["parts"] = parts = [*parts, *[further] * depth][: depth - 1]
+    if count:
         changes["parts"] = [part._replace(num_prototypes=count) for part in parts]
     return recipe.replace(**changes)
 
@@ -119,6 +138,11 @@ def shortened(recipe: Recipe, epochs: int) -> Recipe:
     return recipe.replace(epochs=epochs, pretrain_epochs=first)
 
 
-def _parts(recipe: Recipe) -> list[Parts]:
-    filters = recipe.stem_filters if recipe.backbone == "paper" else None
-    return list(recipe.parts or default_parts(len(recipe.class_names), filters))
+def size(space: Space) -> float:
+    """How many different trials there are, beside the control."""
+    counts = (
+        high - low + 1 if isinstance(low, int) or low == high else math.inf
+        for low, high in space.values()
+    )
+    has_control = all(space[name][0] == 1 for name in PROTOTYPES if name in space)
+    return math.prod(counts) - has_control

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from keras_gmpcaps.tuning import folders
+from keras_gmpcaps.tuning.folders import FIGURES, PICTURE, TABLE
 from keras_gmpcaps.tuning.trials import Trial
 from keras_gmpcaps.utils.files import atomic
 from keras_gmpcaps.utils.terminal import visible
 
-TABLE, PICTURE = "trials.csv", "accuracy.png"
-
 
 def _rows(ranked: Sequence[Trial]) -> list[dict[str, Any]]:
-    figures = "epochs", "parameters", "seconds", "val_accuracy", "status", "reason"
     return [
-        {"trial": trial.number, **trial.values, **{key: getattr(trial, key) for key in figures}}
+        {"trial": trial.number, **trial.values, **{key: getattr(trial, key) for key in FIGURES}}
         for trial in ranked
     ]
 
@@ -39,6 +38,7 @@ def text(ranked: Sequence[Trial]) -> str:
 def write(ranked: Sequence[Trial], out: Path) -> None:
     from keras_gmpcaps.reports.plots import sweep  # imports Matplotlib
 
+    folders.claim(out, [TABLE, PICTURE])
     table = _rows(ranked)
     with atomic(out / TABLE) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(table[0]), lineterminator="\n")

@@ -1,28 +1,35 @@
-"""A whole sweep: its folder, its trials and its winner."""
+"""A whole sweep: its images, its trials and its winner."""
 
+import contextlib
+import dataclasses
 import importlib.util
-import json
-import os
 import shlex
-import shutil
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_gmpcaps import export, zoo
-from keras_gmpcaps.datasets import Dataset, sources
+from keras_gmpcaps.datasets import stored
+from keras_gmpcaps.datasets.arrays import NOTHING
 from keras_gmpcaps.ops.backend import local_devices, on_cpu
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.tuning import space, summary, trials, tuners, workers
+from keras_gmpcaps.tuning import folders, roles, settings, space, summary, trials, tuners, workers
+from keras_gmpcaps.tuning.folders import BEST, SAVED_MODEL
+from keras_gmpcaps.tuning.settings import Settings
+from keras_gmpcaps.utils import locks
 from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.utils.files import atomic
 from keras_gmpcaps.utils.processes import Call
 
-SETTINGS, BEST, SAVED_MODEL = "sweep.json", "best", "saved_model"
-FORMAT_VERSION = 1
+Announce = Callable[[str], None]
 
-_CONTENTS = trials.FOLDER, tuners.STATE, summary.TABLE, summary.PICTURE, BEST, SAVED_MODEL, SETTINGS
 _USUAL_TRIALS = 20
+
+
+class _Prepared(NamedTuple):
+    settings: Settings  # now with the fingerprints
+    devices: list[str]
+    num_gpus: int
 
 
 def search(
@@ -36,113 +43,104 @@ def search(
     overrides: Mapping[str, Any],
     max_parameters: int,
     num_workers: int = 1,
+    skip_bad: bool = False,
     overwrite: bool = False,
-    announce: Callable[[str], None],
+    announce: Announce,
 ) -> list[trials.Trial] | None:
     """Do the trials that `out` lacks. Returns all of them ranked, or None on a remote worker."""
-    role = (
-        os.environ.get("KERASTUNER_TUNER_ID", "") if "KERASTUNER_ORACLE_IP" in os.environ else None
-    )
-    remote = role is not None and "chief" not in role
-    if role is not None and not (role and "KERASTUNER_ORACLE_PORT" in os.environ):
-        raise UserError(
-            "KERASTUNER_ORACLE_IP needs KERASTUNER_ORACLE_PORT and KERASTUNER_TUNER_ID."
+    leads = roles.role(num_workers, overwrite) != "worker"
+    recipe, out = recipe.replace(**overrides), out.expanduser()
+    resolved = _resolved(recipe, data, out)
+    wanted = Settings(resolved, method, space.of(resolved, vary, overrides), max_parameters)
+    # Workers on other machines share the folder that their chief holds.
+    with locks.held(out) if leads else contextlib.nullcontext(), stored.temporary() as images:
+        if earlier := None if overwrite else settings.read(out):
+            wanted = settings.continuing(wanted, earlier, recipe.white_level is not None)
+        elif method == "hyperband":
+            tuners.check_hyperband(wanted.vary, resolved.epochs)
+        if leads:
+            _check_folder(out, resumes=earlier is not None)
+        # Cleaning scans, or even counting GPUs, would hold the GPUs' memory in this process.
+        job = recipe, data, skip_bad, wanted, earlier, images
+        wanted, devices, num_gpus = Call(_prepare, *job).result()
+        shares = workers.shares(num_workers, num_gpus)
+        _begin(wanted, earlier, out) if leads else _join(wanted, out, announce)
+
+        varied = [name for name, (low, high) in wanted.vary.items() if low < high] or ["nothing"]
+        announce(f"Searching {', '.join(varied)} on {', '.join(devices)}.")
+        limit = num_trials or (None if method == "hyperband" else _USUAL_TRIALS)
+        runner = trials.TrialRunner(wanted.recipe, images, out, max_parameters)
+        remaining = tuners.Search(runner, wanted.vary, method, limit)
+        workers.run(remaining, shares) if num_workers > 1 else remaining.run()
+        return _conclude(out, announce) if leads else None
+
+
+def _resolved(recipe: Recipe, data: Path | None, out: Path) -> Recipe:
+    source = recipe.open(data)
+    source.check_apart(out)
+    return zoo.resolve(recipe, source)
+
+
+def _check_folder(out: Path, resumes: bool) -> None:
+    """Refuse now what would be refused later. A resumed sweep may leave the two folders alone."""
+    folders.recover_all(out)
+    kept = (folders.TRIALS, BEST) if resumes else ()
+    folders.claim(out, [name for name in (folders.SETTINGS, *folders.RESULTS) if name not in kept])
+
+
+def _prepare(
+    given: Recipe,
+    data: Path | None,
+    skip_bad: bool,
+    wanted: Settings,
+    earlier: Settings | None,
+    images: Path,
+) -> _Prepared:
+    """Store all but the test images in the folder `images`."""
+    with warnings.catch_warnings(action="ignore"):  # the caller has opened it, and warned
+        source = given.open(data)
+    dataset = dataclasses.replace(wanted.recipe.load_data(source, skip_bad=skip_bad), test=NOTHING)
+    if dataset.validation and earlier and not earlier.validation:
+        warnings.warn(
+            "This sweep began without the validation images, and goes on so.", stacklevel=1
         )
-    if role and (num_workers > 1 or overwrite):
-        raise UserError("With KERASTUNER_ORACLE_IP set, leave out --workers and --overwrite.")
-    recipe = recipe.replace(**overrides)
-    sources.check_apart(recipe.dataset, data, out)
-    recipe = zoo.with_features(recipe).for_data(data)
-    ranges = space.of(recipe, vary, overrides)
-    if method == "hyperband" and "epochs" in ranges:
-        raise UserError("Hyperband chooses the epochs itself, so they cannot vary.")
-
-    # Cleaning scans, or even counting GPUs, would hold the GPUs' memory in this process.
-    dataset, devices, num_gpus = Call(_examine, recipe, data).result()
-    shares = workers.shares(num_workers, num_gpus)
-    settings = {"recipe": json.loads(recipe.to_json()), "data": dataset.train.fingerprint()}
-    settings |= {"method": method, "vary": ranges, "max_parameters": max_parameters}
-    _claim(out, json.loads(json.dumps(settings)), overwrite)
-
-    varied = [name for name, (low, high) in ranges.items() if low < high] or ["nothing"]
-    announce(f"Searching {', '.join(varied)} on {', '.join(devices)}.")
-    limit = num_trials or (None if method == "hyperband" else _USUAL_TRIALS)
-    job = tuners.Search(trials.Bench(recipe, dataset, out, max_parameters), ranges, method, limit)
-    if num_workers > 1:
-        workers.run(job, shares)
-    else:
-        job.run()
-    return None if remote else _conclude(out, announce)
-
-
-def _examine(recipe: Recipe, data: Path | None) -> tuple[Dataset, list[str], int]:
-    dataset = recipe.load_data(data)
-    trials.hold_out(recipe, dataset.train)
+        dataset = dataclasses.replace(dataset, validation=NOTHING)
+    trials.hold_out(wanted.recipe, dataset)
+    stored.write(dataset, images)
+    validation = dataset.validation.fingerprint() if dataset.validation else None
+    wanted = wanted._replace(data=dataset.train.fingerprint(), validation=validation)
     devices = local_devices()
-    return Dataset(dataset.train, terms=dataset.terms), devices, 0 if on_cpu() else len(devices)
+    return _Prepared(wanted, devices, 0 if on_cpu() else len(devices))
 
 
-def _claim(out: Path, settings: dict[str, Any], overwrite: bool) -> None:
-    """Make `out` this sweep's folder, unless that would lose or mix up other results."""
-    path = out / SETTINGS
-    present = [out / name for name in _CONTENTS if (out / name).exists()]
-    if present and not path.exists():
-        raise FileExistsError(f"{present[0]} is in the way, and of no sweep. Choose another --out.")
-    if overwrite:
-        for old in present:
-            shutil.rmtree(old) if old.is_dir() else old.unlink()
-    if not path.exists():
-        with atomic(path) as draft:
-            stored = {"format_version": FORMAT_VERSION} | settings
-            draft.write_text(json.dumps(stored, indent=2) + "\n")
-        return
-    try:
-        stored = json.loads(path.read_bytes())
-        newer = stored["format_version"] > FORMAT_VERSION
-        if not newer:  # a key that recipes have gained since takes its default
-            stored["recipe"] = json.loads(Recipe.from_fields(stored["recipe"], "").to_json())
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged. Copy the sweep again.") from error
-    if newer:
-        raise UserError(f"{path} needs a newer keras-gmpcaps.")
-    if changed := [key for key in settings if stored.get(key) != settings[key]]:
-        if changed[0] == "recipe":
-            keys = (key for key, x in settings["recipe"].items() if stored["recipe"][key] != x)
-            changed[0] = f"recipe ({', '.join(keys)})"
-        raise FileExistsError(
-            f"{out} holds a sweep that differs in its {' and '.join(changed)}. Choose another "
-            "--out, or pass --overwrite to start again."
-        )
+def _begin(wanted: Settings, earlier: Settings | None, out: Path) -> None:
+    if earlier:
+        settings.check_same(wanted, earlier, out)
+    else:
+        folders.clear(out)
+        settings.write(wanted, out)
 
 
-def _conclude(out: Path, announce: Callable[[str], None]) -> list[trials.Trial]:
-    ranked = trials.ranked(out)
+def _join(wanted: Settings, out: Path, announce: Announce) -> None:
+    roles.wait_for_chief(announce)
+    if not (chiefs := settings.read(out)):
+        raise UserError(f"{out} holds no sweep. --out must be the chief's, on a shared disk.")
+    settings.check_same(wanted, chiefs, out)
+
+
+def _conclude(out: Path, announce: Announce) -> list[trials.Trial]:
+    if not (ranked := trials.ranked(out)):
+        raise UserError(f"{out / folders.TRIALS} has lost its trials. Copy the sweep again.")
     summary.write(ranked, out)
     if (winner := ranked[0]).status != "done":
         raise UserError(
-            f"No trial finished; {out / summary.TABLE} has each reason. "
+            f"No trial finished; {out / folders.TABLE} has each reason. "
             f"Trial {winner.number} {winner.status}: {winner.reason}"
         )
-    _crown(trials.folder(out, winner.number), out / BEST)
+    folders.copy_best(trials.folder(out, winner.number), out)
     if importlib.util.find_spec("tensorflow"):
         export.saved_model(out / BEST, out / SAVED_MODEL, overwrite=True)
     else:
         command = ["gmpcaps", "export", str(out / BEST), str(out / SAVED_MODEL), "--overwrite"]
         announce(f"The SavedModel needs TensorFlow. With it installed, run: {shlex.join(command)}")
     return ranked
-
-
-def _crown(winner: Path, best: Path) -> None:
-    """Make `best` a copy of `winner`, and lose nothing that the user has put there."""
-    if best.exists():
-        metrics = best / zoo.METRICS
-        if metrics.exists() and metrics.read_bytes() == (winner / zoo.METRICS).read_bytes():
-            return
-        own = {path.name for path in winner.parent.glob("*/*")}
-        if others := sorted({path.name for path in best.iterdir()} - own):
-            raise FileExistsError(
-                f"There is a new winner, but {best} also holds {', '.join(others)}. Move that "
-                "folder away, and run the same command again."
-            )
-    with atomic(best) as draft:
-        shutil.copytree(winner, draft, ignore=shutil.ignore_patterns(trials.RECORD, ".partial-*"))

@@ -1,6 +1,7 @@
 """One trial: a model folder trained in a process of its own, and a record of how it went."""
 
 import contextlib
+import functools
 import os
 import sys
 from pathlib import Path
@@ -8,17 +9,17 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from keras_gmpcaps import zoo
-from keras_gmpcaps.datasets import Dataset, Split
+from keras_gmpcaps import models, zoo
+from keras_gmpcaps.datasets import Dataset, Split, stored
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training import runs
-from keras_gmpcaps.tuning import space
+from keras_gmpcaps.tuning import folders, space
+from keras_gmpcaps.tuning.folders import RECORD, TRIALS
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.files import atomic
 from keras_gmpcaps.utils.processes import Call
 from keras_gmpcaps.utils.terminal import visible
-
-FOLDER, RECORD = "trials", "trial.json"
+from keras_gmpcaps.zoo import contents
 
 
 class Trial(msgspec.Struct, frozen=True):
@@ -34,11 +35,11 @@ class Trial(msgspec.Struct, frozen=True):
     seconds: int | None = None
 
 
-class Bench(NamedTuple):
-    """What all trials of a sweep share. `data` has no test images."""
+class TrialRunner(NamedTuple):
+    """What all trials of a sweep share. `images` is a stored data set, without test images."""
 
     recipe: Recipe
-    data: Dataset
+    images: Path
     out: Path
     max_parameters: int
     verbose: bool = True
@@ -52,42 +53,46 @@ class Bench(NamedTuple):
         worker = os.environ.get("KERASTUNER_TUNER_ID")
         title = f"Trial {number} on {worker}" if worker else f"Trial {number}"
         _say(f"{title}: " + ", ".join(f"{key}={x:g}" for key, x in values.items()))
-        try:
-            trial = self._isolated(trial)
-        except Exception as error:
-            cause = " ".join(str(error).split())[:500]
-            trial = _ended(trial, "failed", f"{type(error).__name__}: {cause}")
+        trial = self._attempt(trial)
+        folders.claim(self.out, [record.relative_to(self.out)])
         with atomic(record) as draft:
             draft.write_bytes(msgspec.json.format(msgspec.json.encode(trial)) + b"\n")
         outcome = trial.reason or f"validation accuracy {trial.val_accuracy:.2%}"
         _say(f"Trial {number} {trial.status}: {outcome}")
         return trial
 
-    def _isolated(self, trial: Trial) -> Trial:
-        with contextlib.suppress(ChildProcessError):  # a killed trial gets one more try
+    def _attempt(self, trial: Trial) -> Trial:
+        try:
+            with contextlib.suppress(ChildProcessError):  # a killed trial gets one more try
+                return Call(self._train, trial).result()
             return Call(self._train, trial).result()
-        return Call(self._train, trial).result()
+        except Exception as error:
+            if isinstance(error, OSError) and not isinstance(error, ChildProcessError):
+                raise  # a full disk, or a file in the way: once that is mended, the trial goes on
+            cause = " ".join(str(error).split())[:500]
+            return _ended(trial, "failed", f"{type(error).__name__}: {cause}")
 
     def _train(self, trial: Trial) -> Trial:
         try:
             recipe = space.shortened(space.apply(self.recipe, trial.values), trial.epochs)
-            trial = msgspec.structs.replace(trial, parameters=recipe.build().count_params())
-        except ValueError as error:
+            trial = msgspec.structs.replace(trial, parameters=models.build(recipe).count_params())
+        except UserError as error:
             return _ended(trial, "skipped", f"Impossible: {error}")
         if (size := trial.parameters or 0) > self.max_parameters:
             limit = f"--max-parameters is {self.max_parameters:,}"
             return _ended(trial, "skipped", f"It has {size:,} parameters, and {limit}.")
-        out = folder(self.out, trial.number)
-        if not (out / zoo.METRICS).exists():
-            runs.run(recipe, self.data, out, overwrite=True, verbose=self.verbose)
+        folders.recover(out := folder(self.out, trial.number))
+        if not contents.is_ours(out / contents.METRICS):
+            load = functools.partial(stored.read, self.images)
+            runs.run(recipe, load, out, overwrite=True, verbose=self.verbose)
         metrics = zoo.info(out).metrics or {}
         return msgspec.structs.replace(
             trial, val_accuracy=metrics["validation"]["accuracy"], seconds=metrics["seconds"]
         )
 
 
-def hold_out(recipe: Recipe, train: Split) -> tuple[Split, Split]:
-    fitted, validation = train.hold_out(recipe.validation_fraction, seed=0)
+def hold_out(recipe: Recipe, dataset: Dataset) -> tuple[Split, Split]:
+    fitted, validation = dataset.hold_out(recipe.validation_fraction)
     if not validation:
         raise UserError(
             "A sweep ranks its trials on held-out images, and there are none. It needs a "
@@ -97,7 +102,7 @@ def hold_out(recipe: Recipe, train: Split) -> tuple[Split, Split]:
 
 
 def folder(out: Path, number: int) -> Path:
-    return out / FOLDER / f"{number:03d}"
+    return out / TRIALS / f"{number:03d}"
 
 
 def read(record: Path) -> Trial:
@@ -109,7 +114,7 @@ def read(record: Path) -> Trial:
 
 def ranked(out: Path) -> list[Trial]:
     """The best first. Of equals, the smaller network leads."""
-    trials = map(read, (out / FOLDER).glob(f"*/{RECORD}"))
+    trials = map(read, (out / TRIALS).glob(f"*/{RECORD}"))
     return sorted(
         trials,
         key=lambda t: (t.status != "done", -(t.val_accuracy or 0), t.parameters or 0, t.number),

@@ -5,8 +5,8 @@ import socket
 import sys
 from concurrent import futures
 
-from keras_gmpcaps.datasets import Dataset, arrays
 from keras_gmpcaps.tuning.tuners import Search
+from keras_gmpcaps.utils import machine
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.processes import Call
 
@@ -17,7 +17,7 @@ _RESTARTS = 3  # for each worker
 def shares(count: int, num_gpus: int) -> list[dict[str, str]]:
     """The environment that gives each worker a GPU, or else its share of the cores."""
     if not num_gpus:
-        threads = str(max((os.cpu_count() or 1) // count, 1))
+        threads = str(max(machine.cores() // count, 1))
         names = "OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"
         return [{name: os.environ.get(name, threads) for name in names}] * count
     if count > num_gpus:
@@ -36,11 +36,10 @@ def run(search: Search, shares: list[dict[str, str]]) -> None:
     roles |= {f"worker{number}": share for number, share in enumerate(shares)}
     restarts = dict.fromkeys(roles, _RESTARTS) | {"chief": 0}
     running: dict[futures.Future, tuple[str, Call]] = {}
+    quiet = search._replace(runner=search.runner._replace(verbose=False))
 
     def start(role: str) -> None:
-        data = Dataset(arrays.NOTHING) if role == "chief" else search.bench.data
-        own = search._replace(bench=search.bench._replace(data=data, verbose=False))
-        call = Call(own.run, env=link | roles[role] | {"KERASTUNER_TUNER_ID": role})
+        call = Call(quiet.run, env=link | roles[role] | {"KERASTUNER_TUNER_ID": role})
         running[pool.submit(call.result)] = role, call
         gpu = roles[role].get("CUDA_VISIBLE_DEVICES")
         place = f"{_HOST}:{port}" if role == "chief" else f"GPU {gpu}" if gpu else "the CPU"

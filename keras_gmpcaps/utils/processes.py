@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -23,7 +24,7 @@ class Call:
         self, function: Callable, *args: Any, env: Mapping[str, str] = {}, quiet: bool = False
     ) -> None:
         process: Any = subprocess.Popen(
-            [sys.executable, "-P", __file__],
+            [sys.executable, "-P", __file__, str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL if quiet else None,
@@ -61,27 +62,41 @@ class Call:
             self._process.stdin.close()
 
 
-def _serve() -> None:
+def _serve(caller: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to act on
     answer = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     function, args = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_end_with_caller, daemon=True).start()
+    threading.Thread(target=_end_with, args=[caller], daemon=True).start()
     value, error = None, None
     with warnings.catch_warnings(record=True) as notes:
         try:
             value = function(*args)
-        except Exception as raised:  # a library's own classes may not survive pickling
-            plain = type(raised).__module__ in ("builtins", "keras_gmpcaps.utils.errors")
-            error = raised if plain else RuntimeError(f"{type(raised).__name__}: {raised}")
+        except Exception as raised:
+            error = _portable(raised)
     with answer:
         pickle.dump((value, error, [str(note.message) for note in notes]), answer)
 
 
-def _end_with_caller() -> None:
-    os.read(0, 1)  # returns when the pipe closes
+def _portable(raised: Exception) -> Exception:
+    """Neither a traceback nor a library's own class survives pickling."""
+    plain = type(raised).__module__ in ("builtins", "keras_gmpcaps.utils.errors")
+    error = raised if plain else RuntimeError(f"{type(raised).__name__}: {raised}")
+    error.add_note("In its own process:\n" + "".join(traceback.format_tb(raised.__traceback__)))
+    return error
+
+
+def _end_with(caller: int) -> None:
+    if sys.platform == "win32":  # there, a blocked read of stdin hangs the import of NumPy
+        import _winapi
+
+        with contextlib.suppress(OSError):  # the caller has gone already
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, caller)
+            _winapi.WaitForSingleObject(handle, _winapi.INFINITE)
+    else:
+        os.read(0, 1)  # returns when the pipe closes
     os._exit(1)
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(int(sys.argv[1]))
