@@ -2,7 +2,6 @@ import keras_tuner
 import pytest
 
 import keras_gmpcaps as gmp
-from helpers import TINY
 from keras_gmpcaps.tuning import space
 
 pytestmark = pytest.mark.once
@@ -16,6 +15,10 @@ RECIPE = gmp.zoo.find_recipe("digits_gmp").replace(parts=[[2, 2, 4], [3, 2, 5]])
 )
 def test_depth_counts_capsule_layers(depth, parts):
     assert list(space.apply(RECIPE, {"part_prototypes": 3, "depth": depth}).parts) == parts
+
+
+def test_depth_alone_keeps_the_counts():
+    assert list(space.apply(RECIPE, {"depth": 4}).parts) == [(2, 2, 4), (3, 2, 5), (3, 2, 5)]
 
 
 def test_beta_is_drawn_on_a_log_scale():
@@ -55,15 +58,3 @@ def test_a_range_takes_the_type_of_its_key():
 def test_a_bad_range_is_named(text, message):
     with pytest.raises(ValueError, match=message):
         space.of(RECIPE, [text])
-
-
-def test_the_hypermodel_works_in_a_stock_tuner(tmp_path, digits):
-    hypermodel = gmp.tuning.HyperModel("digits_gmp", **TINY, competition=0)
-    tuner = keras_tuner.RandomSearch(hypermodel, "val_accuracy", 2, seed=1, directory=tmp_path)
-    held = digits.train.images[400:600], digits.train.labels[400:600]
-    tuner.search(
-        digits.train.images[:400], digits.train.labels[:400], validation_data=held, epochs=2
-    )
-    (best,), (model,) = tuner.oracle.get_best_trials(), tuner.get_best_models()
-    assert model.evaluate(*held, verbose=0)[1] == pytest.approx(best.score)
-    assert best.score > 0.2

@@ -1,0 +1,167 @@
+"""A sweep's folder: the user's files in it, kills, and what format 1 left there."""
+
+import itertools
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, PngImagePlugin
+
+import keras_gmpcaps as gmp
+from helpers import ROOT, pixels
+from keras_gmpcaps.datasets.readers.class_folders import ClassFolders
+from keras_gmpcaps.utils import files, locks
+from keras_gmpcaps.zoo import entries
+
+pytestmark = pytest.mark.once
+
+FORMAT_1 = ROOT / "tests" / "fixtures" / "format_1"
+KILLED = 9
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path("sweep").rglob("*") if path.is_file()}
+
+
+def draw_unsigned(path):
+    (text := PngImagePlugin.PngInfo()).add_text("Software", "Matplotlib version3.10")
+    Image.new("L", (1, 1)).save(path, pnginfo=text)
+
+
+def edit_settings(change):
+    settings = json.loads((path := Path("sweep/sweep.json")).read_text())
+    change(settings)
+    path.write_text(json.dumps(settings))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("sweep.json", "oracle.json", "trials.csv", "accuracy.png", "trials/notes.txt"),
+        *("trials/000/notes.txt", "trials/000/trial.json", "trials/mine/recipe.json"),
+        *("best/notes.txt", "best/mistakes.png", "best/more/notes.txt", "saved_model/assets/a.txt"),
+    ],
+)
+def test_a_users_file_is_never_lost(search, training, name):
+    search("--trials=1")
+    (path := Path("sweep", name)).parent.mkdir(parents=True, exist_ok=True)
+    draw_unsigned(path) if path.suffix == ".png" else path.write_text('{"mine": 1}')
+    mine, before = path.read_bytes(), contents()
+    assert "is in the way" in search("--trials=1", "--overwrite")
+    assert contents() == before
+    search("--trials=4")  # which has a new winner
+    assert path.read_bytes() == mine
+
+
+def test_what_the_user_adds_to_the_winner_holds_up_only_a_new_one(gmpcaps, search, training):
+    search("--trials=1")
+    Path("sweep/best/README.md").write_text("my notes")
+    Path("sweep/notes.txt").write_text("my notes")
+    assert search("--trials=1") == 0
+    assert "README.md is in the way" in search("--trials=4")
+    Path("sweep/best").rename("kept")
+    assert search("--trials=4") == search("--trials=1", "--overwrite") == 0
+    assert Path("sweep/notes.txt").exists()
+    assert "Its winner is sweep/best" in gmpcaps("predict", "sweep", "a.png")[0]
+
+
+def test_a_folder_keeps_to_one_sweep(search, training, table):
+    shutil.copytree(FORMAT_1 / "model", "sweep/best")
+    assert "of no sweep" in search("--overwrite")
+    shutil.rmtree("sweep")
+    search("--trials=1")
+    assert "differs in its recipe (seed)" in search("--set=seed=7")
+    assert "held-out images" in search("--set=validation_fraction=0", "--overwrite")
+    with locks.held(Path("sweep")):
+        training.sent.clear()
+        assert "Another run is writing to sweep" in search("--trials=2")
+    assert (len(table()), training.sent) == (1, [])
+
+
+def killed_at(nth, command):
+    """Runs `command` in a copy of this process, which dies just before its nth rename."""
+    if pid := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    calls, status = itertools.count(), 1
+
+    def fatal(real):
+        return lambda *args: os._exit(KILLED) if next(calls) == nth else real(*args)
+
+    try:
+        os.rename, os.replace, files._exchange = map(
+            fatal, (os.rename, os.replace, files._exchange)
+        )
+        status = 0 if command() == 0 else 1
+    finally:
+        os._exit(status)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:os.fork")
+@pytest.mark.parametrize("option", ["--trials=2", "--overwrite"])
+def test_a_kill_at_any_rename_loses_nothing(search, training, scratch, option):
+    """A sweep is extended to a new winner, or else cleared and begun as any new one is."""
+    np.savez("data.npz", x_train=pixels(20, 8, 8, 1), y_train=np.arange(20) % 10)
+    command = "--data=data.npz", "--vary=num_prototypes=3:3", "--trials=1"
+    search(*command)
+    shutil.copytree("sweep", "before")
+    search(*command, option)
+    whole = contents()
+    del whole[Path("sweep/oracle.json")]  # it lists a set, in no fixed order
+    for nth in itertools.count():
+        shutil.rmtree("sweep")
+        shutil.copytree("before", "sweep")
+        if (status := killed_at(nth, lambda: search(*command, option))) != KILLED:
+            break
+        if option != "--overwrite" or Path("sweep/best").exists():
+            entries.trained("sweep/best")
+        assert search(*command, option) == 0, nth
+        entries.trained("sweep/best")
+        assert contents().items() > whole.items(), nth
+        assert not [*filter(files.is_transient, Path("sweep").rglob("*")), *scratch.iterdir()], nth
+    assert status == 0
+    assert nth > 10
+
+
+def test_a_sweep_of_format_1_is_extended_and_overwritten(gmpcaps, training, table):
+    """Then, `part_prototypes` was searched even if `parts` was set."""
+    shutil.copytree(FORMAT_1 / "sweep", "sweep")
+    shutil.copytree(FORMAT_1 / "model", "sweep/best")
+    draw_unsigned("sweep/accuracy.png")
+    shutil.copytree("sweep", "other")
+    command = "search", str(FORMAT_1 / "model"), "--set=parts=[[2,2,4],[4,2,4]]", "--trials=3"
+    assert gmpcaps(*command, "--out=sweep")[0] == 0
+    assert (len(table()), len(training.recipes)) == (3, 1)
+    assert "part_prototypes" in table()[0]
+    assert gmpcaps(*command, "--out=other", "--overwrite")[0] == 0
+    assert len(training.recipes) == 4
+
+
+def test_a_sweep_of_format_1_has_no_parts_and_no_white_level(search, training, monkeypatch):
+    for number, image in enumerate(pixels(8, 8, 8).astype("uint16") * 16):
+        (folder := Path("pictures", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{number}.png")
+    command = "--data=pictures", "--set=parts=null"
+    monkeypatch.setattr(ClassFolders, "white_level", lambda *_: None)
+    search(*command, "--trials=1", "--vary=part_prototypes")
+    edit_settings(lambda x: (x.pop("signed_picture"), x["recipe"].update(parts=None)))
+    monkeypatch.setattr(ClassFolders, "white_level", lambda *_: 4095.0)
+    assert search(*command, "--trials=2") == 0
+    assert [recipe.white_level for recipe in training.recipes] == [None, None]
+    assert "recipe (white_level)" in search(*command, "--set=white_level=4095")
+    assert search(*command, "--trials=1", "--overwrite") == 0
+    assert gmp.zoo.info("sweep/best").recipe.white_level == 4095
+
+
+def test_hyperband_promotes_past_the_failures_that_format_1_stored(search, training, table):
+    command = "--method=hyperband", "--set=epochs=3"
+    search(*command, "--trials=4")
+    state = json.loads((path := Path("sweep/oracle.json")).read_text())
+    for trial in state["trials"][1:]:
+        trial.update(status="FAILED", score=None)
+    path.write_text(json.dumps(state))
+    assert search(*command) == 0
+    assert [row["epochs"] for row in table()].count("3") == 1 + 2 + 2
