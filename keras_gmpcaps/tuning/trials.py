@@ -126,4 +126,4 @@ def _ended(trial: Trial, status: str, reason: str) -> Trial:
 
 
 def _say(text: str) -> None:
-    print(visible(text), file=sys.stderr, flush=True)
+    print(visible(text) + "\n", end="", file=sys.stderr, flush=True)  # one write: workers share it

@@ -164,4 +164,4 @@ def test_hyperband_promotes_past_the_failures_that_format_1_stored(search, train
         trial.update(status="FAILED", score=None)
     path.write_text(json.dumps(state))
     assert search(*command) == 0
-    assert [row["epochs"] for row in table()].count("3") == 1 + 2 + 2
+    assert [row["epochs"] for row in table()].count("3") == 4  # the control, one promoted, two new

@@ -60,7 +60,7 @@ def test_the_hypermodel_works_in_a_stock_tuner(hypermodel, tmp_path, digits):
     tuner.search(images[:400], labels[:400], validation_data=held, shuffle=True, **options)
     (best,), (model,) = tuner.oracle.get_best_trials(), tuner.get_best_models()
     assert model.evaluate(*held, verbose=0)[1] == pytest.approx(best.score)
-    assert best.score > 0.2
+    assert best.score > 2
 
 
 def test_under_hyperband_callbacks_see_the_tuners_model_without_its_decoders_labels(tmp_path):
@@ -77,7 +77,7 @@ def test_under_hyperband_callbacks_see_the_tuners_model_without_its_decoders_lab
 
     hypermodel = gmp.tuning.HyperModel("digits_gmp", **DECODER, num_iterations=1)
     tuner = keras_tuner.Hyperband(hypermodel, "val_accuracy", 3, seed=1, directory=tmp_path)
-    tuner.oracle._get_size, tuner.oracle.max_trials = lambda *_: 1, 2  # one trial, promoted
+    tuner.oracle._get_size, tuner.oracle.max_trials = lambda *_, **__: 1, 2  # one trial, promoted
     tuner.search(IMAGES, LABELS, validation_data=(IMAGES, LABELS), callbacks=[Watch()], verbose=0)
     assert [row[:2] for row in seen] == [(0, 1), (1, 3), (2, 3)]
     assert not np.array_equal(seen[0][2], seen[0][3])
