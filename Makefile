@@ -1,12 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Only the modules that get imported are compiled, which saves minutes.
-INSTALL := $(BIN)/pip install --quiet --no-compile
+# uv is minutes quicker than pip. It reads none of pip's settings, so local wheels are passed on.
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python $(PIP_FIND_LINKS:%=--find-links %)
 unexport PYTHONDONTWRITEBYTECODE
 # The tests' networks take far longer to compile than to run.
 QUICK := OMP_NUM_THREADS=1 XLA_FLAGS="--xla_backend_optimization_level=0 \
 	--xla_cpu_parallel_codegen_split_count=1"
+
+# macOS ships a make that is too old for this.
+SYNC := $(if $(filter output-sync,$(.FEATURES)),--output-sync)
 
 BACKENDS := test-tensorflow test-jax test-torch
 
@@ -17,14 +20,14 @@ demo: $(VENV)/base.installed
 	$(BIN)/gmpcaps export runs/demo runs/demo_saved_model --overwrite
 
 test: $(VENV)/dev.installed
-	$(MAKE) --jobs=2 --output-sync --keep-going test-once $(BACKENDS) lint
+	$(MAKE) --jobs=2 $(SYNC) --keep-going test-once $(BACKENDS) lint
 
 $(BACKENDS): test-%: $(VENV)/dev.installed
-	KERAS_BACKEND=$* $(QUICK) $(BIN)/pytest --quiet -m 'not once'
+	KERAS_BACKEND=$* $(QUICK) $(BIN)/pytest --quiet $(PYTEST_FLAGS) -m 'not once'
 
 # torch compiles nothing, so it is the quickest for small networks.
 test-once: $(VENV)/dev.installed
-	KERAS_BACKEND=torch $(QUICK) $(BIN)/pytest --quiet -m once
+	KERAS_BACKEND=torch $(QUICK) $(BIN)/pytest --quiet $(PYTEST_FLAGS) -m once
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
@@ -32,13 +35,14 @@ lint: $(VENV)/dev.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(BIN)/pip:
+$(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
 
-$(VENV)/base.installed: pyproject.toml | $(BIN)/pip
+$(VENV)/base.installed: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/dev.installed: pyproject.toml | $(BIN)/pip
+$(VENV)/dev.installed: pyproject.toml | $(BIN)/uv
 	$(INSTALL) torch==2.13.0 --editable '.[dev,hub,jax,litert,onnx]'
 	touch $@ $(VENV)/base.installed

@@ -8,6 +8,7 @@ import numpy as np
 from keras_gmpcaps.utils.fields import Fraction
 
 _KNOTS = 5  # rows and columns of the elastic grid
+_PIXELS_AT_ONCE = 16_384  # more would outgrow the cache, and fault fresh memory in for every batch
 
 
 class Augmentation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -47,10 +48,16 @@ def _distort(images: np.ndarray, limits: Augmentation, rng: np.random.Generator)
     shifts = limits.shift * rng.uniform(-1, 1, (count, 2, 1, 1))
     if limits.elastic:
         knots = limits.elastic * rng.uniform(-1, 1, (count, 2, _KNOTS, _KNOTS))
-        shifts = shifts + _interpolation(size[0]) @ knots @ _interpolation(size[1]).T
-    shifts = shifts.reshape(count, 2, -1) * size[:, None]
-    # A shift alone is by whole pixels, which keeps fine texture sharp.
-    return warp(images, rotation @ stretch, shifts if _resamples(limits) else np.round(shifts))
+        down, across = _interpolation(size[0]), _interpolation(size[1]).T
+    matrices, distorted = rotation @ stretch, np.empty_like(images)
+    step = max(_PIXELS_AT_ONCE // int(size.prod()), 1)
+    for some in (slice(start, start + step) for start in range(0, count, step)):
+        moves = shifts[some] + down @ knots[some] @ across if limits.elastic else shifts[some]
+        moves = moves.reshape(len(moves), 2, -1) * size[:, None]
+        # A shift alone is by whole pixels, which keeps fine texture sharp.
+        moves = moves if _resamples(limits) else np.round(moves)
+        distorted[some] = warp(images[some], matrices[some], moves)
+    return distorted
 
 
 def _erase(images: np.ndarray, largest: float, rng: np.random.Generator) -> np.ndarray:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from helpers import SHALLOW, assert_close, compiled, numpy, pixels, small_model
+from helpers import SHALLOW, Fed, assert_close, compiled, numpy, pixels, small_model
 from keras_gmpcaps import layers
 
 
@@ -13,7 +13,7 @@ def used(level):
 
 def fit_and_survey(model, digits, batch_size, epochs):
     train = digits.train.sample(1280)  # whole batches, since each shape is compiled anew
-    compiled(model, 5e-3).fit(train.images, train.labels, batch_size, epochs, verbose=0)
+    compiled(model, 5e-3).fit(Fed(train.images, train.labels, batch_size), epochs=epochs, verbose=0)
     return gmp.prototypes.survey(model, train.images, train.labels)
 
 

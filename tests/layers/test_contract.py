@@ -6,8 +6,9 @@ import keras
 import numpy as np
 import pytest
 
-from helpers import BACKEND, assert_close, numpy, random
-from keras_gmpcaps import layers
+import keras_gmpcaps as gmp
+from helpers import BACKEND, TINY, assert_close, numpy, random
+from keras_gmpcaps import layers, models
 from keras_gmpcaps.regularizers import NormalizedFrobenius
 
 CASES = {
@@ -90,6 +91,20 @@ def test_nothing_stays_on_the_cpu(make, shapes, output, training):
         result = layer(*tensors, training=training)
         assert all(x.is_meta for x in (result, *layer.losses))
     assert result.shape == (3, *output)
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="needs torch")
+@pytest.mark.parametrize(
+    "changes",
+    [{"backbone": "residual"}, {"backbone": "paper"}, {"network": "capsnet", "decoder": True}],
+)
+def test_nor_does_anything_in_a_whole_network(changes):
+    small = TINY | {"stem_filters": 8, "stem_kernel": 3}
+    recipe = gmp.zoo.find_recipe("digits_gmp").replace(**small | changes)
+    with keras.device("meta"):
+        model = models.build(recipe)
+        result = model(keras.ops.ones((3, 8, 8, 1)), training=True)
+        assert all(x.is_meta for x in (result, *model.losses))
 
 
 @every_layer
