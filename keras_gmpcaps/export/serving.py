@@ -49,7 +49,7 @@ class Served:
         for count in (1, len(images)):
             served = run(images[:count])
             rows, label = np.arange(count), served["class_id"]
-            if label.shape != rows.shape:
+            if {label.shape, served["prototype_id"].shape} != {rows.shape}:
                 raise UserError(_DISAGREES)
             probabilities = expected.probabilities[:count]
             lengths = by_group(expected.lengths, self._classifier.counts)[rows, label]

@@ -20,5 +20,6 @@ def answer(lengths: Tensor, counts: groups.Counts) -> dict[str, Tensor]:
 
 
 def _place(one_hot: Tensor) -> Tensor:
-    places = ops.cast(np.arange(one_hot.shape[1]), one_hot.dtype)
-    return ops.cast(ops.max(one_hot * places, axis=1), "int32")
+    # Counted from one: LiteRT folds a product with zeros alone into an empty tensor.
+    places = ops.cast(np.arange(1, one_hot.shape[1] + 1), one_hot.dtype)
+    return ops.cast(ops.max(one_hot * places, axis=1) - 1, "int32")
