@@ -4,30 +4,28 @@ BIN := $(VENV)/bin
 # uv is minutes quicker than pip. It reads none of pip's settings, so local wheels are passed on.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python $(PIP_FIND_LINKS:%=--find-links %)
 unexport PYTHONDONTWRITEBYTECODE
-# The tests' networks take far longer to compile than to run.
-QUICK := OMP_NUM_THREADS=1 XLA_FLAGS="--xla_backend_optimization_level=0 \
-	--xla_cpu_parallel_codegen_split_count=1"
+# The tests' networks take far longer to compile than to run, and two suites share the cores.
+QUICK := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 MALLOC_TOP_PAD_=268435456 \
+	XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 
 # macOS ships a make that is too old for this.
 SYNC := $(if $(filter output-sync,$(.FEATURES)),--output-sync)
 
-BACKENDS := test-tensorflow test-jax test-torch
-
-.PHONY: demo test test-once lint $(BACKENDS)
+.PHONY: demo test test-tensorflow test-jax test-torch lint
 
 demo: $(VENV)/base.installed
 	$(BIN)/gmpcaps train digits_gmp --out runs/demo --overwrite
 	$(BIN)/gmpcaps export runs/demo runs/demo_saved_model --overwrite
 
 test: $(VENV)/dev.installed
-	$(MAKE) --jobs=2 $(SYNC) --keep-going test-once $(BACKENDS) lint
+	$(MAKE) --jobs=2 $(SYNC) --keep-going test-torch test-tensorflow test-jax lint
 
-$(BACKENDS): test-%: $(VENV)/dev.installed
-	KERAS_BACKEND=$* $(QUICK) $(BIN)/pytest --quiet $(PYTEST_FLAGS) -m 'not once'
+test-tensorflow test-jax: test-%: $(VENV)/dev.installed
+	KERAS_BACKEND=$* $(QUICK) $(BIN)/pytest --quiet $(PYTEST_FLAGS) -m 'not once' tests
 
-# torch compiles nothing, so it is the quickest for small networks.
-test-once: $(VENV)/dev.installed
-	KERAS_BACKEND=torch $(QUICK) $(BIN)/pytest --quiet $(PYTEST_FLAGS) -m once
+# torch compiles nothing, so it is the quickest for small networks, and runs every test.
+test-torch: $(VENV)/dev.installed
+	KERAS_BACKEND=torch $(QUICK) $(BIN)/pytest --quiet $(PYTEST_FLAGS)
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

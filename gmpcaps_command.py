@@ -5,6 +5,7 @@ to its namesake in `keras_gmpcaps.cli.commands`.
 """
 
 import contextlib
+import gc
 import io
 import json
 import logging
@@ -254,6 +255,7 @@ def _run(context: typer.Context, verbose: bool, **arguments: Any) -> None:
         os.environ.update(_QUIET | dict(os.environ))
         logging.disable(logging.WARNING)
         context.call_on_close(lambda: logging.disable(logging.NOTSET))
+    gc.set_threshold(100_000)  # importing and tracing make millions of objects, and little garbage
     from keras_gmpcaps import cli
 
     cli.run(str(context.command.name), arguments, verbose)

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ from hypothesis import settings
 import keras_gmpcaps as gmp
 from keras_gmpcaps import cli
 
+gc.freeze()  # or each collection walks through all that the backends have imported
+gc.set_threshold(100_000)
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 

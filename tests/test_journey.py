@@ -35,7 +35,7 @@ def test_train_predict_enrol_and_export(tmp_path, monkeypatch, capsys, caplog):
     assert names == ["Ada", "Ben", "Cy", "Di"]
 
 
-@pytest.mark.skipif(BACKEND == "torch", reason="it has no notes to keep quiet")
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="the others have no notes to keep quiet")
 def test_a_command_prints_none_of_the_backends_notes(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")  # no setting hides the note that it is on

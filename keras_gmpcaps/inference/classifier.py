@@ -173,7 +173,7 @@ class Classifier:
         )
 
     def trained_on(self) -> np.ndarray | None:
-        """The `Split.marks` of its training images, unless their record is absent or was withheld."""
+        """The `Split.marks` of its training images, if the folder has a record of them."""
         if not (self.entry and (self.entry.folder / contents.TRAINED_ON).exists()):
             return None
         path = entries.verified(self.entry, contents.TRAINED_ON)

@@ -64,14 +64,20 @@ def search(
         job = recipe, data, skip_bad, wanted, earlier, images
         wanted, devices, num_gpus = Call(_prepare, *job).result()
         shares = workers.shares(num_workers, num_gpus)
-        _begin(wanted, earlier, out) if leads else _join(wanted, out, announce)
+        if leads:
+            _begin(wanted, earlier, out)
+        else:
+            _join(wanted, out, announce)
 
         varied = [name for name, (low, high) in wanted.vary.items() if low < high] or ["nothing"]
         announce(f"Searching {', '.join(varied)} on {', '.join(devices)}.")
         limit = num_trials or (None if method == "hyperband" else _USUAL_TRIALS)
         runner = trials.TrialRunner(wanted.recipe, images, out, max_parameters)
         remaining = tuners.Search(runner, wanted.vary, method, limit)
-        workers.run(remaining, shares) if num_workers > 1 else remaining.run()
+        if num_workers > 1:
+            workers.run(remaining, shares)
+        else:
+            remaining.run()
         return _conclude(out, announce) if leads else None
 
 

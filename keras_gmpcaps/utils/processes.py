@@ -5,6 +5,7 @@ Unlike `multiprocessing`, this sets the environment first and does not import th
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import signal
@@ -64,6 +65,7 @@ class Call:
 
 def _serve(caller: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to act on
+    gc.set_threshold(100_000)  # as in the command
     answer = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     function, args = pickle.load(sys.stdin.buffer)

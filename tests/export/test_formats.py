@@ -10,6 +10,7 @@ import keras_gmpcaps as gmp
 from helpers import BACKEND, assert_close, python, run_snippets, scan
 from keras_gmpcaps import export
 from keras_gmpcaps.export.serving import Served
+from keras_gmpcaps.preprocessing import scans
 
 IN_PROCESS = pytest.mark.skipif(
     BACKEND != "tensorflow", reason="the journey exports from every backend"
@@ -27,19 +28,28 @@ np.savez("out.npz", **{key: np.concatenate([b[key] for b in batches]) for key in
 
 
 @IN_PROCESS
-def test_saved_model_serves_any_batch_without_the_package(tmp_path, digits_model, digits):
-    export.saved_model("digits_gmp", tmp_path / "served")
-    images = digits.test.images[:50].astype("float32")
-    np.save(tmp_path / "images.npy", images)
-    python("-c", SERVE, cwd=tmp_path, backend="tensorflow")
-    served, expected = np.load(tmp_path / "out.npz"), gmp.prototypes.survey(digits_model, images)
+def test_saved_model_serves_any_batch_without_the_package(documented):
+    folder, images = documented[0], np.stack([scan(n) for n in range(9)])[..., None]
+    np.save(folder / "images.npy", images.astype("float32"))
+    python("-c", SERVE, cwd=folder, backend="tensorflow")
+    served, model = np.load(folder / "out.npz"), gmp.zoo.load("cedar_gmp")
+    expected = gmp.prototypes.survey(model, scans.clean(images, (64, 64, 1)))
     assert_close(served["probabilities"], expected.probabilities)
     assert served["class_id"].tolist() == expected.labels.tolist()
     assert served["prototype_id"].tolist() == expected.winners.tolist()
-    names = tmp_path / "served" / "assets.extra" / "class_names.json"
-    assert json.loads(names.read_text()) == list("0123456789")
+    names = folder / "served" / "assets.extra" / "class_names.json"
+    assert json.loads(names.read_text()) == [str(number) for number in range(1, 56)]
     with pytest.raises(FileExistsError, match="--overwrite"):
-        export.saved_model("digits_gmp", tmp_path / "served")
+        export.saved_model("cedar_gmp", folder / "served")
+
+
+def without_capsules():
+    layers = [
+        keras.layers.Flatten(),
+        keras.layers.Rescaling(0.01),
+        keras.layers.Dense(2, "softmax"),
+    ]
+    return keras.Sequential([keras.Input((3, 3, 1)), *layers])
 
 
 @IN_PROCESS
@@ -47,7 +57,7 @@ def test_an_export_that_disagrees_is_not_kept(tmp_path, monkeypatch):
     serve = Served.serve
     monkeypatch.setattr(Served, "serve", lambda self, images: serve(self, 0.9 * images))
     with pytest.raises(ValueError, match="does not agree"):
-        export.saved_model("digits_gmp", tmp_path / "served")
+        export.saved_model(without_capsules(), tmp_path / "served")
     assert list(tmp_path.iterdir()) == []
 
 
@@ -112,12 +122,7 @@ def test_the_docs_read_ink_on_transparency_as_predict_does(documented):
 @IN_PROCESS
 @pytest.mark.parametrize("kind", ["saved_model", "onnx", "litert"])
 def test_a_model_without_capsules_exports_and_is_replaced_only_whole(tmp_path, kind):
-    layers = [
-        keras.layers.Flatten(),
-        keras.layers.Rescaling(0.01),
-        keras.layers.Dense(2, "softmax"),
-    ]
-    model, write = keras.Sequential([keras.Input((3, 3, 1)), *layers]), getattr(export, kind)
+    model, write = without_capsules(), getattr(export, kind)
     model.save(tmp_path / "own.keras")
     write(tmp_path / "own.keras", out := tmp_path / "out")
     write(gmp.Classifier(model, ["no", "yes"]), out, overwrite=True)
@@ -138,3 +143,19 @@ def test_an_export_is_made_on_the_cpu(tmp_path, monkeypatch):
     monkeypatch.setattr(export.writing, "Call", call)
     with pytest.raises(InterruptedError, match="-1"):
         export.saved_model("digits_gmp", tmp_path / "served")
+
+
+@IN_PROCESS
+def test_onnx_cleans_a_raw_scan_as_predict_does(tmp_path):
+    import onnxruntime
+
+    layers = [
+        keras.layers.Flatten(),
+        keras.layers.Rescaling(0.01),
+        keras.layers.Dense(2, "softmax"),
+    ]
+    classifier = gmp.Classifier(keras.Sequential([keras.Input((8, 8, 1)), *layers]), None, "ink")
+    export.onnx(classifier, tmp_path)
+    images = {"images": scan(0)[None, ..., None].astype("float32")}
+    (served,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["probabilities"], images)
+    assert served.max() == pytest.approx(classifier.predict(scan(0))[0]["probability"], abs=1e-3)

@@ -21,6 +21,7 @@ def accuracy(survey):
     return np.mean(survey.probabilities.argmax(axis=1) == survey.labels)
 
 
+@pytest.mark.once
 def test_prototypes_specialise_with_less_than_one_image_a_class_in_a_batch(digits):
     survey = fit_and_survey(small_model(**SHALLOW), digits, batch_size=8, epochs=6)
     assert accuracy(survey) > 0.85

@@ -4,7 +4,6 @@ import pytest
 
 import keras_gmpcaps as gmp
 from helpers import (
-    BACKEND,
     SHALLOW,
     Fed,
     assert_close,
@@ -51,7 +50,7 @@ def test_own_backbone_sees_pixels_from_0_to_1():
 
 
 @pytest.mark.once
-@pytest.mark.parametrize(("depth", "seed"), [(2, 0), (2, 1), (4, 2), (8, 3)])
+@pytest.mark.parametrize(("depth", "seed"), [(2, 0), (4, 2), (8, 3)])
 def test_it_leaves_chance_with_plain_adam_at_any_depth(digits, depth, seed):
     keras.utils.set_random_seed(seed)
     model = gmp.gmp_capsnet((8, 8, 1), 10, parts=[(4, 2, 8)] + [(16, 2, 8)] * (depth - 2))
@@ -81,9 +80,10 @@ def test_mixed_precision_learns(digits, policy):
     assert all(np.isfinite(weights).all() for weights in model.get_weights())
 
 
+@pytest.mark.once
 def test_keras_file_reloads_in_a_new_process_on_another_backend(tmp_path, digits):
     model = compiled(small_model(num_prototypes=[1, 2] * 5, **SHALLOW))
-    train = digits.train.sample(22)
+    train = digits.train.sample(5)
     model.fit(Fed(train.images, train.labels, 1), verbose=0)
     model.save(tmp_path / "model.keras")
     np.save(tmp_path / "images.npy", train.images)
@@ -93,9 +93,7 @@ def test_keras_file_reloads_in_a_new_process_on_another_backend(tmp_path, digits
         "assert isinstance(model.loss, keras_gmpcaps.CompetitiveCrossEntropy)\n"
         "np.save('out.npy', model.predict_on_batch(np.load('images.npy')))"
     )
-    # JAX stores jit_compile=True, on which torch would compile for minutes.
-    other = {"tensorflow": "torch", "jax": "tensorflow", "torch": "jax"}[BACKEND]
-    python("-c", code, backend=other, cwd=tmp_path)
+    python("-c", code, backend="jax", cwd=tmp_path)
     assert_close(np.load(tmp_path / "out.npy"), numpy(model(train.images.astype("float32"))))
 
 

@@ -60,7 +60,7 @@ def test_the_hypermodel_works_in_a_stock_tuner(hypermodel, tmp_path, digits):
     tuner.search(images[:400], labels[:400], validation_data=held, shuffle=True, **options)
     (best,), (model,) = tuner.oracle.get_best_trials(), tuner.get_best_models()
     assert model.evaluate(*held, verbose=0)[1] == pytest.approx(best.score)
-    assert best.score > 2
+    assert best.score > 0.6  # the seeds 0 to 3 give 0.655 to 0.74 on torch, and chance is 0.1
 
 
 def test_under_hyperband_callbacks_see_the_tuners_model_without_its_decoders_labels(tmp_path):

@@ -16,8 +16,11 @@ from keras_gmpcaps.utils import locks, machine
 pytestmark = pytest.mark.once
 
 
-def test_a_sweep_outlives_a_killed_worker(search, quick, table, monkeypatch):
-    """The chief, the workers and the trials are real processes."""
+def test_a_sweep_outlives_a_killed_worker(search, quick, table, monkeypatch, tmp_path_factory):
+    """The chief, the workers and the trials are real processes, which have no TensorFlow."""
+    site = tmp_path_factory.mktemp("site")
+    (site / "sitecustomize.py").write_text("import sys; sys.modules['tensorflow'] = None")
+    monkeypatch.syspath_prepend(site)
     started, ended = [], threading.Event()
 
     def call(function, env, real=workers.Call):

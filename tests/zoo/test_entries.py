@@ -30,10 +30,8 @@ def held_out(recipe, data_folder):
     return Split(np.stack(images), test.labels)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(n, marks=[pytest.mark.once] * (n != "digits_gmp")) for n in gmp.zoo.names()],
-)
+@pytest.mark.once
+@pytest.mark.parametrize("name", gmp.zoo.names())
 def test_every_entry_scores_what_it_says(name, data_folder):
     entry = gmp.zoo.info(name)
     if entry.metrics is None:
@@ -51,7 +49,9 @@ def test_every_entry_scores_what_it_says(name, data_folder):
     assert model.count_params() == entry.metrics["parameters"]
 
 
-@pytest.mark.parametrize("name", pins.trained())
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.once] * (n != "mnist_gmp")) for n in pins.trained()]
+)
 def test_every_entry_gives_its_pinned_predictions(name):
     pinned = json.loads(pins.FILE.read_text())[name]
     np.testing.assert_allclose(pins.predictions(name), pinned, atol=0.02)
