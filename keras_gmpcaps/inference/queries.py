@@ -1,5 +1,6 @@
 """Whatever a model is asked about, as a row and an input for each picture."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -34,7 +35,7 @@ def read(pictures: Pictures, spec: InputSpec, model: keras.Model) -> Iterator[Qu
         )
         return
     for number, picture in enumerate(_each(pictures, spec)):
-        if isinstance(picture, str | Path) and Path(picture).is_dir():
+        if isinstance(picture, str | os.PathLike) and Path(picture).is_dir():
             if not (found := folders.pictures(Path(picture))):
                 yield (
                     {"file": str(picture), "error": f"The folder {picture} has no pictures."},
@@ -42,12 +43,14 @@ def read(pictures: Pictures, spec: InputSpec, model: keras.Model) -> Iterator[Qu
                 )
             yield from (_query(file, str(file), spec, model) for file in found)
         else:
-            name = str(picture) if isinstance(picture, str | Path) else f"Image {number}"
+            name = (
+                os.fspath(picture) if isinstance(picture, str | os.PathLike) else f"Image {number}"
+            )
             yield _query(picture, name, spec, model)
 
 
 def _each(pictures: Pictures, spec: InputSpec) -> Iterable[Any]:
-    if isinstance(pictures, str | Path | Image.Image):
+    if isinstance(pictures, str | os.PathLike | Image.Image):
         return [pictures]
     if hasattr(pictures, "shape") and (array := _array(pictures)).dtype.kind in "biuf":
         # Three axes are one picture if the last can be channels, and else a batch of grey ones.
@@ -62,9 +65,11 @@ def _each(pictures: Pictures, spec: InputSpec) -> Iterable[Any]:
 
 
 def _query(picture: Any, name: str, spec: InputSpec, model: keras.Model) -> Query:
-    row: Row = {"file": name if isinstance(picture, str | Path) else None}
+    row: Row = {"file": name if isinstance(picture, str | os.PathLike) else None}
     try:
-        if isinstance(picture, str | Path | Image.Image):
+        if isinstance(picture, str | os.PathLike):
+            return row, preprocessing.read(name, spec)
+        if isinstance(picture, Image.Image):
             return row, preprocessing.read(picture, spec, name)
         return row, _from_array(_array(picture), name, spec, model)
     except UserError as error:

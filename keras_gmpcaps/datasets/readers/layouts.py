@@ -3,8 +3,6 @@
 A name alone does not decide, since trains, train sets and test tubes are classes too.
 """
 
-import os
-import re
 import unicodedata
 import warnings
 from collections.abc import Iterable
@@ -12,26 +10,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keras_gmpcaps.datasets.readers import folders
+from keras_gmpcaps.datasets.readers.folder_names import (
+    FILLERS,
+    hint_of,
+    is_extra,
+    is_plain,
+    name_of,
+    says_nothing,
+    words_of,
+)
 from keras_gmpcaps.datasets.readers.folders import Folder, Tree
 from keras_gmpcaps.utils.errors import UserError
 
 FEWEST = 3  # images of a class to learn from
-
-# With folders inside, these are splits whatever is beside them.
-_PLAIN = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_PLAIN |= dict.fromkeys(("val", "valid", "validation"), "val")
-# These words make a split only where the folders beside it agree.
-_ROLES = _PLAIN | {"dev": "val"} | dict.fromkeys(("eval", "evaluation", "holdout"), "test")
-# Words that tell nothing of a folder's class.
-_FILLERS = {
-    *("set", "sets", "data", "dataset", "split", "seg", "files", "folder", "dir"),
-    *("image", "images", "img", "imgs", "pictures", "pics", "photos"),
-}
-# Words for what is published beside the splits, and has no classes to learn.
-_EXTRAS = {
-    *("pred", "predict", "prediction", "predictions", "inference", "unlabeled", "unlabelled"),
-    *("truth", "groundtruth", "mask", "masks", "labels", "annotations"),
-}
 
 _ADVICE = "Give each class a folder of its own, such as scans/Ada/1.png and scans/Ben/1.png."
 _NAME_THEM = "name all classes with --set class_names=..."
@@ -99,7 +90,7 @@ def _unwrapped(folder: Folder, known: _Names) -> Folder:
 
 def _wrapped(folder: Folder, known: _Names) -> Folder | None:
     only = _only(folder)
-    if only and _holds_folders(only) and not _is_plain(only) and not _is_known(only, known):
+    if only and _holds_folders(only) and not is_plain(only) and not _is_known(only, known):
         return only
     return None
 
@@ -107,7 +98,7 @@ def _wrapped(folder: Folder, known: _Names) -> Folder | None:
 def _without_copies(inner: list[Folder], known: _Names) -> list[Folder]:
     """Kaggle's archives often hold everything twice, the second time one folder down."""
     for folder in inner:
-        if _name(folder) in known or _hint(folder) or len(folder.folders) < 2:
+        if name_of(folder) in known or hint_of(folder) or len(folder.folders) < 2:
             continue
         if len(folder.folders) == len(inner) - 1 and _repeats(folder, inner):
             _warn(f"Passing over {folder.path}: it repeats the folders and file names beside it.")
@@ -125,10 +116,10 @@ def _repeats(folder: Folder, inner: list[Folder]) -> bool:
 
 def _splits(inner: list[Folder], known: _Names) -> dict[Folder, str]:
     """The role of each folder that is a split."""
-    plain = [f for f in inner if _is_plain(f) and f.folders and not _is_known(f, known)]
+    plain = [f for f in inner if is_plain(f) and f.folders and not _is_known(f, known)]
     classes = known | _names(member for split in plain for member in split.folders)
-    named = _named_as_splits([f for f in inner if f in plain or _name(f) not in classes])
-    others = [f for f in inner if f not in named and (_name(f) in classes or not _is_extra(f))]
+    named = _named_as_splits([f for f in inner if f in plain or name_of(f) not in classes])
+    others = [f for f in inner if f not in named and (name_of(f) in classes or not is_extra(f))]
     if _is_divided(named, plain, alone=not others):
         return named
     beside = _names(f for f in inner if f not in named)
@@ -137,13 +128,13 @@ def _splits(inner: list[Folder], known: _Names) -> dict[Folder, str]:
         for folder, role in named.items()
         if folder in plain
         or (folder.folders and _names(folder.folders) <= beside)
-        or (role == "test" and _is_plain(folder))
+        or (role == "test" and is_plain(folder))
     }
 
 
 def _named_as_splits(inner: list[Folder]) -> dict[Folder, str]:
     """Those with a usual name, and pairs such as cars_train and cars_test."""
-    hints = {folder: hint for folder in inner if (hint := _hint(folder))}
+    hints = {folder: hint for folder in inner if (hint := hint_of(folder))}
     return {
         folder: role
         for folder, (role, stem) in hints.items()
@@ -168,10 +159,10 @@ def _without_strays(inner: list[Folder], roles: dict[Folder, str], known: _Names
     if training is None:
         return inner
     for stray in (folder for folder in inner if folder not in roles):
-        if _name(stray) in known or (stray.sift()[0] and not _is_extra(stray)):
+        if name_of(stray) in known or (stray.sift()[0] and not is_extra(stray)):
             raise UserError(
                 f"{stray.path} is beside a training folder, {training.path}. Move it into that, "
-                f"or away. If {_name(training)!r} is a class, {_NAME_THEM}"
+                f"or away. If {name_of(training)!r} is a class, {_NAME_THEM}"
             )
         _warn(f"Passing over {stray.path}: it is beside {training.path}, and is not a split.")
     return list(roles)
@@ -198,9 +189,9 @@ def _classes_of(split: Folder, role: str, sure: _Names) -> list[Folder]:
     if _own_pictures(split):
         raise UserError(f"{split.path} has both pictures and folders. {_ADVICE}")
     only = _only(split)
-    if only is None or not _says_nothing(only, split) or _is_known(only, sure):
+    if only is None or not says_nothing(only, split) or _is_known(only, sure):
         return split.folders
-    if role == "train" and _is_plain(split) and not _holds_folders(only):
+    if role == "train" and is_plain(split) and not _holds_folders(only):
         return [only]  # one new class to enrol may have any name
     return _classes_of(only, role, sure)
 
@@ -228,7 +219,7 @@ def _filled(members: list[tuple[str, Folder]]) -> Layout:
             )
         # Validation folders join the training images, of which a run holds out its own share.
         classes = layout.test if role == "test" else layout.train
-        classes.setdefault(_name(member), []).extend(files)
+        classes.setdefault(name_of(member), []).extend(files)
         passed_over += others
     folders.warn_of(passed_over)
     return layout
@@ -244,7 +235,7 @@ def _check_none_lost(folder: Folder) -> None:
 def _check_case(members: list[Folder], known: _Names) -> None:
     first: dict[str, str] = {}
     for member in members:
-        name = _name(member)
+        name = name_of(member)
         twin = first.setdefault(name.casefold(), name)
         if twin != name and not {twin, name} <= known:
             raise UserError(
@@ -266,7 +257,7 @@ def _check_one_sided(top: Folder, layout: Layout) -> None:
 
 def _warn_of_doubts(classes: list[Folder], known: _Names) -> None:
     """Where the classes may be a level further down, they stay as they are, but not in silence."""
-    new = [folder for folder in classes if _name(folder) not in known]
+    new = [folder for folder in classes if name_of(folder) not in known]
     names = _names(classes)
     if not new or len(names) < 2:
         return
@@ -274,7 +265,7 @@ def _warn_of_doubts(classes: list[Folder], known: _Names) -> None:
     if shared := _shared_subfolders(classes):
         _warn(
             f"Every class has a folder {shared[0]!r}, as {new[0].path} does. The classes are "
-            f"{_name(classes[0])!r} and the folders beside it, and all pictures below them are "
+            f"{name_of(classes[0])!r} and the folders beside it, and all pictures below them are "
             f"training pictures. {cure}"
         )
     elif doubtful := [folder for folder in new if _looks_like_a_split(folder, names)]:
@@ -285,50 +276,20 @@ def _shared_subfolders(classes: list[Folder]) -> list[str]:
     if not all(map(_holds_folders, classes)):
         return []
     shared = frozenset.intersection(*(_names(folder.folders) for folder in classes))
-    return sorted(name for name in shared if name.lower() not in _FILLERS)
+    return sorted(name for name in shared if name.lower() not in FILLERS)
 
 
 def _looks_like_a_split(folder: Folder, classes: _Names) -> bool:
-    hint = _hint(folder)
-    usual = hint is not None and not hint[1] and len(_words(folder)) > 1
+    hint = hint_of(folder)
+    usual = hint is not None and not hint[1] and len(words_of(folder)) > 1
     inside = _names(folder.folders)
     return usual or (len(inside) > 1 and inside <= classes)
-
-
-def _hint(folder: Folder) -> tuple[str, list[str]] | None:
-    """The role that the name suggests, and its other words that mean something."""
-    words = [word for word in _words(folder) if word not in _FILLERS]
-    if folder.path.name.lower() == "images_background":  # Omniglot's
-        return "train", []
-    roles = [_ROLES[word] for word in words if word in _ROLES]
-    return (roles[0], [word for word in words if word not in _ROLES]) if len(roles) == 1 else None
-
-
-def _words(folder: Folder) -> list[str]:
-    """TrainSet, trainset and train_set_2 have the same words."""
-    name = re.sub("(?<=[a-z])(?=[A-Z])", " ", _name(folder)).lower()
-    name = re.sub(f"({'|'.join(_ROLES)})(?=set|data|im)", r"\1 ", name)
-    return re.findall(r"[^\W\d_]+", name)
-
-
-def _says_nothing(only: Folder, split: Folder) -> bool:
-    """Whether a split's only folder repeats its name, or has one such as images."""
-    hint = _hint(only)
-    return _name(only).lower() in _FILLERS or (hint is not None and hint == _hint(split))
 
 
 def _is_known(folder: Folder, known: _Names) -> bool:
     """A model with the class train must still read train/train beside train/car."""
     below = (inner for inner in folder.descend() if inner is not folder)
-    return _name(folder) in known and not (_holds_folders(folder) and _names(below) & known)
-
-
-def _is_plain(folder: Folder) -> bool:
-    return folder.path.name.lower() in _PLAIN
-
-
-def _is_extra(folder: Folder) -> bool:
-    return not _EXTRAS.isdisjoint(_words(folder))
+    return name_of(folder) in known and not (_holds_folders(folder) and _names(below) & known)
 
 
 def _holds_folders(folder: Folder) -> bool:
@@ -345,13 +306,7 @@ def _only(folder: Folder) -> Folder | None:
 
 
 def _names(inner: Iterable[Folder]) -> _Names:
-    return frozenset(map(_name, inner))
-
-
-def _name(folder: Folder) -> str:
-    """Composed, because macOS stores é as e and an accent."""
-    name = os.fsencode(folder.path.name).decode(errors="backslashreplace")
-    return unicodedata.normalize("NFC", name)
+    return frozenset(map(name_of, inner))
 
 
 def _warn(message: str) -> None:
