@@ -121,10 +121,10 @@ def test_a_streams_weights_count_in_the_loss(tmp_path, digits):
 
 
 def test_the_prototypes_figures_take_the_images_a_block_at_a_time(monkeypatch):
-    monkeypatch.setattr(mapped, "_BLOCK", 2**15)
+    monkeypatch.setattr(mapped, "_BLOCK", 2**17)
     layers = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(4, "softmax")]
-    model = keras.Sequential([keras.Input((32, 32, 1)), *layers, gmp.layers.ClassProbabilities(2)])
-    images = np.random.default_rng(0).integers(0, 256, (3000, 32, 32, 1), "uint8")
+    model = keras.Sequential([keras.Input((64, 64, 1)), *layers, gmp.layers.ClassProbabilities(2)])
+    images = np.random.default_rng(0).integers(0, 256, (3000, 64, 64, 1), "uint8")
     survey = gmp.prototypes.survey(model, images, np.arange(3000) % 2)
     tracemalloc.start()
     figures = health.figures(model, survey)
