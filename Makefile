@@ -23,7 +23,7 @@ test: $(VENV)/dev.installed
 test-tensorflow test-jax: test-%: $(VENV)/dev.installed
 	KERAS_BACKEND=$* $(QUICK) $(BIN)/pytest --quiet $(PYTEST_FLAGS) -m 'not once' tests
 
-# torch compiles nothing, so it is the quickest for small networks, and runs every test.
+# torch compiles nothing, so it is the quickest for small networks, and runs the rest too.
 test-torch: $(VENV)/dev.installed
 	KERAS_BACKEND=torch $(QUICK) $(BIN)/pytest --quiet $(PYTEST_FLAGS)
 

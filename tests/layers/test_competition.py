@@ -3,8 +3,10 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from helpers import SHALLOW, Fed, assert_close, compiled, numpy, pixels, small_model
+from helpers import BACKEND, SHALLOW, Fed, assert_close, compiled, numpy, pixels, small_model
 from keras_gmpcaps import layers
+
+MANY_STEPS = pytest.mark.skipif(BACKEND != "jax", reason="JAX is the quickest for many steps")
 
 
 def used(level):
@@ -21,7 +23,7 @@ def accuracy(survey):
     return np.mean(survey.probabilities.argmax(axis=1) == survey.labels)
 
 
-@pytest.mark.once
+@MANY_STEPS
 def test_prototypes_specialise_with_less_than_one_image_a_class_in_a_batch(digits):
     survey = fit_and_survey(small_model(**SHALLOW), digits, batch_size=8, epochs=6)
     assert accuracy(survey) > 0.85
@@ -30,7 +32,7 @@ def test_prototypes_specialise_with_less_than_one_image_a_class_in_a_batch(digit
     assert survey.explained_variance() > 0.1
 
 
-@pytest.mark.once
+@MANY_STEPS
 def test_the_papers_loss_leaves_prototypes_dead(digits):
     model = small_model(**SHALLOW, competition=0)
     assert used(fit_and_survey(model, digits, batch_size=8, epochs=6).classes) < 0.8

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 
-from helpers import assert_close, scan
+from helpers import BACKEND, assert_close, scan
 from keras_gmpcaps.layers import InkCentering
 
 
@@ -62,6 +62,7 @@ def test_a_blank_page_gives_zeros(grain):
     assert not clean(np.random.default_rng(0).normal(230, grain, (50, 70))).any()
 
 
+@pytest.mark.skipif(BACKEND == "jax", reason="JAX compiles anew for each size")
 def test_one_compiled_model_takes_any_size():
     model = keras.Sequential([keras.Input((None, None, 1)), InkCentering(32)])
     for page in (scan(0), scan(1).T):
