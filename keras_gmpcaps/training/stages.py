@@ -15,6 +15,7 @@ from keras_gmpcaps.training.callbacks import Divergence, Shuffling, Validation
 from keras_gmpcaps.training.checkpoints import Checkpoint
 from keras_gmpcaps.training.plan import Stage
 from keras_gmpcaps.training.progress import Progress
+from keras_gmpcaps.utils import machine
 from keras_gmpcaps.zoo import contents, networks
 
 Callbacks = Sequence[keras.callbacks.Callback]
@@ -82,6 +83,7 @@ def fit_network(
     callbacks: Callbacks = (),
     replicas: devices.Replicas = devices.ALONE,
 ) -> None:
+    machine.keep_freed_memory()
     fit = functools.partial(model.fit, replicas.feed(batches), shuffle=False, verbose=0)
     # A model's first `fit` peeks at a batch, and serves those that were prefetched with it a second
     # time, ahead of their turn. So that `fit` has no epochs.

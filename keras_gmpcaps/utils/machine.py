@@ -1,5 +1,6 @@
-"""What a figure was measured on."""
+"""The machine: what a figure was measured on, and how it hands out memory."""
 
+import ctypes
 import importlib
 import os
 import platform
@@ -10,6 +11,18 @@ import keras
 def cores() -> int:
     """Those that this process may use, which a scheduler can limit."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep what a training step frees, for the rest of the process.
+
+    Otherwise it can give the step's tensors back to the system, and fault them in again for the
+    next step. That doubles a step's time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
+        for setting, size in (trim_threshold, 2**29), (top_pad, 2**26), (mmap_threshold, 2**25):
+            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def hardware(on_cpu: bool) -> str:
