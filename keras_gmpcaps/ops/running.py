@@ -34,6 +34,15 @@ class Runner:
         return keras.tree.map_structure(lambda *x: np.concatenate(x)[: len(images)], *outputs)
 
 
+def for_any_page(function: Callable) -> Callable:
+    """A function of `(1, rows, columns)`. TensorFlow runs one graph, whatever the page's size."""
+    if keras.backend.backend() != "tensorflow":
+        return function
+    import tensorflow as tf
+
+    return tf.function(function, [tf.TensorSpec((1, None, None))], autograph=False)
+
+
 def _tensorflow(model: keras.Model, then: Callable) -> Callable:
     import tensorflow as tf
 
