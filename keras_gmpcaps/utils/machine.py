@@ -20,9 +20,9 @@ def keep_freed_memory() -> None:
     next step. That doubles a step's time.
     """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
-        for setting, size in (trim_threshold, 2**29), (top_pad, 2**26), (mmap_threshold, 2**25):
-            ctypes.CDLL(None).mallopt(setting, size)
+        trim_threshold, top_pad, most_mapped = -1, -2, -4  # from malloc.h
+        for setting, value in (trim_threshold, 2**29), (top_pad, 2**26), (most_mapped, 0):
+            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def hardware(on_cpu: bool) -> str:
