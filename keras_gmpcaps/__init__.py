@@ -17,7 +17,7 @@ from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
 from keras_gmpcaps.models import Parts, capsnet, gmp_capsnet
 from keras_gmpcaps.reports.drawings import draw_prototypes
 from keras_gmpcaps.reports.evaluation import evaluate
-from keras_gmpcaps.training import enroll, train
+from keras_gmpcaps.training import discover, enroll, train
 
 __all__ = [
     "Classifier",
@@ -28,6 +28,7 @@ __all__ = [
     "capsnet",
     "datasets",
     "decoder",
+    "discover",
     "draw_prototypes",
     "enroll",
     "evaluate",

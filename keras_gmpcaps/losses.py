@@ -1,4 +1,4 @@
-"""The competitive cross-entropy (Eq. 5-8) and the 2017 margin loss."""
+"""The competitive cross-entropy (Eq. 5-8), the 2017 margin loss, and the contrast of views."""
 
 from typing import Any
 
@@ -6,10 +6,12 @@ import keras
 from keras import ops
 
 from keras_gmpcaps.ops import groups
-from keras_gmpcaps.ops.backend import Tensor, require
+from keras_gmpcaps.ops.backend import Tensor, require, whole_batch
+from keras_gmpcaps.ops.vectors import length
 from keras_gmpcaps.utils.errors import UserError
 
 _TINY = 1e-30  # keeps the logarithm finite without clipping away any gradient
+_TEMPERATURE = 0.3  # of the contrast's cosines
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
@@ -99,6 +101,19 @@ class MarginLoss(keras.losses.Loss):
             "negative_margin": self.negative_margin,
             "negative_weight": self.negative_weight,
         }
+
+
+def contrast(rows: Tensor, projections: Tensor) -> Tensor:
+    """NT-Xent (Chen et al. 2020): each view must pick the other view of its image from the batch.
+
+    `rows` number the batch's views, of which 2n and 2n + 1 show the same image.
+    """
+    rows, own = ops.reshape(rows, (-1, 1)), projections / (length(projections)[:, None] + 1e-12)
+    columns, others = map(ops.transpose, whole_batch(rows, own))
+    itself = ops.cast(rows == columns, own.dtype)
+    partner = ops.cast(ops.floor(rows / 2) == ops.floor(columns / 2), own.dtype) - itself
+    logits = ops.matmul(own, others) / _TEMPERATURE - 1e4 * itself
+    return -ops.sum(partner * ops.log_softmax(logits), axis=1)
 
 
 def _check_predictions(y_pred: Tensor) -> None:

@@ -9,6 +9,7 @@ from keras_gmpcaps.utils.fields import Fraction
 
 _KNOTS = 5  # rows and columns of the elastic grid
 _PIXELS_AT_ONCE = 16_384  # more would outgrow the cache, and fault fresh memory in for every batch
+_THINNING = 0.7  # of the thickening; a whole pixel less would wipe out fine strokes
 
 
 class Augmentation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -21,11 +22,14 @@ class Augmentation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     elastic: Fraction = 0.0  # of the image's side, by which each knot of a coarse grid moves
     flip: bool = False  # mirror half of the images, left to right
     erase: Fraction = 0.0  # of the image's side: a rectangle that is painted over
+    pen: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0  # pixels on each side of a stroke
 
 
 def augment(images: np.ndarray, limits: Augmentation, rng: np.random.Generator) -> np.ndarray:
     """`(batch, rows, columns, channels)` under random distortions, in float32."""
     images = images.astype("float32")
+    if limits.pen:
+        images = _change_pen(images, limits.pen, rng)
     if limits.shift or _resamples(limits):
         images = _distort(images, limits, rng)
     if limits.flip:
@@ -58,6 +62,18 @@ def _distort(images: np.ndarray, limits: Augmentation, rng: np.random.Generator)
         moves = moves if _resamples(limits) else np.round(moves)
         distorted[some] = warp(images[some], matrices[some], moves)
     return distorted
+
+
+def _change_pen(images: np.ndarray, largest: float, rng: np.random.Generator) -> np.ndarray:
+    """Each image blended towards its dilation or its erosion. Its edge tells paper from ink."""
+    x = np.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
+    cross = [images, x[:, :-2, 1:-1], x[:, 2:, 1:-1], x[:, 1:-1, :-2], x[:, 1:-1, 2:]]
+    edge = np.concatenate([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], axis=1)
+    light_ink = images.mean(axis=(1, 2, 3)) >= edge.mean(axis=(1, 2))
+    change = largest * rng.uniform(-_THINNING, 1, len(images)).astype("float32")
+    lightens = ((change > 0) == light_ink)[:, None, None, None]
+    goal = np.where(lightens, np.maximum.reduce(cross), np.minimum.reduce(cross))
+    return images + np.abs(change)[:, None, None, None] * (goal - images)
 
 
 def _erase(images: np.ndarray, largest: float, rng: np.random.Generator) -> np.ndarray:

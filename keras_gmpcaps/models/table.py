@@ -1,7 +1,7 @@
 """What a network is: the keys that describe one, and how each kind is built."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import keras
 
@@ -20,7 +20,7 @@ class NetworkSpec(BackboneSpec, frozen=True, kw_only=True):
     network: str = "gmp_capsnet"
     decoder: bool = False
     parts: tuple[gmp.Parts, ...] | None = None
-    num_prototypes: Count | tuple[Count, ...] = 3
+    num_prototypes: Count | tuple[Count, ...] | Literal["auto"] = 3
     capsule_dim: Count = 16
     num_iterations: Count = 3
     beta: Weight = 1e-3
@@ -88,6 +88,11 @@ def build(spec: NetworkSpec, backbone_weights: str | None = None) -> keras.Model
 
 
 def _gmp(spec: NetworkSpec, weights: str | None) -> keras.Model:
+    if spec.num_prototypes == "auto":
+        raise UserError(
+            "With num_prototypes=auto the counts are found in training, so there is no network "
+            "before it. Give the counts, which `discover` finds, or call `train`."
+        )
     return gmp.gmp_capsnet(
         spec.input_shape,
         len(spec.class_names),

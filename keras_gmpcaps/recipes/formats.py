@@ -2,7 +2,7 @@
 
 import collections
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +22,21 @@ _FIRST_KEYS = """
     balance_classes focus learning_rate weight_decay schedule validation_fraction augmentation
     remember seed
 """.split()  # noqa: SIM905
+_FIRST_AUGMENTATIONS = "shift", "rotation", "zoom", "shear", "elastic", "flip", "erase"
 
 
-def encode(recipe: msgspec.Struct) -> bytes:
+def encode(recipe: Any) -> bytes:
     """One key a line."""
-    values, fields = msgspec.to_builtins(recipe), msgspec.structs.fields(recipe)
-    changed = [field.name for field in fields if getattr(recipe, field.name) != field.default]
-    lines = [
-        f'  "{key}": {json.dumps(values[key], ensure_ascii=False)}'
-        for key in dict.fromkeys([*_FIRST_KEYS, *changed])
-    ]
+    values = _written(recipe, _FIRST_KEYS)
+    values["augmentation"] = _written(recipe.augmentation, _FIRST_AUGMENTATIONS)
+    lines = [f'  "{key}": {json.dumps(x, ensure_ascii=False)}' for key, x in values.items()]
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+
+
+def _written(struct: msgspec.Struct, first_keys: Sequence[str]) -> dict[str, Any]:
+    values, fields = msgspec.to_builtins(struct), msgspec.structs.fields(struct)
+    changed = [field.name for field in fields if getattr(struct, field.name) != field.default]
+    return {key: values[key] for key in (*first_keys, *changed)}
 
 
 def read(path: Path) -> Any:

@@ -32,11 +32,13 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
     backbone_weights: str | None = None
     pretrain_epochs: Whole = 0
     freeze_backbone: bool = False
+    discovery_epochs: Whole = 0
     epochs: Count = 10
     finish_epochs: Whole = 0
     steps_per_epoch: Count | Literal["auto"] | None = None
     batch_size: Count = 64
     balance_classes: bool = False
+    balance_kinds: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
     focus: Fraction = 0.0
     learning_rate: Positive = 4e-3
     weight_decay: Weight = 0.0
@@ -50,6 +52,7 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
         super().__post_init__()
         if self.dataset is not None:
             check_name("dataset", self.dataset, DATASETS)
+        counts, num_classes = self.num_prototypes, len(self.class_names)
         trained = self.pretrain_epochs or self.backbone_weights or self.start_from
         refuse(
             *(
@@ -71,7 +74,20 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
                 self.freeze_backbone and not trained,
                 "`freeze_backbone` needs `pretrain_epochs`, `backbone_weights` or `start_from`",
             ),
+            (
+                isinstance(counts, tuple) and self.discovers and 0 < num_classes != len(counts),
+                f"`num_prototypes` must be one count, or one for each of the {num_classes} classes",
+            ),
+            (
+                counts == "auto" and self.kind.has_prototypes and not self.discovers,
+                "num_prototypes=auto needs `discovery_epochs`, which find the counts",
+            ),
         )
+
+    @property
+    def discovers(self) -> bool:
+        """Whether training finds each class's kinds, and teaches one prototype to each."""
+        return self.discovery_epochs > 0 and self.kind.has_prototypes
 
     @classmethod
     def read(cls, path: str | Path) -> Self:

@@ -74,6 +74,8 @@ def _architecture(entry: zoo.Entry) -> str:
     recipe, note = entry.recipe, ""
     if not recipe.class_names:
         recipe, note = recipe.replace(class_names=["a", "b"]), " It is shown with two classes."
+    if recipe.num_prototypes == "auto" and recipe.discovers:
+        recipe, note = recipe.replace(num_prototypes=1), f"{note} Training finds the counts."
     model = models.build(recipe)
     rows = [
         (_kind(layer), _size(layer.output.shape[1:]), f"{layer.count_params():,}")

@@ -11,6 +11,7 @@ from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.datasets.augmentation import augment
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.losses import CompetitiveCrossEntropy
+from keras_gmpcaps.models.teaching import CLASSES
 from keras_gmpcaps.training.batches import Batches
 from keras_gmpcaps.utils import mapped
 
@@ -55,6 +56,14 @@ class Validation(keras.callbacks.Callback):
         losses = self._loss(labels, outputs, self._held_out.weights)
         logs["val_loss"] = float(keras.ops.mean(losses))
         logs["val_accuracy"] = float(np.mean(answers.class_id == labels))
+
+
+class PlainAccuracy(keras.callbacks.Callback):
+    """Keras names a figure after its output where there are several. Ours is always `accuracy`."""
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if (name := f"{CLASSES}_accuracy") in logs:
+            logs["accuracy"] = logs.pop(name)
 
 
 class Divergence(keras.callbacks.Callback):

@@ -1,9 +1,11 @@
 """The state of an unfinished stage, written after every epoch."""
 
+import contextlib
 import hashlib
 import json
 import time
 import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import numpy as np
 
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.training.batches import Findings
 from keras_gmpcaps.utils import ownership
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.files import atomic
@@ -32,20 +35,36 @@ class Checkpoint(keras.callbacks.Callback):
         super().__init__()
         self.path, self.stopped = path, False
         self.history: list[dict[str, float]] = []
+        self._findings = Findings()
         self._runs = run_hashes(recipe, train) if path else []
         self._resumes = path is not None and contents.run_of(path) in self._runs
         if path and not self._resumes:
             other = "an unfinished run with other settings or data"
             ownership.claim([path], contents.is_ours, overwrite, other)
 
+    def findings(self, study: Callable[[], Findings]) -> Findings:
+        """Those that the stage began with. Another machine might cluster the images otherwise."""
+        if self._resumes:
+            with self._opened() as archive:
+                self._findings = Findings(*map(archive.get, Findings._fields))
+        else:
+            self._findings = study()
+        return self._findings
+
     def restore(self, model: keras.Model) -> None:
-        if not (self.path and self._resumes):
+        if not self._resumes:
             return
+        with self._opened() as archive:
+            self.history, self.stopped = json.loads(str(archive["arr_1"])), "stopped" in archive
+            for number, variable in enumerate(_state(model), 2):
+                variable.assign(archive[f"arr_{number}"])
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Any]:
+        assert self.path is not None
         try:
             with np.load(self.path) as archive:
-                self.history, self.stopped = json.loads(str(archive["arr_1"])), "stopped" in archive
-                for number, variable in enumerate(_state(model), 2):
-                    variable.assign(archive[f"arr_{number}"])
+                yield archive
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
             raise UserError(
                 f"{self.path} is damaged. Delete it to train that stage again."
@@ -69,6 +88,7 @@ class Checkpoint(keras.callbacks.Callback):
         if self.path:
             values = [variable.numpy() for variable in _state(self.model)]
             marks: dict[str, Any] = {"stopped": True} if self.stopped else {}
+            marks |= {key: x for key, x in self._findings._asdict().items() if x is not None}
             with atomic(self.path) as draft:
                 np.savez(draft, self._runs[0], json.dumps(self.history), *values, **marks)
 

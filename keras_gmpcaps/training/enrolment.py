@@ -152,6 +152,7 @@ def _with_classes(recipe: Recipe, names: Sequence[str]) -> Recipe:
             "namesake's. To learn from more pictures of a known class, train again."
         )
     counts = recipe.num_prototypes
+    assert counts != "auto"  # a trained model has its counts
     return recipe.with_parts().replace(
         class_names=[*recipe.class_names, *names],
         num_prototypes=counts if isinstance(counts, int) else counts + (max(counts),) * len(names),

@@ -18,7 +18,7 @@ from keras_gmpcaps.prototypes import health
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.reports import mistakes
 from keras_gmpcaps.training.callbacks import check_finite
-from keras_gmpcaps.training.plan import plan
+from keras_gmpcaps.training.plan import Inheritance, plan
 from keras_gmpcaps.training.progress import Progress
 from keras_gmpcaps.training.stages import Callbacks, StageTrainer
 from keras_gmpcaps.utils import machine
@@ -52,7 +52,7 @@ def fit(
     folder: Path | None = None,
     *,
     start: keras.Model | None = None,
-    inherits: str = "backbone",
+    inherits: Inheritance = "backbone",
     overwrite: bool = False,
     verbose: bool = False,
 ) -> Run:
@@ -64,7 +64,7 @@ def fit(
         callbacks: They watch the main stage, whose network is the recipe's.
         folder: For the checkpoints. Without it, nothing is written.
         start: A trained network that stands in for the first stage.
-        inherits: What the main stage takes from `start`: "backbone" or "everything".
+        inherits: What is taken from `start`: "backbone" or "everything".
         overwrite: Pass over another run's checkpoints.
         verbose: Show progress and warnings on standard error.
     """
@@ -74,10 +74,7 @@ def fit(
     progress = Progress(verbose)
     for warning in (warnings := _warnings_before(recipe, dataset, fitted, held_out)):
         progress.warn(warning)
-    stages = plan(recipe, bool(held_out))
-    if start is not None:
-        main, *later = (stage for stage in stages if stage.name != "pretrain")
-        stages = [main._replace(inherits=inherits), *later]  # type: ignore[arg-type]
+    stages = plan(recipe, bool(held_out), None if start is None else inherits)
     images = {True: (fitted, held_out), False: (joined(dataset.train, dataset.validation), NOTHING)}
     trainers = {x.name: StageTrainer(x, *images[x.holds_out], folder, overwrite) for x in stages}
 
@@ -88,6 +85,8 @@ def fit(
         start, done = last.model, done + trainer.steps
     learned = trainer.batches.train
 
+    if recipe.num_prototypes == "auto" and recipe.discovers:
+        recipe = recipe.replace(num_prototypes=last.counts)
     last.recipe = recipe if "finish" in trained else recipe.replace(finish_epochs=0)
     if recipe.remember and recipe.kind.has_prototypes:
         last.memory = _memory(recipe, trained["main"], fitted, held_out)

@@ -1,35 +1,49 @@
 """Which stages a run has, and in what order."""
 
-from typing import Literal, NamedTuple
+import math
+from typing import Literal, NamedTuple, TypeAlias
 
 from keras_gmpcaps.backbones.table import BACKBONES
 from keras_gmpcaps.recipes import Recipe
+
+Inheritance: TypeAlias = Literal["backbone", "everything"]
+
+_EXPLORING = 3 / 8  # of `discovery_epochs`
 
 
 class Stage(NamedTuple):
     """One `model.fit`.
 
     Attributes:
-        name: "pretrain", "main" or "finish".
+        name: "pretrain", "explore", "refine", "main" or "finish".
         recipe: Its network, epochs and rate.
         inherits: What it takes from the network of the stage before it, if there is one.
         holds_out: It is measured on the held-out images. Otherwise it learns from them too.
+        lesson: A row of `LESSONS`.
     """
 
     name: str
     recipe: Recipe
-    inherits: Literal["backbone", "everything"] = "backbone"
+    inherits: Inheritance = "backbone"
     holds_out: bool = True
+    lesson: str = "labels"
 
 
-def plan(recipe: Recipe, has_held_out: bool = True) -> list[Stage]:
-    """Without held-out images, there is nothing to finish on."""
-    stages = [Stage("main", recipe)]
-    if recipe.pretrain_epochs:
+def plan(
+    recipe: Recipe, has_held_out: bool = True, given: Inheritance | None = None
+) -> list[Stage]:
+    """Without held-out images, there is nothing to finish on.
+
+    `given` is what a trained network supplies, in place of the stages that would train it.
+    """
+    stages = [_own_network("main", recipe, given or "backbone")]
+    if recipe.discovers and given != "everything":
+        stages = discovery(recipe) + stages
+    if recipe.pretrain_epochs and not given:
         stages.insert(0, Stage("pretrain", first_stage(recipe)))
     if recipe.finish_epochs and has_held_out:  # gently enough to keep what was measured
         gentle = recipe.replace(epochs=recipe.finish_epochs, learning_rate=recipe.learning_rate / 4)
-        stages.append(Stage("finish", gentle, "everything", holds_out=False))
+        stages.append(_own_network("finish", gentle, "everything")._replace(holds_out=False))
     return stages
 
 
@@ -41,3 +55,20 @@ def first_stage(recipe: Recipe) -> Recipe:
         pretrain_epochs=0,
         freeze_backbone=False,
     )
+
+
+def discovery(recipe: Recipe) -> list[Stage]:
+    """Features are learned from all images alike, and then more from the unusual ones."""
+    first = math.ceil(_EXPLORING * recipe.discovery_epochs)
+    plain = recipe.replace(network="dense_head", focus=0, epochs=first)
+    stages = [Stage("explore", plain, lesson="views")]
+    if rest := recipe.discovery_epochs - first:
+        stages += [Stage("refine", plain.replace(epochs=rest), "everything", lesson="rare views")]
+    return stages
+
+
+def _own_network(name: str, recipe: Recipe, inherits: Inheritance) -> Stage:
+    lesson = "reconstruction" if recipe.decoder else "labels"
+    if recipe.discovers:
+        lesson = "new kinds" if inherits == "backbone" else "known kinds"
+    return Stage(name, recipe, inherits, lesson=lesson)

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import keras
+import numpy as np
 
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.inference import Classifier
-from keras_gmpcaps.models import decoder
+from keras_gmpcaps.models.teaching import CLASSES
+from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training import devices
-from keras_gmpcaps.training.batches import Batches
-from keras_gmpcaps.training.callbacks import Divergence, Shuffling, Validation
+from keras_gmpcaps.training.callbacks import Divergence, PlainAccuracy, Shuffling, Validation
 from keras_gmpcaps.training.checkpoints import Checkpoint
+from keras_gmpcaps.training.lessons import LESSONS
 from keras_gmpcaps.training.plan import Stage
 from keras_gmpcaps.training.progress import Progress
 from keras_gmpcaps.utils import machine
@@ -27,8 +29,8 @@ class StageTrainer:
     def __init__(
         self, stage: Stage, train: Split, held_out: Split, folder: Path | None, overwrite: bool
     ) -> None:
-        self.stage, self.held_out = stage, held_out
-        self.batches = Batches(stage.recipe, train, stage.name)
+        self.stage, self.held_out, self.lesson = stage, held_out, LESSONS[stage.lesson]
+        self.batches = self.lesson.batches(stage.recipe, train, stage.name)
         self.steps = stage.recipe.epochs * len(self.batches)
         path = folder and folder / contents.CHECKPOINTS[stage.name]
         self.checkpoint = Checkpoint(path, stage.recipe, train, overwrite)
@@ -41,14 +43,17 @@ class StageTrainer:
         place: tuple[int, int],
     ) -> Classifier:
         """Do the epochs that the checkpoint lacks. `place` is the run's steps: so far, in all."""
-        recipe, batches, checkpoint = self.stage.recipe, self.batches, self.checkpoint
+        recipe, batches, checkpoint = (
+            self._prepare(earlier, progress),
+            self.batches,
+            self.checkpoint,
+        )
         keras.utils.set_random_seed(recipe.seed)
         replicas = devices.replicas(batches.batch_size)
         with replicas.scope():
-            model = self._network(earlier)
+            model = self._network(recipe, earlier)
             replicas.adapt(model)
-            trainer = decoder.with_labels(model) if recipe.decoder else model
-            networks.compiled(trainer, recipe, self.steps)
+            trainer = self._compiled(self.lesson.trainer(model))
             trainer.optimizer.build(trainer.trainable_variables)
             checkpoint.restore(trainer)
             classifier, done = Classifier.of(model, recipe), len(checkpoint.history)
@@ -59,7 +64,7 @@ class StageTrainer:
                 + f" Resuming after epoch {done}."
                 * (done > 0)
             )
-            ours = [Shuffling(batches, classifier)]
+            ours = [PlainAccuracy(), Shuffling(batches, classifier)]
             ours += [Validation(classifier, self.held_out, recipe.kind.loss)] * bool(self.held_out)
             if done < recipe.epochs and not checkpoint.stopped:
                 with progress.showing(place[0] + done * len(batches), place[1]):
@@ -67,8 +72,32 @@ class StageTrainer:
                     fit_network(trainer, batches, range(done, recipe.epochs), listeners, replicas)
         return classifier
 
-    def _network(self, earlier: keras.Model | None) -> keras.Model:
-        model = networks.initial(self.stage.recipe)
+    def _prepare(self, earlier: keras.Model | None, progress: Progress) -> Recipe:
+        """Study the images with the `earlier` network. Returns the recipe with the counts found."""
+        recipe, train = self.stage.recipe, self.batches.train
+        found = self.checkpoint.findings(lambda: self.lesson.study(recipe, train, earlier))
+        self.batches.follow(found)
+        if found.counts is None:
+            return recipe
+        disputed = len(train) - np.count_nonzero(np.asarray(found.chances))
+        progress.say(
+            f"Teaching {found.counts.sum():,} kinds in {len(found.counts):,} classes. Images left "
+            f"out, since their neighbours have other labels: {disputed:,}."
+        )
+        is_open = recipe.num_prototypes == "auto"
+        return recipe.replace(num_prototypes=found.counts) if is_open else recipe
+
+    def _compiled(self, trainer: keras.Model) -> keras.Model:
+        recipe = self.stage.recipe
+        if not self.lesson.further_losses:
+            return networks.compiled(trainer, recipe, self.steps)
+        makers = {CLASSES: recipe.kind.loss, **self.lesson.further_losses}
+        losses = {output: make() for output, make in makers.items()}
+        trainer.compile(networks.adam(recipe, self.steps), losses, metrics={CLASSES: "accuracy"})
+        return trainer
+
+    def _network(self, recipe: Recipe, earlier: keras.Model | None) -> keras.Model:
+        model = self.lesson.network(recipe)
         if earlier is not None and self.stage.inherits == "backbone":
             networks.inherit(model, earlier)
         elif earlier is not None:

@@ -17,6 +17,8 @@ MEMORY, TRAINED_ON = "memory.npz", "trained_on.npy"
 CURVE, MISTAKES = "learning_curve.png", "mistakes.png"
 CHECKPOINTS = {
     "pretrain": "checkpoint_first_stage.npz",
+    "explore": "checkpoint_explore.npz",
+    "refine": "checkpoint_refine.npz",
     "main": "checkpoint.npz",
     "finish": "checkpoint_last_stage.npz",
 }

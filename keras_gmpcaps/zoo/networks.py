@@ -52,13 +52,17 @@ def inherit(model: keras.Model, donor: keras.Model) -> None:
 
 
 def compiled(model: keras.Model, recipe: Recipe, total_steps: int | None = None) -> keras.Model:
-    """`model`, compiled with Adam. Given `total_steps`, its rate follows the recipe's schedule."""
+    """`model`, compiled with Adam."""
+    model.compile(adam(recipe, total_steps), recipe.kind.loss(), metrics=["accuracy"])
+    return model
+
+
+def adam(recipe: Recipe, total_steps: int | None) -> keras.Optimizer:
+    """Given `total_steps`, its rate follows the recipe's schedule."""
     rate: Any = recipe.learning_rate
     if total_steps and recipe.schedule == "cosine":
         warmup = max(total_steps // 10, 1)
         rate = keras.optimizers.schedules.CosineDecay(
             rate / 20, max(total_steps - warmup, 1), warmup_target=rate, warmup_steps=warmup
         )
-    adam = keras.optimizers.Adam(rate, epsilon=1e-8, weight_decay=recipe.weight_decay or None)
-    model.compile(adam, recipe.kind.loss(), metrics=["accuracy"])
-    return model
+    return keras.optimizers.Adam(rate, epsilon=1e-8, weight_decay=recipe.weight_decay or None)

@@ -46,8 +46,9 @@ def save(
     """
     folder, recipe = Path(folder).expanduser(), find_recipe(recipe).with_parts()
     counts = probes.counts(model)
-    pruned = not np.array_equal(counts, np.resize(recipe.num_prototypes, len(counts)))
-    if pruned and recipe.kind.has_prototypes:
+    wanted = recipe.num_prototypes
+    differs = wanted == "auto" or not np.array_equal(counts, np.resize(wanted, len(counts)))
+    if differs and recipe.kind.has_prototypes:
         recipe = recipe.replace(num_prototypes=counts)
     with locks.held(folder):
         contents.claim(folder, recipe, contents.MODEL, overwrite)
