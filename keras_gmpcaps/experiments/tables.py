@@ -11,6 +11,7 @@ from PIL import Image
 
 from keras_gmpcaps.experiments import (
     eyes,
+    kinds,
     own_scans,
     paper,
     prototype_study,
@@ -43,6 +44,7 @@ def _of_paper(grid: published.Grid) -> Table:
 TABLES = {number: _of_paper(grid) for number, grid in published.GRIDS.items()} | {
     "wilcoxon": Table("paper", paper.FIGURES, lambda *_: iter(()), paper.significance),
     "eyes": Table("eyes", eyes.FIGURES, eyes.jobs, draw=eyes.draw),
+    "kinds": Table("kinds", kinds.FIGURES, kinds.jobs),
     "omniglot": Table("omniglot", own_scans.FIGURES, own_scans.omniglot_jobs),
     "signers": Table("signers", own_scans.FIGURES, own_scans.signer_jobs),
     "strangers": Table("strangers", strangers.FIGURES, strangers.jobs, strangers.summary),

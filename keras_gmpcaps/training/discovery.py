@@ -72,8 +72,7 @@ def discover(
     model: keras.Model = None
     for trainer in trainers:
         model, done = trainer.train(model, (), progress, (done, total)).model, done + trainer.steps
-    chances, prototypes, counts = LESSONS[main.lesson].study(recipe, train, model)
-    assert chances is not None and prototypes is not None and counts is not None
+    chances, prototypes, counts = map(np.asarray, LESSONS[main.lesson].study(recipe, train, model))
     targets = {teaching.CLASSES: train.labels, teaching.KINDS: prototypes}
     weights = (chances / chances.mean()).astype("float32")
     return Kinds(tuple(counts.tolist()), model.get_layer("backbone"), targets, weights)

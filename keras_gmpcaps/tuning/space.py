@@ -133,9 +133,10 @@ def apply(recipe: Recipe, values: Mapping[str, Number]) -> Recipe:
 
 
 def shortened(recipe: Recipe, epochs: int) -> Recipe:
-    """The same run in `epochs`, with its first stage in proportion."""
-    first = math.ceil(recipe.pretrain_epochs * epochs / recipe.epochs)
-    return recipe.replace(epochs=epochs, pretrain_epochs=first)
+    """The same run in `epochs`, with its earlier stages in proportion."""
+    keys = "pretrain_epochs", "discovery_epochs"
+    earlier = {key: math.ceil(getattr(recipe, key) * epochs / recipe.epochs) for key in keys}
+    return recipe.replace(epochs=epochs, **earlier)
 
 
 def size(space: Space) -> float:

@@ -10,7 +10,7 @@ from helpers import ROOT, TINY, write_signers
 from keras_gmpcaps import training, zoo
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.readers import faces, mnist
-from keras_gmpcaps.experiments import TABLES, methods, own_scans, paper, published, reproduce
+from keras_gmpcaps.experiments import TABLES, kinds, methods, own_scans, paper, published, reproduce
 from keras_gmpcaps.experiments.results import KEY, NO_RUNS, Results
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.training import enrolment
@@ -27,6 +27,7 @@ METHODS = {
     "7": "hog_svm",
     "8": "densenet",
     "eyes": "gmp",
+    "kinds": "gmp",
     "omniglot": "gmp",
     "signers": "gmp",
     "prototypes": "gmp",
@@ -73,7 +74,7 @@ def data(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", TABLES)
 def test_the_docs_show_the_committed_results(name):
     summary = TABLES[name].summary(committed(name))
-    if name in ("5", "8"):  # UTSig
+    if name in ("5", "8", "kinds"):  # not measured
         assert summary == NO_RUNS
     else:
         assert any(summary in page.read_text() for page in (ROOT / "docs").rglob("*.md"))
@@ -93,7 +94,8 @@ def test_every_recipe_is_valid_and_every_committed_row_has_its_job(tmp_path):
     rows = [row for name in TABLES for row in committed(name).rows if row["split"] == "0"]
     assert {tuple(row[column] for column in KEY) for row in rows} <= keys
     holding_out = {job.dataset for job in jobs if job.recipe.validation_fraction}
-    assert holding_out == {"mnist", "svhn", "svhn_subset", "ccube", "cedar", "omniglot"}
+    expected = {"mnist", "svhn", "svhn_subset", "ccube", "cedar", "omniglot", *kinds.TASKS}
+    assert holding_out == expected
     for name in ("3", "viewpoints"):  # which share their data sets' names with those
         assert not any(x.recipe.validation_fraction for x in TABLES[name].jobs(range(1), tmp_path))
 

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from keras_gmpcaps.prototypes import kinds, neighbours
+
+pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("error")]
+
+
+def blobs(*classes):
+    """Features, labels and kinds, from the sizes of each class's kinds."""
+    rng, sizes = np.random.default_rng(0), np.concatenate(classes)
+    hidden = np.repeat(range(len(sizes)), sizes)
+    labels = np.repeat(range(len(classes)), list(map(len, classes)))[hidden]
+    return (
+        rng.normal(0, 2, (len(sizes), 16))[hidden] + rng.normal(size=(len(hidden), 16)),
+        labels,
+        hidden,
+    )
+
+
+def test_the_counts_are_chosen_and_a_rare_kind_stays_apart():
+    features, labels, hidden = blobs([300], [300, 200], [400, 200, 30])
+    counts, prototypes, trusted = kinds.find(features, labels, [None] * 3)
+    assert counts.tolist() == [1, 2, 3]
+    assert trusted.all()
+    np.testing.assert_array_equal(prototypes, hidden)
+    np.testing.assert_array_equal(kinds.find(features, labels, [1, 2, 3])[1], hidden)
+
+
+def test_a_given_count_is_kept():
+    features, labels, _ = blobs([200, 100], [300, 200, 100], [200, 100])
+    counts, prototypes, _ = kinds.find(features, labels, [1, 2, 4])
+    assert counts.tolist() == [1, 2, 4]
+    assert [set(prototypes[labels == n]) for n in range(3)] == [{0}, {1, 2}, {3, 4, 5, 6}]
+
+
+def test_a_wrong_label_is_never_shown_and_rare_kinds_are_shown_more():
+    features, labels, _ = blobs([300, 60], [200])
+    labels[:3] = 1
+    _, prototypes, trusted = kinds.find(features, labels, [None] * 2)
+    assert np.flatnonzero(~trusted).tolist() == [0, 1, 2]
+    assert np.bincount(prototypes, kinds.chances(prototypes, trusted, 0)).tolist() == [297, 60, 200]
+    np.testing.assert_allclose(np.bincount(prototypes, kinds.chances(prototypes, trusted, 1)), 1)
+
+
+@pytest.mark.parametrize("count", [None, 1, 3])
+@pytest.mark.parametrize("scale", [1, 0], ids=["different", "identical"])
+def test_empty_and_tiny_classes(count, scale):
+    features, labels, _ = blobs([1], [0], [2], [5], [40])
+    counts, prototypes, trusted = kinds.find(scale * features, labels, [count] * 5)
+    assert counts.tolist() == [count or 1] * 5
+    np.testing.assert_array_equal(prototypes // (count or 1), labels)
+    assert trusted[labels < 4].all()
+    assert np.isfinite(neighbours.isolation(scale * features)).all()
+
+
+def test_neighbours_are_sought_in_a_bounded_pool(monkeypatch):
+    pools = []
+
+    def nearest(points, pool, count, nearest=neighbours.nearest):
+        pools.append(len(pool))
+        return nearest(points, pool, count)
+
+    monkeypatch.setattr(neighbours, "LARGEST_POOL", 300)
+    monkeypatch.setattr(neighbours, "nearest", nearest)
+    features, labels, hidden = blobs([900, 400], [700])
+    np.testing.assert_array_equal(kinds.find(features, labels, [None] * 2)[1], hidden)
+    assert max(pools) == 300
+
+
+def test_a_thinly_peopled_region_is_favoured():
+    features, _, hidden = blobs([300, 300, 6])
+    favour = neighbours.isolation(features)
+    assert favour[hidden == 2].mean() > 5 * favour[hidden < 2].mean()
