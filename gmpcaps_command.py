@@ -183,6 +183,20 @@ def prototypes(
 
 
 @app.command()
+def audit(
+    context: typer.Context,
+    model: Model,
+    out: Annotated[Path, typer.Option(help="The folder for index.html and images.csv.")],
+    data: Data = None,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+    verbose: Verbose = False,
+) -> None:
+    """Write a page on each class's kinds, likely wrong labels and duplicates."""
+    _run(**locals())
+
+
+@app.command()
 def reconstruct(
     context: typer.Context,
     model: Model,

@@ -15,6 +15,7 @@ from keras_gmpcaps import (
 from keras_gmpcaps.inference import Classifier, predict
 from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
 from keras_gmpcaps.models import Parts, capsnet, gmp_capsnet
+from keras_gmpcaps.reports.audit import audit
 from keras_gmpcaps.reports.drawings import draw_prototypes
 from keras_gmpcaps.reports.evaluation import evaluate
 from keras_gmpcaps.training import discover, enroll, train
@@ -24,6 +25,7 @@ __all__ = [
     "CompetitiveCrossEntropy",
     "MarginLoss",
     "Parts",
+    "audit",
     "backbones",
     "capsnet",
     "datasets",

@@ -11,6 +11,7 @@ from keras_gmpcaps.export import writing
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.recipes.settings import parse
 from keras_gmpcaps.reports import cards, drawings, evaluation
+from keras_gmpcaps.reports.audit import writing as auditing
 from keras_gmpcaps.utils.terminal import visible
 
 Words = list[str] | None  # of an option that is repeated
@@ -94,6 +95,11 @@ def enroll(model: str, data: Path, out: Path, skip_bad: bool, overwrite: bool) -
 def prototypes(model: str, out: Path, data: Path | None, image: str | None, skip_bad: bool) -> None:
     drawings.draw_prototypes(model, out, data, image, skip_bad=skip_bad)
     print(f"Saved {out}")
+
+
+def audit(model: str, out: Path, data: Path | None, skip_bad: bool, overwrite: bool) -> None:
+    printing.audit(auditing.audit(model, data, out, overwrite=overwrite, skip_bad=skip_bad))
+    print(f"Saved {out / auditing.PAGE} and {out / auditing.TABLE}")
 
 
 def reconstruct(model: str, out: Path, data: Path | None, skip_bad: bool) -> None:

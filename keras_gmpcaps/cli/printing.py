@@ -52,6 +52,17 @@ def evaluation(result: Mapping[str, Any]) -> None:
         print(f"Winners kept after a one-pixel shift: {result['shift_stability']:.1%}")
 
 
+def audit(result: Mapping[str, Any]) -> None:
+    for bad in result["skipped"]:
+        note(f"Warning: Skipped: {bad['error']}")
+    seen = "not recorded" if result["trained_on"] is None else f"{result['trained_on']:,}"
+    print(f"Images: {result['images']:,} (trained on: {seen})")
+    print(f"Kinds that are often wrong: {result['often_wrong_kinds']:,}")
+    print(f"Rare kinds: {result['rare_kinds']:,}")
+    print(f"Likely wrong labels: {result['likely_wrong_labels']:,}")
+    print(f"Duplicates across the split: {result['duplicates']:,}")
+
+
 def row(answer: Mapping[str, Any]) -> None:
     if "error" in answer:
         note(f"Error: {answer['error']}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import re
 import shutil
@@ -26,6 +27,7 @@ pytestmark = pytest.mark.once
 SETTINGS = [f"--set={key}={x}" for key, x in BRIEF.items() if key != "verbose"]
 TRAIN = ["train", "digits_gmp", "--data=in", "--set=remember=true", *SETTINGS]
 ENROLL = ["enroll", "m", "--data=new"]
+AUDIT = ["audit", "m", "--data=in"]
 MINE = b"years of work"
 
 
@@ -65,6 +67,7 @@ def work(prepared, gmpcaps, tmp_path, monkeypatch):
         (ENROLL, "mistakes.png"),
         (["card", "m", "--data=in"], "README.md"),
         (["card", "m", "--data=in"], "gallery.png"),
+        *((AUDIT, name) for name in ("index.html", "images.csv")),
         (["export", "m"], "assets/logo.svg"),
         (["export", "m"], "saved_model.pb"),
         (["export", "m", "--format=onnx"], "class_names.json"),
@@ -159,6 +162,13 @@ def export_state():
     return size
 
 
+def audit_state():
+    files.complete(Path("seen"))
+    digest = hashlib.sha256(Path("seen/images.csv").read_bytes()).hexdigest()
+    assert digest in Path("seen/index.html").read_text()
+    return digest
+
+
 def picture_state(name):
     with Image.open(name) as picture:
         return np.asarray(picture).shape
@@ -173,6 +183,7 @@ KILLED = {
         lambda: Path("m/README.md").read_text(),
     ),
     "prototypes": (["prototypes", "m", "--data=in", "--out=p.png"], lambda: picture_state("p.png")),
+    "audit": ([*AUDIT, "--out=seen", "--overwrite"], audit_state),
 }
 
 
@@ -184,6 +195,9 @@ def test_a_kill_at_any_rename_leaves_the_old_or_the_new(
     command, state = KILLED[name]
     gmpcaps("export", "m", "served", "--format=onnx")
     gmpcaps("card", "m", "--out=m")
+    if name == "audit":
+        gmpcaps("audit", "m", "--data=in", "--out=seen")
+        tree(work, "in/a/more.png")
     shutil.copy("in/a/0.PNG", "p.png")
     old, seen = state(), []
     if name == "train":  # each child would train again

@@ -1,0 +1,46 @@
+"""An audit's verdicts, without a model."""
+
+import numpy as np
+
+from keras_gmpcaps.datasets import Split
+from keras_gmpcaps.reports.audit import findings, page, writing
+from keras_gmpcaps.reports.audit.verdicts import Verdicts
+
+
+def verdicts(names=("cat", "dog"), size=60, shape=(8, 8, 1)):
+    """Nothing needs attention: three even kinds a class, all right, every fifth a test image."""
+    count, rng = len(names) * size, np.random.default_rng(0)
+    labels, places = np.divmod(np.arange(count), size)
+    files = np.array([f"{index}.png" for index in range(count)], object)
+    return Verdicts(
+        Split(rng.integers(0, 256, (count, *shape), "uint8"), labels, files),
+        names,
+        (3,) * len(names),
+        splits=np.where(places % 5 == 4, "test", "train"),
+        trained=places % 5 != 4,
+        predicted=labels.copy(),
+        probability=np.full(count, 0.99),
+        prototype=places % 3,
+        suspicion=np.full(count, 0.01),
+        typicality=1 - places / size,
+    )
+
+
+def mistake(judged, indices, predicted, probability=0.9):
+    judged.predicted[indices] = predicted
+    judged.probability[indices] = judged.suspicion[indices] = probability
+
+
+def troubled(names=("cat", "dog"), size=60):
+    """With a failing kind in the first class, a rare one in the last, and a duplicate."""
+    judged = verdicts(names, size)
+    mistake(judged, [0, 3, 6], 1, np.array([0.8, 0.99, 0.9]))
+    judged.prototype[-size:] %= 2
+    judged.prototype[-1] = 2
+    judged.data.images[4] = judged.data.images[size]
+    return judged
+
+
+def written(judged, folder, model="m", data="pets"):
+    writing.write(judged, findings.find(judged), page.About(model, data), folder)
+    return folder / "index.html"
