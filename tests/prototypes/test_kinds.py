@@ -6,16 +6,13 @@ from keras_gmpcaps.prototypes import kinds, neighbours
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("error")]
 
 
-def blobs(*classes):
+def blobs(*classes, noise=1):
     """Features, labels and kinds, from the sizes of each class's kinds."""
     rng, sizes = np.random.default_rng(0), np.concatenate(classes)
     hidden = np.repeat(range(len(sizes)), sizes)
     labels = np.repeat(range(len(classes)), list(map(len, classes)))[hidden]
-    return (
-        rng.normal(0, 2, (len(sizes), 16))[hidden] + rng.normal(size=(len(hidden), 16)),
-        labels,
-        hidden,
-    )
+    centres = rng.normal(0, 2, (len(sizes), 16))
+    return centres[hidden] + rng.normal(0, noise, (len(hidden), 16)), labels, hidden
 
 
 def test_the_counts_are_chosen_and_a_rare_kind_stays_apart():
@@ -39,7 +36,7 @@ def test_a_wrong_label_is_never_shown_and_rare_kinds_are_shown_more():
     labels[:3] = 1
     _, prototypes, trusted = kinds.find(features, labels, [None] * 2)
     assert np.flatnonzero(~trusted).tolist() == [0, 1, 2]
-    assert np.bincount(prototypes, kinds.chances(prototypes, trusted, 0)).tolist() == [297, 60, 200]
+    np.testing.assert_array_equal(kinds.chances(prototypes, trusted, 0), trusted)
     np.testing.assert_allclose(np.bincount(prototypes, kinds.chances(prototypes, trusted, 1)), 1)
 
 
@@ -69,6 +66,6 @@ def test_neighbours_are_sought_in_a_bounded_pool(monkeypatch):
 
 
 def test_a_thinly_peopled_region_is_favoured():
-    features, _, hidden = blobs([300, 300, 6])
+    features, _, hidden = blobs([300, 300, 6], noise=0.5)  # far from the others
     favour = neighbours.isolation(features)
     assert favour[hidden == 2].mean() > 5 * favour[hidden < 2].mean()

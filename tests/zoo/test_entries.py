@@ -6,7 +6,7 @@ import pytest
 
 import keras_gmpcaps as gmp
 import pins
-from helpers import Fed, read_picture
+from helpers import read_picture
 from keras_gmpcaps.datasets import Dataset, Split, protocols
 from keras_gmpcaps.datasets.readers import signatures
 from keras_gmpcaps.datasets.readers.folders import Tree
@@ -44,7 +44,7 @@ def test_every_entry_scores_what_it_says(name, data_folder):
     if name == "mnist_gmp":  # test_mnist_gmp_meets_its_targets does this on the way
         return
     test, model = held_out(entry.recipe, data_folder), gmp.zoo.load(name)
-    accuracy = model.evaluate(Fed(test.images, test.labels, 200), verbose=0)[1]
+    accuracy = model.evaluate(test.images, test.labels, 200, verbose=0)[1]
     assert accuracy == pytest.approx(entry.metrics["test"]["accuracy"], abs=1.5 / len(test))
     assert model.count_params() == entry.metrics["parameters"]
 
