@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 import keras
 import msgspec
 
-from keras_gmpcaps.backbones import densenets, stems
+from keras_gmpcaps.backbones import densenets, dinov2, resnets, stems
 from keras_gmpcaps.preprocessing import InputSpec
 from keras_gmpcaps.utils.fields import Count, check_name
 
@@ -33,6 +33,9 @@ BACKBONES = {
     "residual": Backbone(stems.residual, _SIZE),
     "densenet": Backbone(densenets.densenet, _SIZE, densenets.compact_halves),
     "densenet121": Backbone(densenets.densenet121, (), densenets.keras_halves, takes_weights=True),
+    "dinov2_small": Backbone(dinov2.dinov2_small, takes_weights=True),
+    "resnet18": Backbone(resnets.resnet18, takes_weights=True),
+    "resnet50": Backbone(resnets.resnet50, takes_weights=True),
     "paper": Backbone(stems.paper_stem, ("stem_filters", "stem_kernel")),
 }
 

@@ -56,10 +56,10 @@ class Source(abc.ABC):
 def _ready(split: Split, spec: InputSpec, num_classes: int) -> Split:
     if split is NOTHING:
         return split
-    clean = PREPROCESSINGS[spec.preprocessing].clean
-    if clean and split.preprocessing != spec.preprocessing:
-        cleaned = clean(_scans(split.images), spec.input_shape)
-        for index in np.flatnonzero(~cleaned.any(axis=(1, 2, 3))):
+    kind = PREPROCESSINGS[spec.preprocessing]
+    if kind.clean and split.preprocessing != spec.preprocessing:
+        cleaned = kind.clean(_any_size(split.images), spec.input_shape)
+        for index in np.flatnonzero(~cleaned.any(axis=(1, 2, 3))) if kind.finds_ink else ():
             raise UserError(f"Image {index} of the data is blank: it has no ink.")
         split = dataclasses.replace(split, images=cleaned, preprocessing=spec.preprocessing)
     images = checks.check_images(split.images, spec.input_shape)
@@ -71,10 +71,10 @@ def _ready(split: Split, spec: InputSpec, num_classes: int) -> Split:
     )
 
 
-def _scans(images: np.ndarray) -> np.ndarray:
+def _any_size(images: np.ndarray) -> np.ndarray:
     raw = checks.plain(images)
     if raw.ndim != 3 and raw.shape[3:] not in ((1,), (3,)):
         raise UserError(
-            f"Scans must be (count, rows, columns), with 1 or 3 channels. Received: {raw.shape}"
+            f"Images must be (count, rows, columns), with 1 or 3 channels. Received: {raw.shape}"
         )
     return checks.check_images(raw, (*raw.shape[1:], 1)[:3])

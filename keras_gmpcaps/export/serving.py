@@ -24,7 +24,7 @@ _PAGE = 350, 550  # about the size of a CEDAR scan
 
 
 class Served:
-    """A network, behind its scan cleaning if it has any. Needs TensorFlow."""
+    """A network, behind its preprocessing if that has a layer. Needs TensorFlow."""
 
     def __init__(self, classifier: Classifier) -> None:
         self._classifier, self.class_names = classifier, classifier.class_names
@@ -36,7 +36,7 @@ class Served:
     def signature(self) -> list[Any]:
         import tensorflow as tf
 
-        shape = (None, None, None, 1) if self._cleaning else (None, *self._shape)
+        shape = (None, None, None, self._shape[2]) if self._cleaning else (None, *self._shape)
         return [tf.TensorSpec(shape, tf.float32, name="images")]
 
     def serve(self, images: Tensor) -> dict[str, Tensor]:
@@ -71,11 +71,11 @@ class Served:
         return 1000 * statistics.median(times)
 
     def _cleaned(self, images: Tensor) -> Tensor:
-        """Rounded, as the scans that it was trained on were."""
+        """Rounded, as the pictures that it was trained on were."""
         return ops.round(self._cleaning(images)) if self._cleaning else images
 
     def _samples(self, count: int, page: tuple[int, int]) -> np.ndarray:
         rng = np.random.default_rng(0)
         if self._cleaning:  # dots on paper
-            return 255 * (rng.random((count, *page, 1)) > 0.1).astype("float32")
+            return 255 * (rng.random((count, *page, self._shape[2])) > 0.1).astype("float32")
         return rng.uniform(0, 255, (count, *self._shape)).astype("float32")

@@ -25,15 +25,17 @@ def decode(
     white_level: float | None = None,
     *,
     any_scale: bool = True,
+    least_side: int | None = None,
     name: str | None = None,
 ) -> Image.Image:
     """The picture at its own size: upright, opaque, and grey or RGB.
 
     `white_level` and `any_scale` are for `depths.eight_bits`. An error calls the picture `name`.
+    Given `least_side`, a JPEG is decoded as small as leaves both sides that many pixels.
     """
     if channels not in (1, 3):
         raise UserError(f"Picture files need a model of 1 or 3 channels. This one has {channels}.")
-    with opened(picture, name) as image:
+    with opened(picture, name, least_side) as image:
         if depths.is_deep_colour(image):
             depths.check_colour(image, white_level)
         image.load()  # which turns a TIFF, and drops its tag

@@ -25,12 +25,14 @@ class Refusal(Exception):
 
 
 @contextlib.contextmanager
-def opened(picture: Picture, name: str | None = None) -> Iterator[Image.Image]:
+def opened(
+    picture: Picture, name: str | None = None, least_side: int | None = None
+) -> Iterator[Image.Image]:
     """The picture's one page, of a size that we take. Errors inside the block are named too."""
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            _page(picture) as image,
+            _page(picture, least_side) as image,
         ):
             if image.width * image.height > MOST_PIXELS:
                 raise _too_large(MOST_PIXELS)
@@ -49,13 +51,13 @@ def name_of(picture: Picture) -> str:
 
 
 @contextlib.contextmanager
-def _page(picture: Picture) -> Iterator[Image.Image]:
+def _page(picture: Picture, least_side: int | None) -> Iterator[Image.Image]:
     if not isinstance(picture, Image.Image):
         # Given a path, Pillow scrambles a TIFF that EXIF turns.
-        with Path(picture).open("rb") as file, _open(file) as image:
+        with Path(picture).open("rb") as file, _open(file, least_side) as image:
             yield image
     elif unread := _unread_file(picture):
-        with _open(unread) as image:  # anew, so that the caller's image stays as it is
+        with _open(unread, least_side) as image:  # anew, so that the caller's image stays as it is
             yield image
     else:
         yield picture
@@ -70,7 +72,7 @@ def _unread_file(image: Image.Image) -> IO[bytes] | None:
     return file if untouched and image.format in (*_FORMATS, "MPO") else None
 
 
-def _open(file: IO[bytes]) -> Image.Image:
+def _open(file: IO[bytes], least_side: int | None) -> Image.Image:
     image: Image.Image
     try:
         image = Image.open(file, formats=_FORMATS)
@@ -82,17 +84,23 @@ def _open(file: IO[bytes]) -> Image.Image:
         image = JpegImagePlugin.JpegImageFile(file)
     # A phone's JPEG, which Pillow calls MPO, keeps previews beside its one picture.
     if image.format in ("JPEG", "MPO"):
-        _draft(image, file)
+        _draft(image, file, least_side)
     elif getattr(image, "is_animated", False):
         _seek_only_page(image)
     return image
 
 
-def _draft(jpeg: Image.Image, file: IO[bytes]) -> None:
-    """Have a JPEG that is over the limit decoded at a half or a quarter of its sides."""
+def _draft(jpeg: Image.Image, file: IO[bytes], least_side: int | None) -> None:
+    """Have a JPEG decoded at a fraction of its sides: within the limit, and near `least_side`."""
+    scale = max(_scale_to_limit(jpeg, file), min(jpeg.size) // least_side if least_side else 1)
+    if scale > 1:
+        jpeg.draft(None, (jpeg.width // scale, jpeg.height // scale))
+
+
+def _scale_to_limit(jpeg: Image.Image, file: IO[bytes]) -> int:
     pixels = jpeg.width * jpeg.height
     if pixels <= MOST_PIXELS:
-        return
+        return 1
     if pixels > MOST_JPEG_PIXELS:
         raise _too_large(MOST_JPEG_PIXELS)
     # Each block of 64 pixels takes a bit or more. The decoder would make up the missing ones.
@@ -101,8 +109,7 @@ def _draft(jpeg: Image.Image, file: IO[bytes]) -> None:
             f"it has more than {MOST_PIXELS:,} pixels by its header, and too few bytes for them: "
             "it is damaged or truncated"
         )
-    scale = 2 if pixels <= 2 * MOST_PIXELS else 4
-    jpeg.draft(None, (jpeg.width // scale, jpeg.height // scale))
+    return 2 if pixels <= 2 * MOST_PIXELS else 4
 
 
 def _seek_only_page(image: Image.Image) -> None:

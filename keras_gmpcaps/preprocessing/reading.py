@@ -11,12 +11,19 @@ from keras_gmpcaps.preprocessing.opening import Picture, name_of, opened
 from keras_gmpcaps.preprocessing.table import PREPROCESSINGS, InputSpec
 from keras_gmpcaps.utils.errors import UserError
 
+_OVERSAMPLING = 2  # of a draft, whose own coarse filter then hardly shows
+
 
 def read(picture: Picture, spec: InputSpec, name: str | None = None) -> np.ndarray:
     """A file or an open image as `uint8` pixels. An error calls it `name`, or by its path."""
     kind, name = PREPROCESSINGS[spec.preprocessing], name or name_of(picture)
     image = decoding.decode(
-        picture, spec.input_shape[2], spec.white_level, any_scale=kind.finds_ink, name=name
+        picture,
+        spec.input_shape[2],
+        spec.white_level,
+        any_scale=kind.finds_ink,
+        least_side=_OVERSAMPLING * max(spec.input_shape[:2]) if kind.drafts else None,
+        name=name,
     )
     pixels = kind.fit(image, spec.input_shape)
     if pixels.max() <= 1 and kind.finds_ink:
@@ -31,7 +38,8 @@ def white_level(files: Iterable[Picture], spec: InputSpec) -> float | None:
 
     One that `spec` sets is kept. Cleaned scans need none: there only contrast matters.
     """
-    if spec.white_level is not None or PREPROCESSINGS[spec.preprocessing].clean:
+    kind = PREPROCESSINGS[spec.preprocessing]
+    if spec.white_level is not None or (kind.finds_ink and kind.clean):
         return spec.white_level
     return depths.common_level(_ranges(files))
 

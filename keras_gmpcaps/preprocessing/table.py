@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from keras_gmpcaps.layers import InkCentering
-from keras_gmpcaps.preprocessing import numerals, scans, stretching
+from keras_gmpcaps.layers.centre_crop import CentreCrop
+from keras_gmpcaps.preprocessing import numerals, photos, scans, stretching
 from keras_gmpcaps.utils.fields import Count, Positive, check_name, refuse
 
 Shape = tuple[int, ...]
@@ -24,6 +25,7 @@ class Preprocessing(NamedTuple):
         clean: The same for a batch of arrays. Without it, arrays are taken as they are.
         layer: The same inside an export, given `(rows, columns)`.
         personal: Its pictures are people's signatures, so a card shows none.
+        drafts: A large JPEG may be decoded at a fraction of its size.
     """
 
     fit: Callable[[Image.Image, Shape], np.ndarray]
@@ -31,10 +33,12 @@ class Preprocessing(NamedTuple):
     clean: Callable[[np.ndarray, Shape], np.ndarray] | None = None
     layer: Callable[[tuple[int, int]], keras.Layer] | None = None
     personal: bool = False
+    drafts: bool = False
 
 
 PREPROCESSINGS = {
     "resize": Preprocessing(stretching.fit),
+    "photo": Preprocessing(photos.fit, False, photos.clean, CentreCrop, drafts=True),
     "ink": Preprocessing(scans.fit, True, scans.clean, InkCentering, personal=True),
     "digit": Preprocessing(numerals.fit, True),
 }

@@ -63,7 +63,8 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
             (self.decoder and self.focus, "set decoder or focus"),
             (
                 self.backbone_weights and not BACKBONES[self.backbone].takes_weights,
-                "`backbone_weights` needs backbone=densenet121",
+                "`backbone_weights` needs backbone=densenet121, dinov2_small, resnet18, resnet50 "
+                "or applications:NAME",
             ),
             (
                 trained and not self.kind.has_backbone,
