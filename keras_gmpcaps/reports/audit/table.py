@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,9 +9,7 @@ import numpy as np
 
 from keras_gmpcaps.reports.audit.findings import Findings
 from keras_gmpcaps.reports.audit.verdicts import Verdicts
-
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # also in their wide forms
-_NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")
+from keras_gmpcaps.utils.spreadsheets import as_text
 
 
 def render(verdicts: Verdicts, findings: Findings) -> bytes:
@@ -21,11 +18,6 @@ def render(verdicts: Verdicts, findings: Findings) -> bytes:
     # Quoted, since a spreadsheet may also divide at semicolons and tabs.
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(zip(*columns.values(), strict=True))
     return text.getvalue().encode(errors="backslashreplace")  # a file's name need not be Unicode
-
-
-def as_text(cell: str) -> str:
-    """With an apostrophe in front, if a spreadsheet would run it as a formula."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NEGATIVE.fullmatch(cell) else cell
 
 
 def _columns(verdicts: Verdicts, findings: Findings) -> dict[str, Iterable[Any]]:
