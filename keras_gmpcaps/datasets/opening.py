@@ -4,7 +4,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from keras_gmpcaps.datasets.readers import class_folders, in_memory, npz, published, streams
+from keras_gmpcaps.datasets.readers import (
+    class_folders,
+    in_memory,
+    label_files,
+    npz,
+    published,
+    streams,
+    tfds_catalog,
+)
 from keras_gmpcaps.datasets.readers.folders import Tree
 from keras_gmpcaps.datasets.source import Source
 from keras_gmpcaps.utils.errors import UserError
@@ -23,6 +31,8 @@ class Kind(NamedTuple):
 SOURCES = {
     "published": Kind("the files of the recipe's data set", published.open_published),
     "folder": Kind("a folder with a folder of pictures for each class", class_folders.open_folder),
+    "labels": Kind("a .csv file with the columns file and label", label_files.open_label_file),
+    "tfds": Kind("tfds:NAME", tfds_catalog.open_tfds),
     "npz": Kind("an .npz file", npz.open_npz),
     "arrays": Kind("(x, y), a Split, a Dataset", in_memory.open_arrays),
     "tf.data": Kind("a tf.data.Dataset", streams.open_tf_data),
@@ -35,7 +45,7 @@ def open_source(data: Data, name: str | None = None, known: Sequence[str] = ()) 
     if isinstance(data, Source):
         return data
     received = type(data).__name__
-    if isinstance(data, str | Path):
+    if isinstance(data, str | Path) and not tfds_catalog.is_meant(data):
         if not (path := Path(data).expanduser()).exists():
             raise FileNotFoundError(
                 f"There is no data at {path}. Check the path given with --data."
@@ -47,7 +57,7 @@ def open_source(data: Data, name: str | None = None, known: Sequence[str] = ()) 
     if data is None:
         raise UserError(
             "A model does not keep its images. Pass --data with a folder that has a folder of "
-            "pictures for each class, or with an .npz file."
+            "pictures for each class, a label file, an .npz file or tfds:NAME."
         )
     kinds = "; ".join(kind.description for kind in SOURCES.values())
     raise UserError(f"The data must be one of these: {kinds}. Received: {received}")

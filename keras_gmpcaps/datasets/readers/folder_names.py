@@ -7,10 +7,10 @@ import unicodedata
 from keras_gmpcaps.datasets.readers.folders import Folder
 
 # With folders inside, these are splits whatever is beside them.
-_PLAIN = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_PLAIN |= dict.fromkeys(("val", "valid", "validation"), "val")
+SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 # These words make a split only where the folders beside it agree.
-_ROLES = _PLAIN | {"dev": "val"} | dict.fromkeys(("eval", "evaluation", "holdout"), "test")
+_ROLES = SPLITS | {"dev": "val"} | dict.fromkeys(("eval", "evaluation", "holdout"), "test")
 # Words that tell nothing of a folder's class.
 FILLERS = {
     *("set", "sets", "data", "dataset", "split", "seg", "files", "folder", "dir"),
@@ -39,7 +39,7 @@ def hint_of(folder: Folder) -> tuple[str, list[str]] | None:
 
 
 def is_plain(folder: Folder) -> bool:
-    return folder.path.name.lower() in _PLAIN
+    return folder.path.name.lower() in SPLITS
 
 
 def is_extra(folder: Folder) -> bool:

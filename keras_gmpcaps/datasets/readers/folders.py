@@ -47,7 +47,7 @@ class Folder:
     def walk(self) -> list[Path]:
         """The files at any depth, with the lost entries."""
         found = (path for folder in self.descend() for path in (*folder.files, *folder.lost))
-        return sorted(found, key=_order)
+        return sorted(found, key=order)
 
     def sift(self) -> tuple[list[Path], list[Path]]:
         """The pictures at any depth, and the other files.
@@ -140,7 +140,7 @@ def _listed(path: Path, above: set[Path]) -> Folder:
 def _entries(path: Path) -> Iterable[os.DirEntry[str]]:
     with os.scandir(path) as entries:
         kept = [entry for entry in entries if not _is_clutter(entry.name)]
-    return sorted(kept, key=lambda entry: _order(Path(entry.name)))
+    return sorted(kept, key=lambda entry: order(Path(entry.name)))
 
 
 def _reason(path: Path, error: OSError) -> str:
@@ -153,6 +153,6 @@ def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
-def _order(path: Path) -> tuple[list[str], Path]:
+def order(path: Path) -> tuple[list[str], Path]:
     """As a file manager shows them: 2 comes before 10. Stored sweeps depend on this order."""
     return [re.sub("[0-9]+", lambda number: number[0].zfill(20), part) for part in path.parts], path

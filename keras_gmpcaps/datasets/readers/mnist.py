@@ -1,15 +1,14 @@
 """MNIST and Fashion-MNIST, from their four original files or through tensorflow-datasets."""
 
-import contextlib
 import gzip
 import math
 import zlib
 from pathlib import Path
 
-import keras
 import numpy as np
 
 from keras_gmpcaps.datasets.arrays import Dataset, Split
+from keras_gmpcaps.datasets.readers import tfds_catalog
 from keras_gmpcaps.datasets.readers.folders import walk
 from keras_gmpcaps.utils.errors import UserError
 
@@ -29,12 +28,7 @@ def load(folder: Path | None, name: str = "mnist") -> Dataset:
 
 def _download(name: str) -> tuple[Split, Split]:
     try:
-        import tensorflow as tf
-        import tensorflow_datasets as tfds
-
-        if keras.backend.backend() != "tensorflow":  # it would reserve the GPU's memory
-            with contextlib.suppress(RuntimeError):  # the program has started it already
-                tf.config.set_visible_devices([], "GPU")
+        tfds = tfds_catalog.imported()
         splits = tfds.load(
             name,
             split=["train", "test"],

@@ -1,7 +1,9 @@
 """Picture files as splits. Each bad one is named, and not only the first."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,33 +14,50 @@ from keras_gmpcaps.utils import mapped
 from keras_gmpcaps.utils.errors import BadFiles, UserError
 
 Labelled = Sequence[tuple[Path, int]]
+Waiting = tuple[str, int, Callable[[], np.ndarray]]  # a picture's name, label and reader
 
 
 def read(splits: Mapping[str, Labelled], spec: InputSpec, skip_bad: bool) -> Dataset:
-    """`splits` has the files of a `Dataset`'s `train`, and perhaps of its `test`."""
+    """`splits` has the files of a `Dataset`'s `train`, and perhaps of its other splits."""
+    return checked(decoded(splits, spec), skip_bad)
+
+
+def decoded(splits: Mapping[str, Labelled], spec: InputSpec) -> Dataset:
+    """The same, with the bad files as `skipped`."""
     bad: list[dict[str, str]] = []
-    found = {name: _split(files, spec, bad) for name, files in splits.items()}
-    if bad and not (skip_bad and any(found.values())):
-        total = sum(map(len, splits.values()))
+    found: dict[str, Any] = {}
+    for name, files in splits.items():
+        waiting = ((str(x), y, functools.partial(preprocessing.read, x, spec)) for x, y in files)
+        found[name] = collected(waiting, len(files), spec, bad)
+    return Dataset(**found, skipped=tuple(bad))
+
+
+def checked(data: Dataset, skip_bad: bool, things: str = "files") -> Dataset:
+    """`data`, if nothing was skipped, or if that is allowed and leaves something."""
+    good, bad = sum(map(len, data.splits().values())), len(data.skipped)
+    if bad and not (skip_bad and good):
         cure = " Mend them, or pass --skip-bad (skip_bad=True) to go on without them."
-        heading = f"{len(bad):,} of the {total:,} files cannot be used." + cure * (len(bad) < total)
-        raise BadFiles(heading, *(problem["error"] for problem in bad))
-    return Dataset(found["train"], found.get("test", NOTHING), skipped=tuple(bad))
+        heading = f"{bad:,} of the {good + bad:,} {things} cannot be used." + cure * (good > 0)
+        raise BadFiles(heading, *(problem["error"] for problem in data.skipped))
+    return data
 
 
-def _split(files: Labelled, spec: InputSpec, bad: list[dict[str, str]]) -> Split:
-    images = mapped.allocate((len(files), *spec.input_shape), "uint8")
-    paths: list[str] = []
+def collected(
+    pictures: Iterable[Waiting], most: int, spec: InputSpec, bad: list[dict[str, str]]
+) -> Split:
+    """Those of at `most` so many pictures that can be read. The others are added to `bad`."""
+    images = mapped.allocate((most, *spec.input_shape), "uint8")
+    names: list[str] = []
     labels: list[int] = []
-    for path, label in files:
+    for name, label, pixels in pictures:
         try:
-            images[len(paths)] = preprocessing.read(path, spec)
+            images[len(names)] = pixels()
         except UserError as error:
-            bad.append({"file": str(path), "error": str(error)})
+            bad.append({"file": name, "error": str(error)})
         else:
-            paths.append(str(path))
+            names.append(name)
             labels.append(label)
-    if not paths:
+    if not names:
         return NOTHING
-    columns = np.array(labels, "int32"), np.array(paths, object)
-    return Split(images[: len(paths)], *columns, preprocessing=spec.preprocessing)
+    columns = np.array(labels, "int32"), np.array(names, object)
+    return Split(images[: len(names)], *columns, preprocessing=spec.preprocessing)

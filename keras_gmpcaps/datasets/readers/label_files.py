@@ -1,0 +1,102 @@
+"""A user's own pictures, listed in a CSV file with their labels and perhaps their splits."""
+
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from keras_gmpcaps.datasets.arrays import Dataset
+from keras_gmpcaps.datasets.readers import folders, label_rows, picture_files, sheets
+from keras_gmpcaps.datasets.readers.class_folders import ClassFolders
+from keras_gmpcaps.datasets.readers.label_rows import Example
+from keras_gmpcaps.datasets.readers.layouts import Layout
+from keras_gmpcaps.datasets.source import Source
+from keras_gmpcaps.preprocessing import InputSpec
+from keras_gmpcaps.utils.errors import BadFiles, UserError
+
+_TEXT, _WORKBOOKS = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_ROLES = {"train": "train", "validation": "val", "test": "test"}  # of a `Dataset`'s splits
+# Curly quotation marks and dashes as plain ones, and no invisible characters.
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--", "\u200b\ufeff")
+
+
+class LabelFile(ClassFolders):
+    """The class folders that its rows describe, so the order of the rows does not matter."""
+
+    path: Path
+
+    def __init__(self, path: Path, known: Sequence[str] = ()) -> None:
+        self.path, self.tree = path, folders.Tree(path)  # an empty one: no folder is listed
+        found = label_rows.examples(sheets.read(path), path.parent)
+        self._bad, good = [x for x in found if x.problem], [x for x in found if not x.problem]
+        if not good:
+            heading = f"No row of {path} can be used. Its paths start from its own folder."
+            raise BadFiles(heading, *map(self._error, self._bad))
+        self._check_spelling(good, known)
+        self._good = sorted(good, key=_place_in_folders)
+        self.layout = Layout(self._classes("train"), self._classes("test"))
+        self.class_names = tuple(sorted({example.label for example in good}))
+
+    def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
+        try:
+            return super().classes_to_learn(known)
+        except UserError as error:  # the bad rows may be why there are too few
+            raise BadFiles(str(error), *map(self._error, self._bad)) from None
+
+    def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
+        labels = {name: label for label, name in enumerate(class_names)}
+        for example in sorted(x for x in self._good if x.label not in labels):
+            raise UserError(
+                f"Row {example.row} of {self.path} has the label {example.label!r}, which the "
+                "model is not trained on."
+            )
+        splits = {
+            name: [(x.path, labels[x.label]) for x in self._good if x.role == role]
+            for name, role in _ROLES.items()
+        }
+        data = picture_files.decoded(splits, spec)
+        by_file = {str(example.path): example for example in self._good}
+        unread = [by_file[bad["file"]]._replace(problem=bad["error"]) for bad in data.skipped]
+        bad = [{"file": str(x.path), "error": self._error(x)} for x in sorted(self._bad + unread)]
+        data = dataclasses.replace(data, skipped=tuple(bad))
+        return picture_files.checked(data, skip_bad, "rows")
+
+    def _classes(self, role: str) -> dict[str, list[Path]]:
+        classes: dict[str, list[Path]] = {}
+        for example in self._good:
+            if example.role == role:
+                classes.setdefault(example.label, []).append(example.path)
+        return classes
+
+    def _check_spelling(self, examples: list[Example], known: Sequence[str]) -> None:
+        first: dict[str, Example] = {}
+        for example in examples:
+            twin = first.setdefault(_likeness(example.label), example)
+            if twin.label != example.label and not {twin.label, example.label} <= set(known):
+                raise UserError(
+                    f"The labels {twin.label!r} in row {twin.row} and {example.label!r} in row "
+                    f"{example.row} of {self.path} are nearly the same. If they are one class, "
+                    "spell them alike. If not, --set class_names=... keeps them apart."
+                )
+
+    def _error(self, example: Example) -> str:
+        return f"Row {example.row} of {self.path}: {example.problem}"
+
+
+def open_label_file(data: Any, _: str | None, known: Sequence[str]) -> Source | None:
+    suffix = data.suffix.lower() if isinstance(data, Path) else None
+    if suffix in _WORKBOOKS:
+        raise UserError(f"{data} is a workbook, and a label file is text: {sheets.SAVE_AS}")
+    return LabelFile(data, known) if suffix in _TEXT else None
+
+
+def _likeness(label: str) -> str:
+    """The same for labels that differ only as typing makes them differ, and for 1 and 1.0."""
+    plain = unicodedata.normalize("NFKC", label).casefold().translate(_TYPOGRAPHY)
+    return re.sub(r"(?<=\d)\.0+$", "", " ".join(plain.split()))
+
+
+def _place_in_folders(example: Example) -> tuple[Any, ...]:
+    return folders.order(Path(example.label)), folders.order(example.path)

@@ -1,0 +1,191 @@
+"""`tfds:NAME`: any data set of TensorFlow Datasets that has an image and a class label."""
+
+import collections
+import contextlib
+import dataclasses
+import difflib
+import functools
+import io
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from PIL import Image
+
+from keras_gmpcaps import preprocessing
+from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
+from keras_gmpcaps.datasets.readers import picture_files
+from keras_gmpcaps.datasets.readers.folder_names import SPLITS
+from keras_gmpcaps.datasets.source import Source
+from keras_gmpcaps.preprocessing import InputSpec
+from keras_gmpcaps.utils.errors import UserError
+
+PREFIX = "tfds:"
+
+
+class Catalogued(Source):
+    """It is prepared as it is opened, since some data sets learn their classes only then."""
+
+    def __init__(self, name: str) -> None:
+        self._title, self._builder = PREFIX + name, _builder(name)
+        self._image, self._label = _keys(self._builder.info, self._title)
+        _prepare(self._builder, self._title)
+        self._splits = _roles(list(self._builder.info.splits), self._title)
+        self.class_names = _distinct(self._builder.info.features[self._label].names)
+
+    def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
+        if not self._splits["train"]:
+            raise UserError(f"{self._title} has no training split.")
+        return known if set(known) == set(self.class_names) else self.class_names
+
+    def white_level(self, spec: InputSpec) -> float | None:
+        if self._builder.info.features[self._image].np_dtype == np.uint8:
+            return None
+        files = (io.BytesIO(encoded) for _, encoded, _ in self._examples("train"))
+        return preprocessing.white_level(map(Image.open, files), spec)
+
+    def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
+        places = {name: place for place, name in enumerate(class_names)}
+        for name in (name for name in self.class_names if name not in places):
+            raise UserError(
+                f"{self._title} has the class {name!r}, which the model is not trained on."
+            )
+        labels, info = [places[name] for name in self.class_names], self._builder.info
+        bad: list[dict[str, str]] = []
+
+        def split(role: str) -> Split:
+            waiting = (
+                (name, labels[label], functools.partial(_pixels, encoded, spec, name))
+                for name, encoded, label in self._examples(role)
+            )
+            most = sum(info.splits[name].num_examples for name in self._splits[role])
+            found = picture_files.collected(waiting, most, spec, bad)
+            return dataclasses.replace(found, files=None) if found else NOTHING
+
+        terms = f"{info.full_name} of TensorFlow Datasets. For its terms, see {info.homepage}"
+        data = Dataset(split("train"), split("test"), terms, split("val"), tuple(bad))
+        if not (bad or any(data.splits().values())):
+            raise UserError(f"{self._title} has no image with a label.")
+        return picture_files.checked(data, skip_bad, "images")
+
+    def _examples(self, role: str) -> Iterator[tuple[str, bytes, int]]:
+        """A name, the file's bytes and the label of each, always in the same order."""
+        for split in self._splits[role]:
+            for index, example in enumerate(self._records(split)):
+                if (label := int(example[self._label])) >= 0:  # a secret label is -1
+                    yield f"{split}/{index}", example[self._image], label
+
+    def _records(self, split: str) -> Any:
+        tfds = imported()
+        decoders = {self._image: tfds.decode.SkipDecoding()}
+        if self._builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
+            return self._builder.as_data_source(split, decoders=decoders)
+        options = sys.modules["tensorflow"].data.Options()
+        options.autotune.enabled = False  # its thread can hold up the iterator's end for a minute
+        config = tfds.ReadConfig(options=options, try_autocache=False)
+        wanted = tfds.decode.PartialDecoding({self._image, self._label}, decoders)
+        return self._builder.as_dataset(
+            split, decoders=wanted, read_config=config
+        ).as_numpy_iterator()
+
+
+def open_tfds(data: Any, *_: Any) -> Source | None:
+    return Catalogued(data.removeprefix(PREFIX)) if is_meant(data) else None
+
+
+def is_meant(data: Any) -> bool:
+    """A `Path` is always a path, and so is `./tfds:NAME`."""
+    return isinstance(data, str) and data.startswith(PREFIX)
+
+
+def imported() -> Any:
+    """The module `tensorflow_datasets`, which leaves the GPU to the backend."""
+    import tensorflow as tf
+    import tensorflow_datasets as tfds
+
+    if keras.backend.backend() != "tensorflow":  # it would reserve the GPU's memory
+        with contextlib.suppress(RuntimeError):  # the program has started it already
+            tf.config.set_visible_devices([], "GPU")
+    return tfds
+
+
+def _builder(name: str) -> Any:
+    tfds = imported()
+    try:
+        return tfds.builder(name)
+    except tfds.core.DatasetNotFoundError as error:
+        bare = re.split("[/:]", name)[0]
+        close = difflib.get_close_matches(
+            bare, tfds.list_builders(with_community_datasets=False), 1
+        )
+        guess = f" Did you mean {PREFIX}{close[0]}?" if close else ""
+        raise UserError(
+            f"TensorFlow Datasets has no data set {name!r}, in its catalogue or prepared in "
+            f"{tfds.core.constants.get_default_data_dir()}.{guess}"
+        ) from error
+    except Exception as error:  # a name's form, a config, a version, or a builder's own imports
+        raise UserError(f"Cannot open {PREFIX}{name}: {_reason(error)}") from error
+
+
+def _keys(info: Any, title: str) -> tuple[str, str]:
+    """The features that are the image and the label: the only ones, or else the usual ones."""
+    kinds = imported().features
+    features = dict(info.features.items()) if isinstance(info.features, kinds.FeaturesDict) else {}
+    images = [
+        k for k, x in features.items() if isinstance(x, kinds.Image) and x.np_dtype != np.float32
+    ]
+    labels = [k for k, x in features.items() if isinstance(x, kinds.ClassLabel)]
+    usual = [*(info.supervised_keys or ()), "image", "label"]
+    image, label = (x if len(x) == 1 else [k for k in usual if k in x] for x in (images, labels))
+    if not (image and label):
+        raise UserError(
+            f"{title} is not for classifying images: that takes one image of whole numbers and one "
+            f"class label. Its features are: {', '.join(features) or info.features}."
+        )
+    return image[0], label[0]
+
+
+def _prepare(builder: Any, title: str) -> None:
+    if builder.is_prepared():
+        return
+    config = imported().download.DownloadConfig(try_download_gcs=False)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # which is for results
+            builder.download_and_prepare(download_config=config)
+    except Exception as error:  # any of the ways that a download fails
+        raise OSError(
+            f"Cannot download and prepare {title} ({_reason(error)}). That needs a connection, "
+            f"once. Without one, prepare it on another machine and copy it to {builder.data_dir}."
+        ) from error
+
+
+def _roles(names: list[str], title: str) -> dict[str, list[str]]:
+    """The splits for train, val and test. If none has such a name, all are for training."""
+    roles = {role: [x for x in names if SPLITS.get(x) == role] for role in SPLITS.values()}
+    if not any(roles.values()):
+        return roles | {"train": names}
+    if others := [name for name in names if name not in SPLITS]:
+        warnings.warn(f"Passing over these splits of {title}: {', '.join(others)}.", stacklevel=1)
+    return roles
+
+
+def _distinct(names: Sequence[str]) -> tuple[str, ...]:
+    """Classes that share a name get their numbers too."""
+    counts = collections.Counter(names)
+    return tuple(f"{x} ({number})" if counts[x] > 1 else x for number, x in enumerate(names))
+
+
+def _pixels(encoded: bytes, spec: InputSpec, name: str) -> np.ndarray:
+    try:
+        image = Image.open(io.BytesIO(encoded))
+    except (OSError, Image.DecompressionBombError) as error:
+        raise UserError(f"Cannot read {name}: it is damaged, or too large.") from error
+    return preprocessing.read(image, spec, name)
+
+
+def _reason(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
