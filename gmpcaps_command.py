@@ -45,8 +45,8 @@ Model = Annotated[
 Stored = Annotated[str, typer.Argument(help="A zoo name, a model folder or hf://user/repo.")]
 Recipe = Annotated[str, typer.Argument(help="A zoo name, a model folder or a recipe file.")]
 Data = Annotated[
-    Path | None,
-    typer.Option(help="A folder of pictures for each class, an .npz file, or a data set's files."),
+    str | None,  # a Path would alter tfds:NAME/config
+    typer.Option(metavar="PATH", help="A folder, a label file (.csv), an .npz file or tfds:NAME."),
 ]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe.")
@@ -54,7 +54,7 @@ Settings = Annotated[
 Picture = Annotated[Path, typer.Option(help="The picture to write: .png, .svg or .pdf.")]
 Json = Annotated[bool, _flag("--json", "Print JSON, one object a line.")]
 Overwrite = Annotated[bool, _flag("--overwrite", "Replace what gmpcaps wrote there.")]
-SkipBad = Annotated[bool, _flag("--skip-bad", "Go on without files that cannot be read.")]
+SkipBad = Annotated[bool, _flag("--skip-bad", "Go on without bad files, or bad rows.")]
 Verbose = Annotated[bool, _flag("--verbose", "Show the backend's notes, and tracebacks.")]
 Version = Annotated[
     bool, typer.Option("--version", help="Print the version.", callback=_print_version)
@@ -133,7 +133,7 @@ def evaluate(
     skip_bad: SkipBad = False,
     verbose: Verbose = False,
 ) -> None:
-    """Measure accuracy and prototypes on the test images."""
+    """Measure accuracy, each class's figures and the prototypes on the test images."""
     _run(**locals())
 
 
@@ -142,10 +142,10 @@ def predict(
     context: typer.Context,
     model: Model,
     files: Annotated[list[str], typer.Argument(help="Picture files, or folders of them.")],
-    reject_unknown: Annotated[
-        bool, _flag("--reject-unknown", "Give no label to a stranger.")
-    ] = False,
+    reject_unknown: Annotated[bool, _flag("--reject-unknown", "Give strangers no label.")] = False,
+    top_k: Annotated[int, typer.Option(min=1, help="Give this many labels, likeliest first.")] = 1,
     as_json: Json = False,
+    as_csv: Annotated[bool, _flag("--csv", "Print a table, with a row for each file.")] = False,
     verbose: Verbose = False,
 ) -> None:
     """Label pictures. A bad file gets an error, and the rest still get answers."""
@@ -156,7 +156,7 @@ def predict(
 def enroll(
     context: typer.Context,
     model: Stored,
-    data: Annotated[Path, typer.Option(help="A folder of pictures for each new class.")],
+    data: Annotated[str, typer.Option(metavar="PATH", help="Class folders, or a label file.")],
     out: Annotated[Path, typer.Option(help="The model folder to write.")],
     skip_bad: SkipBad = False,
     overwrite: Overwrite = False,

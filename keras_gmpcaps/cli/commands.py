@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Literal
 
 from keras_gmpcaps import training, zoo
-from keras_gmpcaps.cli import printing
+from keras_gmpcaps.cli import printing, tables
+from keras_gmpcaps.datasets import Data
 from keras_gmpcaps.export import writing
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.recipes.settings import parse
 from keras_gmpcaps.reports import cards, drawings, evaluation
 from keras_gmpcaps.reports.audit import writing as auditing
+from keras_gmpcaps.utils import ownership
+from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.terminal import visible
 
 Words = list[str] | None  # of an option that is repeated
@@ -20,7 +23,7 @@ Words = list[str] | None  # of an option that is repeated
 def train(
     recipe: str,
     out: Path | None,
-    data: Path | None,
+    data: Data,
     settings: Words,
     skip_bad: bool,
     overwrite: bool,
@@ -35,7 +38,7 @@ def train(
 def search(
     recipe: str,
     out: Path,
-    data: Path | None,
+    data: Data,
     settings: Words,
     trials: int | None,
     method: Literal["random", "hyperband", "bayesian"],
@@ -66,7 +69,7 @@ def search(
         print(f"Saved trial {ranked[0].number} as {out / sweeps.BEST}")
 
 
-def evaluate(model: str, data: Path | None, as_json: bool, skip_bad: bool) -> None:
+def evaluate(model: str, data: Data, as_json: bool, skip_bad: bool) -> None:
     result = evaluation.evaluate(model, data, skip_bad=skip_bad)
     if as_json:
         print(json.dumps(result))
@@ -74,40 +77,48 @@ def evaluate(model: str, data: Path | None, as_json: bool, skip_bad: bool) -> No
         printing.evaluation(result)
 
 
-def predict(model: str, files: list[str], reject_unknown: bool, as_json: bool) -> None:
-    failed = False
-    for row in Classifier.load(model).rows(files, reject_unknown):
+def predict(
+    model: str, files: list[str], reject_unknown: bool, top_k: int, as_json: bool, as_csv: bool
+) -> None:
+    if as_json and as_csv:
+        raise UserError("Choose one of --json and --csv.")
+    classifier, failed = Classifier.load(model), False
+    sheet = tables.Sheet(classifier.columns(top_k)) if as_csv else None
+    for row in classifier.rows(files, reject_unknown, top_k):
         failed |= "error" in row
-        if as_json:
+        if sheet:
+            sheet.add(row)
+        elif as_json:
             print(json.dumps(row))
         else:
             printing.row(row)
     sys.exit(int(failed))
 
 
-def enroll(model: str, data: Path, out: Path, skip_bad: bool, overwrite: bool) -> None:
+def enroll(model: str, data: str, out: Path, skip_bad: bool, overwrite: bool) -> None:
     entry = training.enroll(model, data, out, overwrite=overwrite, skip_bad=skip_bad)
     printing.summary(metrics := zoo.Metrics.of(entry.metrics))
     print(visible("Enrolled " + ", ".join(metrics.enrolled or ())))
     print(f"Saved {out}, with {len(entry.recipe.class_names)} classes")
 
 
-def prototypes(model: str, out: Path, data: Path | None, image: str | None, skip_bad: bool) -> None:
+def prototypes(model: str, out: Path, data: Data, image: str | None, skip_bad: bool) -> None:
     drawings.draw_prototypes(model, out, data, image, skip_bad=skip_bad)
     print(f"Saved {out}")
 
 
-def audit(model: str, out: Path, data: Path | None, skip_bad: bool, overwrite: bool) -> None:
+def audit(model: str, out: Path, data: Data, skip_bad: bool, overwrite: bool) -> None:
+    ownership.spare(data, out / auditing.TABLE)  # an earlier audit's table is a label file too
     printing.audit(auditing.audit(model, data, out, overwrite=overwrite, skip_bad=skip_bad))
     print(f"Saved {out / auditing.PAGE} and {out / auditing.TABLE}")
 
 
-def reconstruct(model: str, out: Path, data: Path | None, skip_bad: bool) -> None:
+def reconstruct(model: str, out: Path, data: Data, skip_bad: bool) -> None:
     drawings.draw_reconstructions(model, out, data, skip_bad=skip_bad)
     print(f"Saved {out}")
 
 
-def card(model: str, out: Path, data: Path | None, skip_bad: bool, overwrite: bool) -> None:
+def card(model: str, out: Path, data: Data, skip_bad: bool, overwrite: bool) -> None:
     cards.write(model, out, data, overwrite, skip_bad)
     print(f"Saved {out / cards.CARD}")
 

@@ -1,9 +1,10 @@
 """Results go to standard output, and progress to standard error."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from keras_gmpcaps.cli import tables
 from keras_gmpcaps.prototypes import health
 from keras_gmpcaps.utils.terminal import visible
 from keras_gmpcaps.zoo import Metrics
@@ -38,7 +39,8 @@ def evaluation(result: Mapping[str, Any]) -> None:
     for bad in result["skipped"]:
         note(f"Warning: Skipped: {bad['error']}")
     count, seen = result["images"], result["trained_on"]
-    score(result["split"].capitalize(), Score(result["accuracy"], result["errors"], count))
+    title = "Test" if result["split"] == "test" else "Overall"
+    score(title, Score(result["accuracy"], result["errors"], count))
     if seen:
         print(
             f"The model was trained on {seen:,} of these {count:,} images, so that is not its "
@@ -46,10 +48,14 @@ def evaluation(result: Mapping[str, Any]) -> None:
         )
     elif seen is None and result["split"] != "test":
         print("If the model was trained on these images, that is not its accuracy on new ones.")
+    print(f"Expected calibration error: {result['calibration_error']:.1%}")
     usage(result["usage"])
     if "explained_variance" in result:
         print(f"Pixel variance explained by the winners: {result['explained_variance']:.1%}")
         print(f"Winners kept after a one-pixel shift: {result['shift_stability']:.1%}")
+    names = [figures["label"] for figures in result["classes"]]
+    print("", *tables.classes(result["classes"]), sep="\n")
+    print("", *tables.confusion(result["confusion"], names), sep="\n")
 
 
 def audit(result: Mapping[str, Any]) -> None:
@@ -70,7 +76,13 @@ def row(answer: Mapping[str, Any]) -> None:
         print(visible(answer["file"]), "(unknown)", sep="\t")
     else:
         figures = f"{answer['probability']:.1%}", f"prototype {answer['prototype']}"
-        print(visible(answer["file"]), visible(answer["label"]), *figures, sep="\t")
+        print(
+            visible(answer["file"]),
+            visible(answer["label"]),
+            *figures,
+            *_runners_up(answer),
+            sep="\t",
+        )
 
 
 def score(title: str, figures: Score, remark: str = "") -> None:
@@ -83,3 +95,11 @@ def score(title: str, figures: Score, remark: str = "") -> None:
 def usage(levels: Mapping[str, dict[str, int]]) -> None:
     for name, counts in levels.items():
         print(f"Layer {visible(name)}: {health.describe(counts)}")
+
+
+def _runners_up(answer: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in answer.items():
+        if key.startswith("label_"):
+            yield visible(value)
+        elif key.startswith("probability_"):
+            yield f"{value:.1%}"

@@ -145,6 +145,12 @@ class Classifier:
                         row |= {"label": None, "prototype": None}
             yield from rows
 
+    def columns(self, top_k: int) -> list[str]:
+        """All keys that one of the `rows` can have."""
+        places = range(2, min(top_k, len(self.class_names)) + 1)
+        runners_up = [f"{key}_{place}" for place in places for key in ("label", "probability")]
+        return ["file", "label", "probability", "prototype", *runners_up, "error"]
+
     def answers(self, images: np.ndarray) -> Answers:
         """For a batch that has been preprocessed."""
         answers = Answers(**self._run(images))

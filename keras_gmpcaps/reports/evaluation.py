@@ -9,14 +9,17 @@ import numpy as np
 
 from keras_gmpcaps import prototypes
 from keras_gmpcaps.datasets import Data, Dataset, Source, open_source
+from keras_gmpcaps.datasets.arrays import joined
 from keras_gmpcaps.inference import Classifier, Model
 from keras_gmpcaps.prototypes import health
+from keras_gmpcaps.reports import scores
 from keras_gmpcaps.zoo.metrics import Score
 
 
 def evaluate(model: Model, data: Data = None, *, skip_bad: bool = False) -> dict[str, Any]:
-    """Accuracy and the prototypes' figures, on the data's test images or else on all of it.
+    """Accuracy and other figures, on the data's test images or else on all of it.
 
+    `classes` has each class's figures, in the order of the rows and columns of `confusion`.
     `trained_on` counts those that the model has learned from. It is None if that is not recorded.
 
     Args:
@@ -25,15 +28,20 @@ def evaluate(model: Model, data: Data = None, *, skip_bad: bool = False) -> dict
         skip_bad: Go on without the files that cannot be read, and list them as `skipped`.
     """
     classifier = Classifier.load(model)
-    dataset = labelled(classifier, source_for(classifier, data), skip_bad)[0]
-    split, seen = dataset.test or dataset.train, classifier.trained_on()
+    dataset, names = labelled(classifier, source_for(classifier, data), skip_bad)
+    split, seen = dataset.test or joined(dataset.train, dataset.validation), classifier.trained_on()
     survey = prototypes.survey(classifier.model, split.images, split.labels)
+    predicted = survey.probabilities.argmax(axis=1)
+    confusion = scores.confusion(predicted, split.labels, len(names))
     return {
         "split": "test" if dataset.test else "train" if split.files is None else "folder",
-        **msgspec.to_builtins(score(survey.probabilities.argmax(axis=1), split.labels)),
+        **msgspec.to_builtins(score(predicted, split.labels)),
+        "calibration_error": scores.calibration_error(survey.probabilities, split.labels),
         **health.figures(classifier.model, survey),
         "trained_on": None if seen is None else int(np.isin(split.marks(), seen).sum()),
         "skipped": list(dataset.skipped),
+        "classes": scores.by_class(confusion, names),
+        "confusion": confusion.tolist(),
     }
 
 

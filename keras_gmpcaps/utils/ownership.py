@@ -40,6 +40,13 @@ def claim(
         )
 
 
+def spare(given: object, target: Path) -> None:
+    """Refuse to write `target` if it is the file that was `given` as an input, even one of ours."""
+    path = Path(given).expanduser() if isinstance(given, str | Path) else None
+    if path and path.resolve() == target.expanduser().resolve():
+        raise FileExistsError(f"{target} is an input, and would be replaced. Write elsewhere.")
+
+
 def is_our_picture(path: Path, vouched: bool = False) -> bool:
     """Format 1 signed no picture. Matplotlib's counts if another file has `vouched` for it."""
     try:
