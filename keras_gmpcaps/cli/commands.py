@@ -13,7 +13,6 @@ from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.recipes.settings import parse
 from keras_gmpcaps.reports import cards, drawings, evaluation
 from keras_gmpcaps.reports.audit import writing as auditing
-from keras_gmpcaps.utils import ownership
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.terminal import visible
 
@@ -108,7 +107,6 @@ def prototypes(model: str, out: Path, data: Data, image: str | None, skip_bad: b
 
 
 def audit(model: str, out: Path, data: Data, skip_bad: bool, overwrite: bool) -> None:
-    ownership.spare(data, out / auditing.TABLE)  # an earlier audit's table is a label file too
     printing.audit(auditing.audit(model, data, out, overwrite=overwrite, skip_bad=skip_bad))
     print(f"Saved {out / auditing.PAGE} and {out / auditing.TABLE}")
 

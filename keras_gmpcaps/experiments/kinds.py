@@ -25,14 +25,14 @@ FIGURES = (
     "wrong_labels_found",
 )
 
-_ALL = "gmp", "one_prototype", "paper_loss", "kmeans_pixels", "kmeans_dense_head"
+_ALL = "gmp", "paper_loss", "kmeans_pixels", "kmeans_dense_head"
 _FOLDS = 3
 TASKS = {
-    "mnist_6000": Task("mnist", _ALL),
+    "mnist_6000": Task("mnist", [*_ALL, "one_prototype"]),
     "mnist_1000": Task("mnist", _ALL, size=1000),
     "fashion_6000": Task("fashion_mnist", _ALL),
     "mnist_uneven": Task("mnist", ["gmp"], (0, 1, 1, 2, 2, 2, 3, 3, 3, 3), counted=False),
-    "mnist_rare_8s": Task("mnist", _ALL[:2], size=None, counted=False, thins=True),
+    "mnist_rare_8s": Task("mnist", ["gmp", "one_prototype"], size=None, counted=False, thins=True),
     "mnist_wrong_labels": Task("mnist", ["gmp", "cross_validated"], noise=0.03),
 }
 

@@ -31,7 +31,7 @@ class Served:
         self._shape = classifier.spec.input_shape
         layer = PREPROCESSINGS[classifier.spec.preprocessing].layer
         self._cleaning = layer(self._shape[:2]) if layer else None
-        self.network = probes.lengths_probe(classifier.model)
+        self.network = probes.probe(classifier.model, probes.readings)
 
     def signature(self) -> list[Any]:
         import tensorflow as tf
@@ -40,7 +40,9 @@ class Served:
         return [tf.TensorSpec(shape, tf.float32, name="images")]
 
     def serve(self, images: Tensor) -> dict[str, Tensor]:
-        return answer(self.network(self._cleaned(images), training=False), self._classifier.counts)
+        readings = self.network(self._cleaned(images), training=False)
+        answers = answer(readings, self._classifier.counts)
+        return {name: answers[name] for name in ("probabilities", "class_id", "prototype_id")}
 
     def check(self, run: Runtime) -> None:
         """Compare an export with the model, on one image and on several."""

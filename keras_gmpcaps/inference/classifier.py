@@ -172,7 +172,7 @@ class Classifier:
         if self.recipe is None:
             cure = "Only the model folders that `train` writes have one."
         elif not self.recipe.kind.has_prototypes:
-            cure = f"It is network={self.recipe.network}, and only gmp_capsnet can keep one."
+            cure = f"It is network={self.recipe.network}, and only one with prototypes can."
         raise self._damage or UserError(
             f"{self._title} keeps no memory of its classes, so it can neither enrol nor refuse "
             f"strangers. {cure}"
@@ -193,10 +193,10 @@ class Classifier:
     def _run(self) -> Runner:
         def pick(head: keras.Model) -> dict[str, Any]:
             flat = keras.layers.Flatten(dtype="float32")(probes.features(head))
-            return {"lengths": probes.class_lengths(head)[0], "features": flat}
+            return probes.readings(head) | {"features": flat}
 
         counts = self.counts
-        return Runner(probes.probe(self.model, pick), lambda x: x | answer(x["lengths"], counts))
+        return Runner(probes.probe(self.model, pick), lambda x: answer(x, counts))
 
     def _batches(self, pictures: Pictures) -> Iterator[tuple[list[Row], np.ndarray]]:
         """Rows, and the images of those that have no error."""

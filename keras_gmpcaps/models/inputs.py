@@ -38,3 +38,11 @@ def pooled(x: KerasTensor) -> KerasTensor:
     """A feature map averaged down to at most 8x8."""
     pool = [math.ceil(side / LARGEST_MAP) for side in x.shape[1:3]]
     return x if pool == [1, 1] else keras.layers.AveragePooling2D(pool, padding="same")(x)
+
+
+def averaged(x: KerasTensor) -> KerasTensor:
+    """A feature map, tokens or a vector, as a map of one position: `(batch, 1, 1, channels)`."""
+    pool = {3: keras.layers.GlobalAveragePooling1D, 4: keras.layers.GlobalAveragePooling2D}
+    if x.ndim in pool:
+        x = pool[x.ndim](dtype="float32")(x)
+    return keras.layers.Reshape((1, 1, x.shape[1]), dtype="float32")(x)

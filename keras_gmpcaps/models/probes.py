@@ -9,6 +9,7 @@ from keras import KerasTensor
 
 from keras_gmpcaps import layers
 from keras_gmpcaps.datasets.checks import check_images, check_shape
+from keras_gmpcaps.layers.calibration import Calibration
 from keras_gmpcaps.layers.reconstruction import Reconstruction
 from keras_gmpcaps.ops.groups import Counts, partition
 from keras_gmpcaps.utils.errors import UserError
@@ -59,6 +60,16 @@ def class_lengths(model: keras.Model) -> tuple[KerasTensor, Counts]:
     return output, partition(last.num_prototypes, output.shape[1])
 
 
+def is_calibrated(model: keras.Model) -> bool:
+    return isinstance(model.layers[-1], Calibration)
+
+
+def readings(model: keras.Model) -> dict[str, KerasTensor]:
+    """What `ops.answers.answer` completes."""
+    probabilities = {"probabilities": model.outputs[0]} if is_calibrated(model) else {}
+    return {"lengths": class_lengths(model)[0], **probabilities}
+
+
 def counts(model: keras.Model) -> Counts:
     """How many prototypes each class has."""
     return class_lengths(head(model))[1]
@@ -66,7 +77,7 @@ def counts(model: keras.Model) -> Counts:
 
 def features(model: keras.Model) -> KerasTensor:
     """What the layer that decides the class reads: in a capsule network, the last parts."""
-    weighted = [layer for layer in model.layers if layer.weights]
+    weighted = [x for x in model.layers if x.weights and not isinstance(x, Calibration)]
     deciding = of_type(model, layers.DenseCapsules) or weighted or model.layers
     return keras.tree.flatten(deciding[-1].input)[0]
 

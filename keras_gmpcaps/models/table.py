@@ -8,7 +8,7 @@ import keras
 from keras_gmpcaps.backbones import table as backbones
 from keras_gmpcaps.backbones.table import BACKBONES, BackboneSpec
 from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
-from keras_gmpcaps.models import controls, gmp, original
+from keras_gmpcaps.models import calibration, controls, gmp, original
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.fields import Count, Weight, check_name, refuse
 
@@ -27,6 +27,7 @@ class NetworkSpec(BackboneSpec, frozen=True, kw_only=True):
     competition: Weight = 1.0
     normalize: bool = True
     exact_gradients: bool = True
+    calibrate: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,6 +50,11 @@ class NetworkSpec(BackboneSpec, frozen=True, kw_only=True):
         return NETWORKS[self.network]
 
     @property
+    def calibrates(self) -> bool:
+        """The 2017 networks give lengths, not probabilities."""
+        return self.calibrate and self.kind.loss is CompetitiveCrossEntropy
+
+    @property
     def parts_in_use(self) -> tuple[gmp.Parts, ...]:
         """`parts`, or else the default for these classes and this backbone."""
         filters = self.stem_filters if self.backbone == "paper" else None
@@ -66,6 +72,7 @@ class Network(NamedTuple):
         has_penalty: It reads `beta`.
         has_decoder: It reads `decoder`.
         needs_halves: It is the backbone's own classifier.
+        head: All that follows the backbone, if it reads only the average of the feature map.
     """
 
     build: Callable[[NetworkSpec, str | None], keras.Model]
@@ -75,6 +82,7 @@ class Network(NamedTuple):
     has_penalty: bool = False
     has_decoder: bool = False
     needs_halves: bool = False
+    head: Callable[[NetworkSpec, keras.KerasTensor], keras.KerasTensor] | None = None
 
 
 def build(spec: NetworkSpec, backbone_weights: str | None = None) -> keras.Model:
@@ -84,7 +92,8 @@ def build(spec: NetworkSpec, backbone_weights: str | None = None) -> keras.Model
             "This recipe has no classes of its own. Pass --data with a folder that has a "
             "folder of pictures for each class, or set `class_names`."
         )
-    return spec.kind.build(spec, backbone_weights)
+    model = spec.kind.build(spec, backbone_weights)
+    return calibration.calibrated(model) if spec.calibrates else model
 
 
 def _gmp(spec: NetworkSpec, weights: str | None) -> keras.Model:

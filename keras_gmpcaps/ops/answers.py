@@ -7,8 +7,12 @@ from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor
 
 
-def answer(lengths: Tensor, counts: groups.Counts) -> dict[str, Tensor]:
-    """Eq. 5's `probabilities` `(b,g)`, the likeliest class, and that class's longest prototype."""
+def answer(readings: dict[str, Tensor], counts: groups.Counts) -> dict[str, Tensor]:
+    """To the `lengths`, adds the likeliest class and its longest prototype.
+
+    It adds Eq. 5's `probabilities` `(b,g)` too, unless the model has calibrated ones.
+    """
+    lengths = readings["lengths"]
     probabilities = groups.class_probabilities(lengths, counts)
     chosen = groups.first_largest(probabilities)
     own = ops.sum(groups.by_group(lengths, counts) * chosen[..., None], axis=1)
@@ -16,7 +20,7 @@ def answer(lengths: Tensor, counts: groups.Counts) -> dict[str, Tensor]:
         "probabilities": probabilities,
         "class_id": _place(chosen),
         "prototype_id": _place(groups.first_largest(own)),
-    }
+    } | readings
 
 
 def _place(one_hot: Tensor) -> Tensor:

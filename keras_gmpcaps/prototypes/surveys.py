@@ -134,9 +134,9 @@ def survey(model: keras.Model, images: np.ndarray, labels: np.ndarray | None = N
 
     def lengths(head: keras.Model) -> dict[str, keras.KerasTensor]:
         parts = {layer.name: layers.CapsuleLength()(layer.input) for layer in selections}
-        return parts | {"lengths": probes.class_lengths(head)[0]}
+        return parts | probes.readings(head)
 
-    seen = Runner(probes.probe(model, lengths), lambda x: x | answer(x["lengths"], counts))(images)
+    seen = Runner(probes.probe(model, lengths), lambda x: answer(x, counts))(images)
     probes.check_scores(model, seen["lengths"])
     labels = seen["class_id"].astype(int) if labels is None else labels
     parts = {}

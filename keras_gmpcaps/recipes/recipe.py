@@ -34,6 +34,8 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
     freeze_backbone: bool = False
     discovery_epochs: Whole = 0
     epochs: Count = 10
+    finetune_epochs: Count = 2
+    finetune_rate: Positive = 2e-5
     finish_epochs: Whole = 0
     steps_per_epoch: Count | Literal["auto"] | None = None
     batch_size: Count = 64
@@ -90,6 +92,12 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
         """Whether training finds each class's kinds, and teaches one prototype to each."""
         return self.discovery_epochs > 0 and self.kind.has_prototypes
 
+    @property
+    def keeps_features(self) -> bool:
+        """Whether its head is trained alone, on the features of a backbone that came trained."""
+        is_given = self.backbone_weights or self.start_from
+        return bool(self.kind.head and is_given and not self.pretrain_epochs)
+
     @classmethod
     def read(cls, path: str | Path) -> Self:
         return cls.from_fields(formats.read(Path(path)), f"Invalid recipe {path}")
@@ -123,7 +131,8 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
         fields = msgspec.json.decode(msgspec.json.encode(self))
         keys = (key for key in NetworkSpec.__struct_fields__ if key not in _NOT_ARCHITECTURE)
         derived = {"classes": len(self.class_names), "competes": self.competition > 0}
-        return {key: fields[key] for key in keys} | derived
+        calibrated = {"calibrate": True} if self.calibrates else {}
+        return {key: fields[key] for key in keys if key != "calibrate"} | derived | calibrated
 
     def open(self, data: Data = None) -> Source:
         return open_source(data, self.dataset, self.class_names)

@@ -75,6 +75,7 @@ def _claim(out: Path, source: Source, dataset: Dataset, image: str | Path | None
     if out.is_dir():
         raise IsADirectoryError(f"{out} is a folder. Give --out the name of a picture.")
     inputs = [file for x in dataset.splits().values() if x.files is not None for file in x.files]
+    inputs += [bad["file"] for bad in dataset.skipped]
 
     def is_free(path: Path) -> bool:
         places = path.resolve(), path.parent.resolve()  # it, or a folder above it, may be a link

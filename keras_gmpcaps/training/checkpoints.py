@@ -95,7 +95,8 @@ class Checkpoint(keras.callbacks.Callback):
 
 def run_hashes(recipe: Recipe, train: Split) -> list[str]:
     """How a checkpoint knows its run; then how format 1 did, if that left `parts` at null."""
-    recipe = recipe.replace(white_level=None)  # the images' fingerprint covers it
+    # The images' fingerprint covers the one, and the other follows the last stage.
+    recipe = recipe.replace(white_level=None, calibrate=False)
     unsettled = recipe.replace(parts=None)
     recipes = [recipe, unsettled] if unsettled.parts_in_use == recipe.parts else [recipe]
     fingerprint = train.fingerprint().encode()

@@ -92,7 +92,7 @@ def add_classes(old: Classifier, names: Sequence[str], shown: Split) -> Classifi
     larger = _enlarged(old.model, recipe)
     routed = probes.routed_layers(larger)[-1]
     copy, shape = layers.DenseCapsules.from_config(routed.get_config()), routed.input.shape[1:]
-    probabilities = layers.ClassProbabilities(recipe.num_prototypes, competition=0)
+    probabilities = layers.ClassProbabilities(probes.counts(larger), competition=0)
     head = keras.Sequential([keras.Input(shape), copy, layers.CapsuleLength(), probabilities])
     copy.set_weights(routed.get_weights())
     networks.compiled(head, recipe.replace(learning_rate=_RATE, schedule="cosine"), _STEPS)

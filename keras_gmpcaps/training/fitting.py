@@ -1,6 +1,6 @@
 """A whole run in memory: its stages, its memory and its figures."""
 
-import dataclasses
+import functools
 import math
 from pathlib import Path
 from typing import NamedTuple
@@ -8,22 +8,23 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from keras_gmpcaps import open_set, prototypes
+from keras_gmpcaps import prototypes
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.arrays import NOTHING, joined
 from keras_gmpcaps.inference import Classifier
-from keras_gmpcaps.open_set import Memory
 from keras_gmpcaps.ops.backend import on_cpu
 from keras_gmpcaps.prototypes import health
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.reports import mistakes
 from keras_gmpcaps.training.callbacks import check_finite
-from keras_gmpcaps.training.plan import Inheritance, plan
+from keras_gmpcaps.training.finishing import Trained, finished
+from keras_gmpcaps.training.kept import KeptFeatures
+from keras_gmpcaps.training.plan import Inheritance, Stage, plan
 from keras_gmpcaps.training.progress import Progress
 from keras_gmpcaps.training.stages import Callbacks, StageTrainer
 from keras_gmpcaps.utils import machine
 from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.zoo import Metrics
+from keras_gmpcaps.zoo import Metrics, networks
 from keras_gmpcaps.zoo.metrics import StageScore
 
 # With fewer held-out images a class than this, the prototypes are judged on training images.
@@ -69,47 +70,45 @@ def fit(
         verbose: Show progress and warnings on standard error.
     """
     if not dataset.train:
-        raise UserError("The data has test images only. Training needs x_train and y_train.")
+        raise UserError("The data has test images only. It has no training split, such as x_train.")
     fitted, held_out = dataset.hold_out(recipe.validation_fraction)
     progress = Progress(verbose)
     for warning in (warnings := _warnings_before(recipe, dataset, fitted, held_out)):
         progress.warn(warning)
     stages = plan(recipe, bool(held_out), None if start is None else inherits)
     images = {True: (fitted, held_out), False: (joined(dataset.train, dataset.validation), NOTHING)}
-    trainers = {x.name: StageTrainer(x, *images[x.holds_out], folder, overwrite) for x in stages}
+    trainers = _trainers(recipe, stages, images, progress, folder, overwrite)
 
     trained, done, total = {}, 0, sum(trainer.steps for trainer in trainers.values())
     for name, trainer in trainers.items():
         listeners = callbacks if name == "main" else ()
-        trained[name] = last = trainer.train(start, listeners, progress, (done, total))
-        start, done = last.model, done + trainer.steps
-    learned = trainer.batches.train
+        classifier = trainer.train(start, listeners, progress, (done, total))
+        trained[name] = last = Trained(classifier, trainer.shown)
+        start, done = classifier.model, done + trainer.steps
+    learned = images[stages[-1].holds_out][0]
+    judged = next(stage.name for stage in reversed(stages) if stage.holds_out)
 
     if recipe.num_prototypes == "auto" and recipe.discovers:
-        recipe = recipe.replace(num_prototypes=last.counts)
-    last.recipe = recipe if "finish" in trained else recipe.replace(finish_epochs=0)
-    if recipe.remember and recipe.kind.has_prototypes:
-        last.memory = _memory(recipe, trained["main"], fitted, held_out)
-        if "finish" in trained:  # no image is left to set a threshold on
-            renewed = _memory(recipe, last, learned, NOTHING)
-            last.memory = dataclasses.replace(renewed, threshold=last.memory.threshold)
-    measured = {"validation": (trained["main"], held_out), "test": (last, dataset.test)}
-    unseen = {name: (x, _predicted(model, x)) for name, (model, x) in measured.items() if x}
+        recipe = recipe.replace(num_prototypes=classifier.counts)
+    recipe = recipe if "finish" in trained else recipe.replace(finish_epochs=0)
+    final = finished(recipe, (trained[judged], fitted), (last, learned), held_out)
+    measured = {"validation": (trained[judged], held_out), "test": (last, dataset.test)}
+    unseen = {name: (x, model.answers(x).class_id) for name, (model, x) in measured.items() if x}
     plenty = len(held_out) >= _FEWEST * len(recipe.class_names)
-    sample = held_out if plenty else fitted.sample(_SURVEYED)
-    survey = prototypes.survey(last.model, sample.images, sample.labels)
+    sample = last.shown(held_out if plenty else fitted.sample(_SURVEYED))
+    survey = prototypes.survey(classifier.model, sample.images, sample.labels)
     check_finite(survey.probabilities)
 
     scores = {name: mistakes.listed(*pair, recipe.class_names) for name, pair in unseen.items()}
     accuracy = scores["validation"].accuracy if held_out else None
-    summary = [_stage_score(trainer, accuracy) for trainer in trainers.values()]
+    summary = [_stage_score(x, accuracy if name == judged else None) for name, x in trainers.items()]
     copies = mistakes.copies(held_out, fitted) + mistakes.copies(dataset.test, dataset.train)
     found = health.warnings(survey) + mistakes.warning_of(copies) + _setback(summary, len(held_out))
     for warning in found:
         progress.warn(warning)
     histories = {name: trainer.checkpoint.history for name, trainer in trainers.items()}
     metrics = Metrics(
-        parameters=last.model.count_params(),
+        parameters=final.model.count_params(),
         training_images=len(learned),
         validation=scores.get("validation"),
         test=scores.get("test"),
@@ -126,7 +125,31 @@ def fit(
         history=histories["main"],
         first_stage_history=histories.get("pretrain"),
     )
-    return Run(last, metrics, learned, unseen)
+    return Run(final, metrics, learned, unseen)
+
+
+def _trainers(
+    recipe: Recipe,
+    stages: list[Stage],
+    images: dict[bool, tuple[Split, Split]],
+    progress: Progress,
+    folder: Path | None,
+    overwrite: bool,
+) -> dict[str, StageTrainer]:
+    """`images` are those to fit and to hold out, by whether a stage holds any out."""
+    if recipe.keeps_features:
+        network = networks.initial(recipe.replace(num_prototypes=1))
+        kept = KeptFeatures(network.get_layer("backbone"), progress)
+        features = functools.cache(kept.of)
+    trainers = {}
+    for stage in stages:
+        rest = *images[stage.holds_out], folder, overwrite
+        if stage.head_alone:
+            head = stage._replace(recipe=kept.head_of(stage.recipe))
+            trainers[stage.name] = StageTrainer(head, *rest, features)
+        else:
+            trainers[stage.name] = StageTrainer(stage, *rest)
+    return trainers
 
 
 def _warnings_before(recipe: Recipe, dataset: Dataset, fitted: Split, held_out: Split) -> list[str]:
@@ -140,30 +163,19 @@ def _warnings_before(recipe: Recipe, dataset: Dataset, fitted: Split, held_out: 
     if recipe.remember and not recipe.kind.has_prototypes:
         found.append(
             f"network={recipe.network} cannot `remember`, so the model will neither refuse "
-            "strangers nor enrol. Only gmp_capsnet can."
+            "strangers nor enrol. Only a network with prototypes can."
         )
     if recipe.finish_epochs and not held_out:
         found.append("No image is held out, so there are no `finish_epochs`.")
+    if recipe.calibrates and not held_out:
+        found.append("No image is held out, so the probabilities are not calibrated.")
     return found
 
 
-def _memory(recipe: Recipe, classifier: Classifier, train: Split, held_out: Split) -> Memory:
-    memory = Memory.of(open_set.views(classifier.features, train, recipe.augmentation))
-    if not held_out:
-        return memory
-    return memory.calibrated(classifier.features(held_out.images), held_out.labels)
-
-
-def _predicted(classifier: Classifier, split: Split) -> np.ndarray:
-    answers = classifier.answers(split.images)
-    check_finite(answers.probabilities)
-    return answers.class_id
-
-
-def _stage_score(trainer: StageTrainer, main_accuracy: float | None) -> StageScore:
-    """The main stage is measured anew, since a callback may have put earlier weights back."""
+def _stage_score(trainer: StageTrainer, accuracy: float | None) -> StageScore:
+    """An `accuracy` that was measured anew counts: a callback may have put earlier weights back."""
     stage, history = trainer.stage, trainer.checkpoint.history
-    accuracy = main_accuracy if stage.name == "main" else history[-1].get("val_accuracy")
+    accuracy = history[-1].get("val_accuracy") if accuracy is None else accuracy
     images = len(trainer.batches.train)
     return StageScore(stage.name, stage.recipe.network, len(history), images, accuracy)
 

@@ -15,11 +15,12 @@ class Stage(NamedTuple):
     """One `model.fit`.
 
     Attributes:
-        name: "pretrain", "explore", "refine", "main" or "finish".
+        name: "pretrain", "explore", "refine", "main", "finetune" or "finish".
         recipe: Its network, epochs and rate.
         inherits: What it takes from the network of the stage before it, if there is one.
         holds_out: It is measured on the held-out images. Otherwise it learns from them too.
         lesson: A row of `LESSONS`.
+        head_alone: It trains only the head, on the features that the backbone has given.
     """
 
     name: str
@@ -27,6 +28,7 @@ class Stage(NamedTuple):
     inherits: Inheritance = "backbone"
     holds_out: bool = True
     lesson: str = "labels"
+    head_alone: bool = False
 
 
 def plan(
@@ -37,13 +39,19 @@ def plan(
     `given` is what a trained network supplies, in place of the stages that would train it.
     """
     stages = [_own_network("main", recipe, given or "backbone")]
-    if recipe.discovers and given != "everything":
+    if recipe.keeps_features:
+        stages = _on_features(recipe, given)
+    elif recipe.discovers and given != "everything":
         stages = discovery(recipe) + stages
     if recipe.pretrain_epochs and not given:
         stages.insert(0, Stage("pretrain", first_stage(recipe)))
     if recipe.finish_epochs and has_held_out:  # gently enough to keep what was measured
-        gentle = recipe.replace(epochs=recipe.finish_epochs, learning_rate=recipe.learning_rate / 4)
-        stages.append(_own_network("finish", gentle, "everything")._replace(holds_out=False))
+        last = stages[-1]
+        gentle = last.recipe.replace(
+            epochs=recipe.finish_epochs, learning_rate=last.recipe.learning_rate / 4
+        )
+        finish = _own_network("finish", gentle, "everything")
+        stages.append(finish._replace(holds_out=False, head_alone=last.head_alone))
     return stages
 
 
@@ -65,6 +73,19 @@ def discovery(recipe: Recipe) -> list[Stage]:
     if rest := recipe.discovery_epochs - first:
         stages += [Stage("refine", plain.replace(epochs=rest), "everything", lesson="rare views")]
     return stages
+
+
+def _on_features(recipe: Recipe, given: Inheritance | None) -> list[Stage]:
+    """The head comes first even if all is trained: a fresh one would spoil the backbone."""
+    head = _own_network("main", recipe, "everything")._replace(head_alone=True)
+    if recipe.discovers and given != "everything":
+        head = head._replace(lesson="kinds in features")
+    if recipe.freeze_backbone:
+        return [head]
+    whole = recipe.replace(
+        epochs=recipe.finetune_epochs, learning_rate=recipe.finetune_rate, steps_per_epoch=None
+    )
+    return [head, _own_network("finetune", whole, "everything")]
 
 
 def _own_network(name: str, recipe: Recipe, inherits: Inheritance) -> Stage:

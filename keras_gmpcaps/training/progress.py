@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -40,6 +40,13 @@ class Progress(keras.callbacks.Callback):
         self._bar.update(self._task, completed=done, total=total)
         with contextlib.nullcontext() if self._bar.disable else self._bar:
             yield
+
+    def counting(self, steps: Sequence[int], title: str) -> Iterator[int]:
+        """Work that is no stage's."""
+        with self.showing(0, len(steps)):
+            for done, step in enumerate(steps):
+                self._bar.update(self._task, completed=done, description=title)
+                yield step
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._done += 1

@@ -1,7 +1,7 @@
 """One stage's network, and the only call of `model.fit`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import keras
@@ -24,12 +24,22 @@ Callbacks = Sequence[keras.callbacks.Callback]
 
 
 class StageTrainer:
-    """A stage with its images. Making one refuses another run's checkpoint in `folder`."""
+    """A stage with its images. Making one refuses another run's checkpoint in `folder`.
+
+    `shown` turns images into what the stage's network is given.
+    """
 
     def __init__(
-        self, stage: Stage, train: Split, held_out: Split, folder: Path | None, overwrite: bool
+        self,
+        stage: Stage,
+        train: Split,
+        held_out: Split,
+        folder: Path | None,
+        overwrite: bool,
+        shown: Callable[[Split], Split] = lambda split: split,
     ) -> None:
-        self.stage, self.held_out, self.lesson = stage, held_out, LESSONS[stage.lesson]
+        self.stage, self.lesson, self.shown = stage, LESSONS[stage.lesson], shown
+        train, self.held_out = shown(train), shown(held_out)
         self.batches = self.lesson.batches(stage.recipe, train, stage.name)
         self.steps = stage.recipe.epochs * len(self.batches)
         path = folder and folder / contents.CHECKPOINTS[stage.name]
@@ -101,7 +111,7 @@ class StageTrainer:
         if earlier is not None and self.stage.inherits == "backbone":
             networks.inherit(model, earlier)
         elif earlier is not None:
-            model.set_weights(earlier.get_weights())
+            networks.copy_top(model, earlier)
         return model
 
 

@@ -96,6 +96,7 @@ class HyperModel(keras_tuner.HyperModel):
             validation_fraction=validation_split or recipe.validation_fraction,
             finish_epochs=0,  # it would learn from the images that the score is measured on
             remember=False,
+            calibrate=False,
         )
         data = self._own if x is None else Dataset(self._reader.training(x, y, steps_per_epoch))
         held_out = data.validation

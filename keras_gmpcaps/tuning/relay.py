@@ -7,6 +7,7 @@ import keras
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training.stages import Callbacks
 from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.zoo import networks
 
 
 class Relay(keras.callbacks.Callback):
@@ -26,7 +27,7 @@ class Relay(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._theirs.stop_training = False
-        self._theirs.set_weights(self.model.get_weights())
+        networks.copy_top(self._theirs, self.model)
         self._callbacks.set_params(self.params | {"epochs": self._first + self.params["epochs"]})
         self._callbacks.on_train_begin(logs)
 
@@ -49,7 +50,7 @@ class Relay(keras.callbacks.Callback):
         self._follow_stop()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._theirs.set_weights(self.model.get_weights())
+        networks.copy_top(self._theirs, self.model)
         self._callbacks.on_epoch_end(self._first + epoch, logs)
         self._follow_stop()
 

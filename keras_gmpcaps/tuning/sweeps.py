@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_gmpcaps import export, zoo
-from keras_gmpcaps.datasets import stored
+from keras_gmpcaps.datasets import Data, stored
 from keras_gmpcaps.datasets.arrays import NOTHING
 from keras_gmpcaps.ops.backend import local_devices, on_cpu
 from keras_gmpcaps.recipes import Recipe
@@ -35,7 +35,7 @@ class _Prepared(NamedTuple):
 def search(
     recipe: Recipe,
     out: Path,
-    data: Path | None = None,
+    data: Data = None,
     *,
     method: tuners.Method = "random",
     num_trials: int | None = None,
@@ -81,7 +81,7 @@ def search(
         return _conclude(out, announce) if leads else None
 
 
-def _resolved(recipe: Recipe, data: Path | None, out: Path) -> Recipe:
+def _resolved(recipe: Recipe, data: Data, out: Path) -> Recipe:
     source = recipe.open(data)
     source.check_apart(out)
     return zoo.resolve(recipe, source)
@@ -96,7 +96,7 @@ def _check_folder(out: Path, resumes: bool) -> None:
 
 def _prepare(
     given: Recipe,
-    data: Path | None,
+    data: Data,
     skip_bad: bool,
     wanted: Settings,
     earlier: Settings | None,

@@ -20,6 +20,7 @@ CHECKPOINTS = {
     "explore": "checkpoint_explore.npz",
     "refine": "checkpoint_refine.npz",
     "main": "checkpoint.npz",
+    "finetune": "checkpoint_finetune.npz",
     "finish": "checkpoint_last_stage.npz",
 }
 # The key of the metrics that holds a file's hash.

@@ -83,8 +83,8 @@ def trained(name: str | Path) -> Entry:
         )
     verified(entry, WEIGHTS)
     now = entry.recipe.architecture()
-    for key, then in entry.metrics["architecture"].items():
-        if now.get(key) != then:
+    for key, then in ({"calibrate": False} | entry.metrics["architecture"]).items():
+        if now.get(key, False) != then:
             raise UserError(
                 f"{weights} does not fit the network in {RECIPE}: it was trained with "
                 f"{key}={json.dumps(then)}. Undo the change to the recipe."

@@ -37,8 +37,8 @@ def restored(entry: Entry) -> keras.Model:
 
 
 def initial(recipe: Recipe) -> keras.Model:
-    """The network of a resolved recipe, as its training starts."""
-    model = models.build(recipe, recipe.backbone_weights)
+    """The network of a resolved recipe, as its training starts. Calibration comes after it."""
+    model = models.build(recipe.replace(calibrate=False), recipe.backbone_weights)
     if recipe.freeze_backbone:
         model.get_layer("backbone").trainable = False
     if recipe.start_from is not None:
@@ -49,6 +49,13 @@ def initial(recipe: Recipe) -> keras.Model:
 def inherit(model: keras.Model, donor: keras.Model) -> None:
     """Figure 2's cut: give `model` the backbone that another network has trained."""
     model.get_layer("backbone").set_weights(donor.get_layer("backbone").get_weights())
+
+
+def copy_top(model: keras.Model, donor: keras.Model) -> None:
+    """Give `model` the weights of `donor`: the same network, if one of the two is its head alone."""
+    shared = min(len(model.weights), len(donor.weights))
+    for ours, theirs in zip(model.weights[-shared:], donor.weights[-shared:], strict=True):
+        ours.assign(theirs.numpy())
 
 
 def compiled(model: keras.Model, recipe: Recipe, total_steps: int | None = None) -> keras.Model:

@@ -45,6 +45,8 @@ def save(
     `memory` is a `Classifier`'s, and stays valid while the layers below the classes are unchanged.
     """
     folder, recipe = Path(folder).expanduser(), find_recipe(recipe).with_parts()
+    if recipe.calibrates != probes.is_calibrated(model):
+        recipe = recipe.replace(calibrate=not recipe.calibrates)
     counts = probes.counts(model)
     wanted = recipe.num_prototypes
     differs = wanted == "auto" or not np.array_equal(counts, np.resize(wanted, len(counts)))

@@ -35,6 +35,7 @@ def audit(
         `duplicates`; that of the images `trained_on`, or None if it is not recorded; `skipped`.
     """
     _claim(out := Path(out).expanduser(), overwrite)
+    ownership.spare(data, out / TABLE)  # an earlier audit's table is a label file too
     classifier = Classifier.load(model)
     _check_apart(out, source := evaluation.source_for(classifier, data))
     dataset, names = _load(classifier, source, skip_bad)
@@ -102,7 +103,7 @@ def _about(model: Model, classifier: Classifier, source: Source, dataset: Datase
     published = classifier.recipe.dataset if classifier.recipe and not source.is_own else None
     return page.About(
         model=classifier.entry.name if classifier.entry else name,
-        data=published or (source.path.resolve().name if source.path else "your images"),
+        data=published or (source.path.resolve().name if source.path else "the given images"),
         terms=None if source.is_own else dataset.terms,
         skipped=dataset.skipped,
     )

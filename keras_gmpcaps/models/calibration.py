@@ -1,0 +1,35 @@
+"""Probabilities that can be believed: of the answers given at 90%, nine in ten are right."""
+
+import keras
+import numpy as np
+
+from keras_gmpcaps.layers.calibration import Calibration
+
+_BOUNDS = 0.1, 100  # of the sharpness
+
+
+def calibrated(model: keras.Model, sharpness: float = 1.0) -> keras.Model:
+    """`model`'s own layers, and one more."""
+    outputs = (layer := Calibration(name="calibration"))(model.outputs[0])
+    layer.sharpness.assign(sharpness)
+    return keras.Model(model.inputs[0], outputs, name=model.name)
+
+
+def sharpness_for(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """The one under which the labels of these held-out images are likeliest.
+
+    No mistake in n images does not prove certainty. So, by the rule of succession, each label
+    gives 1 / (n + 2) of its weight to its strongest rival.
+    """
+    from scipy.optimize import minimize_scalar
+    from scipy.special import logsumexp
+
+    logs = np.log(probabilities.astype("float64") + 1e-30)
+    own = labels[:, None] == np.arange(logs.shape[1])
+    rivals, doubt = np.where(own, -np.inf, logs).max(axis=1), 1 / (len(labels) + 2)
+    expected = (1 - doubt) * logs[own] + doubt * rivals
+
+    def loss(sharpness: float) -> float:
+        return float(np.mean(logsumexp(sharpness * logs, axis=1) - sharpness * expected))
+
+    return float(minimize_scalar(loss, bounds=_BOUNDS).x)
