@@ -24,8 +24,9 @@ class Tokens(keras.layers.Layer):
 
     def call(self, patches: Tensor) -> Tensor:
         _, rows, columns, width = patches.shape
-        tokens = ops.reshape(ops.add(patches, self.positions), (-1, rows * columns, width))
-        return ops.concatenate([ops.add(0 * tokens[:, :1], self.class_token), tokens], axis=1)
+        tokens = ops.reshape(patches, (-1, rows * columns, width))
+        learned = ops.concatenate([self.class_token, ops.reshape(self.positions, (-1, width))])
+        return ops.pad(tokens, ((0, 0), (1, 0), (0, 0))) + learned
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, rows, columns, width = input_shape

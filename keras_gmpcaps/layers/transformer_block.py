@@ -1,10 +1,11 @@
+from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_gmpcaps.layers.base import Shape, check_axes
-from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.backend import Tensor, is_portable
 
 EPSILON = 1e-6  # of a layer normalisation
 
@@ -53,13 +54,18 @@ class TransformerBlock(keras.layers.Layer):
         return super().get_config() | {"num_heads": self.num_heads}
 
 
-def _residual(x: Tensor, mix: Any, weights: list[keras.Variable]) -> Tensor:
+def _residual(x: Tensor, mix: Callable[[Tensor], Tensor], weights: list[keras.Variable]) -> Tensor:
     gamma, beta, in_kernel, in_bias, out_kernel, out_bias, scale = map(
         ops.convert_to_tensor, weights
     )
     y = ops.layer_normalization(x, gamma, beta, epsilon=EPSILON)
-    y = mix(ops.matmul(y, in_kernel) + in_bias)
-    return x + scale * (ops.matmul(y, out_kernel) + out_bias)
+    y = mix(_dense(y, in_kernel, in_bias))
+    return x + scale * _dense(y, out_kernel, out_bias)
+
+
+def _dense(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    # Unlike `+`, `ops.add` lets TensorFlow run the product, the bias and a GELU as one kernel.
+    return ops.add(ops.matmul(x, kernel), bias)
 
 
 def _attend(qkv: Tensor, count: int, num_heads: int) -> Tensor:
@@ -72,4 +78,6 @@ def _attend(qkv: Tensor, count: int, num_heads: int) -> Tensor:
 
 
 def _gelu(x: Tensor) -> Tensor:
+    if is_portable():  # TensorFlow's own GELU calls `erfc`, which ONNX lacks
+        return 0.5 * x * (1 + ops.erf(x * 0.5**0.5))
     return ops.gelu(x, approximate=False)

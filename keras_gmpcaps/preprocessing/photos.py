@@ -10,8 +10,11 @@ def fit(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
     rows, columns, _ = shape
     scale = min(image.width / columns, image.height / rows)
     left, top = max(image.width - scale * columns, 0) / 2, max(image.height - scale * rows, 0) / 2
-    box = left, top, image.width - left, image.height - top
-    return np.asarray(image.resize((columns, rows), Image.Resampling.BICUBIC, box)).reshape(shape)
+    right, bottom, bicubic = image.width - left, image.height - top, Image.Resampling.BICUBIC
+    # Across and then down, as in an export. Left to itself, Pillow chooses the order by the size.
+    narrow = image.resize((columns, image.height), bicubic, (left, 0, right, image.height))
+    fitted = narrow.resize((columns, rows), bicubic, (0, top, columns, bottom))
+    return np.asarray(fitted).reshape(shape)
 
 
 def clean(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -119,7 +119,7 @@ def test_2017_network_trains_and_its_fast_path_agrees_with_the_direct_one():
         ({"num_prototypes": (1, 2)}, "one for each of the 10 groups"),
         ({"parts": []}, "one or more Parts"),
         ({"parts": gmp.Parts(4, 2, 8)}, "one or more Parts"),
-        ({"backbone": "resnet"}, "'densenet121', 'paper' or a Keras model"),
+        ({"backbone": "resnet"}, "'resnet50', 'paper', .* or a Keras model"),
         ({"backbone": keras.layers.Flatten()}, "one feature map"),
         ({"competition": -1}, "zero or more"),
         ({"num_classes": 10**6}, r"'class_capsules' is too large.*GB.*Reduce"),
