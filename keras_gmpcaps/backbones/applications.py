@@ -3,12 +3,16 @@
 import re
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 import keras
 import numpy as np
 
+from keras_gmpcaps.backbones import pretrained
+from keras_gmpcaps.backbones.pretrained import Weights
 from keras_gmpcaps.utils.errors import UserError
 
+NAMES = [name for name in dir(keras.applications) if name[0].isupper()]
 _FAMILIES = re.compile(
     r"convnext|densenet\d|efficientnet|inception|mobilenet|nasnet|resnet\d|vgg\d|xception", re.I
 )
@@ -25,17 +29,58 @@ def application(network: keras.Model, preprocess_input: Callable) -> keras.Model
         network: Made with `include_top=False`, for RGB images.
         preprocess_input: The function of that name in the network's module.
     """
+    images = keras.Input(network.input_shape[1:])
+    return keras.Model(images, network(_scaled(images, preprocess_input)), name="backbone")
+
+
+def named(name: str, input_shape: tuple[int, ...], weights: Weights = None) -> keras.Model:
+    """The network `name` of `keras.applications` as a backbone, for grey or RGB images."""
+    images = keras.Input(input_shape)
+    x = pretrained.coloured(images, name)
+    network = without_top(name, x.shape[1:], weights)
+    if name.startswith("EfficientNetB"):
+        # It scales the pixels itself, with a layer that it has only when it downloads its weights.
+        # A trained model is built again without them, so that scaling is replaced by its equal.
+        body = keras.Model(network.get_layer("stem_conv_pad").input, network.output, name=name)
+        return keras.Model(images, body(pretrained.standardised(x)), name="backbone")
+    family = getattr(keras.applications, name).__module__.rpartition(".")[2]
+    x = _scaled(x, getattr(keras.applications, family).preprocess_input)
+    return keras.Model(images, network(x), name="backbone")
+
+
+def without_top(name: str, shape: tuple[int, ...], weights: Weights) -> keras.Model:
+    """Keras downloads ImageNet's weights for "pretrained" or "imagenet"."""
+    source = None if weights is None else str(Path(weights).expanduser())
+    source = "imagenet" if source == pretrained.PRETRAINED else source
+    if source not in (None, "imagenet") and not Path(str(source)).is_file():
+        raise FileNotFoundError(f"There is no file of {name} weights at {source}.")
+    make = getattr(keras.applications, name)
+    try:
+        network = make(include_top=False, weights=source, input_shape=shape)
+    except Exception as error:  # Keras reports a failed download as a bare Exception
+        cause = str(error).strip().partition("\n")[0]
+        if source is None:
+            raise UserError(f"{name} cannot take images of {shape}: {cause}") from error
+        raise UserError(
+            f"Cannot load '{source}' into {name} ({cause}). Give a weights file of "
+            f"keras.applications.{name}(include_top=False), as --set backbone_weights=FILE."
+        ) from error
+    for layer in network.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0.9  # so that a short run settles its statistics
+    return network
+
+
+def _scaled(x: keras.KerasTensor, preprocess_input: Callable) -> keras.KerasTensor:
     # Each of those functions is affine, so four colours tell all that it does.
     colours = 255 * np.eye(4, 3, -1, "float32").reshape(4, 1, 1, 3)
     black, *primaries = keras.ops.convert_to_numpy(preprocess_input(colours)).reshape(4, 3)
     matrix = np.array(primaries) - black
-    x = images = keras.Input(network.input_shape[1:])
     if not matrix[0, 0]:  # blue comes first
         x, matrix = keras.ops.flip(x, axis=3), matrix[::-1]
-    if images.shape[3] != 3 or np.count_nonzero(matrix) != np.count_nonzero(matrix.diagonal()):
+    if x.shape[3] != 3 or np.count_nonzero(matrix) != np.count_nonzero(matrix.diagonal()):
         raise UserError("`application` needs a network for RGB images, and its `preprocess_input`.")
-    x = keras.layers.Rescaling(matrix.diagonal().tolist(), black.tolist())(x)
-    return keras.Model(images, network(x), name="backbone")
+    return keras.layers.Rescaling(matrix.diagonal().tolist(), black.tolist())(x)
 
 
 def warn_of_scale(backbone: keras.Layer) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import keras
 from keras import KerasTensor, layers
 
+from keras_gmpcaps.backbones import applications
 from keras_gmpcaps.backbones.stems import LARGEST_MAP, convolution
 from keras_gmpcaps.ops.groups import positive
 from keras_gmpcaps.utils.errors import UserError
@@ -37,7 +38,7 @@ def densenet121(input_shape: tuple[int, ...], weights: str | Path | None = None)
 
     Args:
         input_shape: `(rows, columns, channels)`, at least 32 pixels a side.
-        weights: `"imagenet"`, which Keras downloads, or a weights file of
+        weights: `"pretrained"` or `"imagenet"`, which Keras downloads, or a weights file of
             `DenseNet121(include_top=False)` that was trained with its `preprocess_input`.
     """
     return keras_halves(input_shape, weights).backbone
@@ -64,30 +65,13 @@ def keras_halves(input_shape: tuple[int, ...], weights: str | Path | None) -> Ha
             "DenseNet121 needs grey or RGB images of at least 32 pixels a side. "
             f"Received: {tuple(input_shape)}"
         )
-    whole = _keras_densenet((rows, columns, 3), weights)
-    for layer in whole.layers:
-        if isinstance(layer, layers.BatchNormalization):
-            layer.momentum = 0.9  # so that a short run settles its statistics
+    whole = applications.without_top("DenseNet121", (rows, columns, 3), weights)
     cut = whole.get_layer("pool3_relu").output  # the second block's features, normalised
     images = keras.Input(input_shape)
     x = layers.Concatenate()([images] * 3) if channels == 1 else images
     x = keras.Model(whole.input, cut, name="two_blocks")(layers.Normalization(**_IMAGENET)(x))
     rest = keras.Model(cut, whole.output, name="rest")
     return Halves(keras.Model(images, x, name="backbone"), rest)
-
-
-def _keras_densenet(shape: tuple[int, ...], weights: str | Path | None) -> keras.Model:
-    source = None if weights is None else str(Path(weights).expanduser())
-    if source not in (None, "imagenet") and not Path(str(source)).is_file():
-        raise FileNotFoundError(f"There is no file of DenseNet121 weights at {source}.")
-    try:
-        return keras.applications.DenseNet121(include_top=False, weights=source, input_shape=shape)
-    except Exception as error:  # Keras reports a failed download as a bare Exception
-        cause = str(error).strip().partition("\n")[0]
-        raise UserError(
-            f"Cannot load '{source}' into DenseNet121 ({cause}). Give a weights file of "
-            "keras.applications.DenseNet121(include_top=False)."
-        ) from error
 
 
 def _block(x: KerasTensor, growth: int, depth: int) -> KerasTensor:

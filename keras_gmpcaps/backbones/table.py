@@ -1,12 +1,13 @@
 """The backbones that a recipe or `gmp_capsnet` can name."""
 
+import functools
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 import keras
 import msgspec
 
-from keras_gmpcaps.backbones import densenets, dinov2, resnets, stems
+from keras_gmpcaps.backbones import applications, densenets, dinov2, resnets, stems
 from keras_gmpcaps.preprocessing import InputSpec
 from keras_gmpcaps.utils.fields import Count, check_name
 
@@ -28,6 +29,7 @@ class Backbone(NamedTuple):
 
 
 _SIZE = "backbone_width", "backbone_depth"
+_APPLICATION = "applications:"
 BACKBONES = {
     "compact": Backbone(stems.compact, _SIZE),
     "residual": Backbone(stems.residual, _SIZE),
@@ -37,7 +39,21 @@ BACKBONES = {
     "resnet18": Backbone(resnets.resnet18, takes_weights=True),
     "resnet50": Backbone(resnets.resnet50, takes_weights=True),
     "paper": Backbone(stems.paper_stem, ("stem_filters", "stem_kernel")),
+    **{
+        _APPLICATION + name: Backbone(
+            functools.partial(applications.named, name), takes_weights=True
+        )
+        for name in applications.NAMES
+    },
 }
+
+
+def backbone_names(like: object) -> list[str]:
+    """For an error about the name `like`. Keras's many networks are listed only if one is meant."""
+    theirs = [name for name in BACKBONES if name.startswith(_APPLICATION)]
+    if str(like).startswith(_APPLICATION):
+        return theirs
+    return [*(name for name in BACKBONES if name not in theirs), f"{_APPLICATION}NAME"]
 
 
 class BackboneSpec(InputSpec, frozen=True, kw_only=True):
@@ -51,7 +67,7 @@ class BackboneSpec(InputSpec, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_name("backbone", self.backbone, BACKBONES)
+        check_name("backbone", self.backbone, backbone_names(self.backbone))
 
 
 def build(spec: BackboneSpec, weights: str | None = None) -> keras.Model:

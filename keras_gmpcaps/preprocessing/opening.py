@@ -16,7 +16,7 @@ Picture: TypeAlias = str | Path | Image.Image
 
 MOST_PIXELS = 51_000_000  # a Legal page at 600 dpi has 43 million
 MOST_JPEG_PIXELS = 4 * MOST_PIXELS  # a phone's camera has up to 200 million
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM")
 _SUBFILE_TYPE, _THUMBNAIL_OR_MASK = 254, 0b101  # a TIFF tag, and its bits
 
 
@@ -82,6 +82,13 @@ def _open(file: IO[bytes], least_side: int | None) -> Image.Image:
             raise
         file.seek(0)
         image = JpegImagePlugin.JpegImageFile(file)
+    except UnidentifiedImageError:
+        import pillow_heif
+
+        file.seek(0)
+        if not pillow_heif.is_supported(file):
+            raise
+        return pillow_heif.HeifImageFile(file)  # its primary picture, upright
     # A phone's JPEG, which Pillow calls MPO, keeps previews beside its one picture.
     if image.format in ("JPEG", "MPO"):
         _draft(image, file, least_side)
@@ -134,9 +141,12 @@ def _reason(error: Exception, picture: Picture) -> str:
         case Image.DecompressionBombError():
             return str(_too_large(MOST_PIXELS))
         case UnidentifiedImageError():
-            return "it is damaged or truncated, or not a PNG, JPEG, TIFF, BMP, GIF or WebP picture"
+            return (
+                "it is damaged or truncated, or not a PNG, JPEG, TIFF, BMP, GIF, WebP, HEIC or "
+                "AVIF picture"
+            )
         case MemoryError():
             return "there is not enough memory"
         case FileNotFoundError() if (path := Path(name_of(picture))).is_symlink():
             return f"it is a link whose target, {path.readlink()}, is gone"
-    return getattr(error, "strerror", None) or f"it is damaged or truncated ({error})"
+    return getattr(error, "strerror", None) or f"it is damaged or truncated ({str(error).strip()})"

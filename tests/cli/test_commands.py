@@ -54,7 +54,7 @@ def test_prototypes_draws_a_gallery_and_an_explanation(gmpcaps, digits):
         ("train digits_gmp --set epoch=2", "Did you mean 'epochs'"),
         ("train digits_gmp --set num_prototypes=[1,2]", "one for each of the 10"),
         ("train digits_gmp --set class_names=[a,b]", "is not JSON. Quote it"),
-        ("train digits_gmp --set backbone=resnet", "The names are: compact, densenet,"),
+        ("train digits_gmp --set backbone=resnet", "The names are: applications:NAME, compact,"),
         ("train digits_gmp --set dataset=minst", "mnist"),
         ("export mnist_capsnet served", "'mnist_capsnet' has a recipe but no"),
         ("train gone.json", "Cannot use gone.json: No such file"),

@@ -112,7 +112,7 @@ def test_doubts_are_said_aloud(tmp_path, paths, train, message):
         ("", "no folders of pictures"),
         ("a/ b/ loose.png", r"loose\.png is in no class's folder"),
         ("a/ b/Thumbs.db", "b is empty"),
-        ("a/ b/1.heic", r"b is empty.*1\.heic is not named as a picture"),
+        ("a/ b/1.psd", r"b is empty.*1\.psd is not named as a picture"),
         ("a/ b/1.png", "'b' has too few pictures: 1"),
         ("train/a/ train/b/ more/a/", "more is beside a training folder"),
         ("train_set/a/ test_set/a/ more/", "more is beside a training folder"),

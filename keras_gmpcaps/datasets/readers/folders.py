@@ -11,7 +11,7 @@ from keras_gmpcaps.utils.errors import UserError
 
 PICTURES = {
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"),
-    *(".pbm", ".pgm", ".ppm"),
+    *(".heic", ".heif", ".hif", ".avif", ".pbm", ".pgm", ".ppm"),
 }
 
 # A lost link has only its name to say what it was, and a dot is no proof of a file: "J. Doe".

@@ -1,0 +1,138 @@
+"""Only the comparison with the peers downloads anything."""
+
+import functools
+
+import huggingface_hub
+import keras
+import numpy as np
+import pytest
+import skimage.data
+from safetensors.numpy import save_file
+
+import keras_gmpcaps as gmp
+from helpers import ROOT, TINY, assert_close, numpy, pixels, random
+from keras_gmpcaps.backbones import dinov2, pretrained, resnets
+from keras_gmpcaps.ops.running import Runner
+
+# Every 16th feature, by transformers 5.27.1 and timm 1.0.32, of the photograph below.
+PEERS = np.load(ROOT / "tests" / "fixtures" / "peers_features.npz")
+RELEASE = pretrained.Release("ada/net", "a" * 40, ("head",))
+
+
+@pytest.fixture
+def offline(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+
+@pytest.fixture
+def narrow(monkeypatch):
+    """DINOv2 with one block, of twelve features."""
+    monkeypatch.setattr(dinov2, "_DEPTH", 1)
+    monkeypatch.setattr(dinov2, "_WIDTH", 12)
+
+
+@pytest.mark.parametrize(
+    "name", ["dinov2_small", "resnet18", pytest.param("resnet50", marks=pytest.mark.once)]
+)
+def test_features_equal_those_of_transformers_and_timm(name):
+    cat = skimage.data.chelsea()[None, 24:276:3, 58:394:3]
+    try:
+        backbone = getattr(gmp.backbones, name)(cat.shape[1:], "pretrained")
+    except OSError as error:
+        pytest.skip(str(error))
+    np.testing.assert_allclose(Runner(backbone)(cat / 255)[0, ..., ::16], PEERS[name], 0, 1e-3)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("grid", [(5, 5), (2, 3), (9, 1)])
+def test_positions_are_interpolated_as_torch_does_it(grid):
+    torch, positions = pytest.importorskip("torch"), random(25, 4)
+    square = torch.tensor(positions.T.reshape(1, 4, 5, 5))
+    expected = torch.nn.functional.interpolate(square, grid, mode="bicubic")[0].permute(1, 2, 0)
+    assert_close(dinov2._interpolated(positions, grid), expected.numpy())
+
+
+@pytest.mark.parametrize("policy", [pytest.param("mixed_float16", marks=pytest.mark.once), None])
+def test_a_step_moves_every_weight_of_dinov2(narrow, policy):
+    keras.config.set_dtype_policy(policy or "float32")
+    backbone = gmp.backbones.dinov2_small((14, 28, 1))
+    backbone.compile(keras.optimizers.SGD(1.0), "mse", auto_scale_loss=False)
+    before = backbone.get_weights()
+    backbone.train_on_batch(pixels(2, 14, 28, 1) / 255, random(2, 1, 2, 24))
+    assert all(np.abs(a - b).max() > 0 for a, b in zip(before, backbone.get_weights(), strict=True))
+
+
+@pytest.mark.once
+def test_a_saved_model_needs_no_download(narrow, offline, tmp_path):
+    settings = TINY | {"backbone": "dinov2_small", "input_shape": (14, 28, 1)}
+    recipe = gmp.zoo.find_recipe("digits_gmp").replace(**settings)
+    model, images = gmp.zoo.build(recipe), pixels(2, 14, 28, 1)
+    gmp.zoo.save(model, recipe.replace(backbone_weights="pretrained"), tmp_path / "model")
+    model.save(tmp_path / "model.keras")
+    for name in ("model", "model.keras"):
+        assert_close(gmp.Classifier.load(tmp_path / name).model(images), numpy(model(images)))
+    with pytest.raises(OSError, match=rf"Fetch {dinov2.SMALL.url} .*backbone_weights=dinov2-small"):
+        gmp.zoo.build(tmp_path / "model")
+
+
+@pytest.mark.once
+def test_a_download_is_not_retried_without_a_connection(offline, monkeypatch):
+    def refuse(cause, *_, **__):
+        raise ConnectionError(cause)
+
+    for name in ("get_hf_file_metadata", "hf_hub_download"):
+        monkeypatch.setattr(huggingface_hub, name, functools.partial(refuse, name))
+    with pytest.raises(OSError, match=r"resnet18\.a1_in1k \(get_hf_file_metadata\)"):
+        pretrained._downloaded(resnets.RESNET18)
+
+
+def load(weights):
+    layer = keras.layers.Dense(2, use_bias=False)
+    layer.build((None, 1))
+    with pretrained.tensors(weights, RELEASE) as take:
+        layer.set_weights([take("kernel")])
+    return layer.get_weights()[0].tolist()
+
+
+@pytest.mark.once
+def test_weights_come_from_a_file_or_from_the_cache(offline, tmp_path):
+    (folder := tmp_path / "models--ada--net" / "snapshots" / RELEASE.commit).mkdir(parents=True)
+    tensors = {"kernel": np.array([[1, 2]], "float16"), "head": random(1)}
+    save_file(tensors, path := folder / "model.safetensors")
+    assert load(path) == load("pretrained") == [[1, 2]]
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(ValueError, match=r"model\.safetensors is damaged.*Delete it"):
+        load("pretrained")
+    with pytest.raises(FileNotFoundError, match=r"at imagenet\. Give 'pretrained'"):
+        load("imagenet")
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("tensors", "cause"),
+    [
+        ({"other": random(1, 2)}, "it lacks kernel"),
+        ({"kernel": random(1, 2), "deeper": random(1)}, "it also has deeper"),
+        ({"kernel": random(1, 3)}, r"\(1, 3\)"),
+        ({"kernel": np.nan * random(1, 2)}, "kernel is not finite"),
+    ],
+)
+def test_a_wrong_file_is_named(tmp_path, tensors, cause):
+    save_file(tensors, tmp_path / "mine.safetensors")
+    with pytest.raises(ValueError, match=rf"mine\.safetensors .* of ada/net .*{cause}"):
+        load(tmp_path / "mine.safetensors")
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("name", "shape", "message"),
+    [
+        ("dinov2_small", (64, 128, 3), r"multiples of 14, such as \(70, 126, 3\)"),
+        ("dinov2_small", (None, None, 3), "must be .rows, columns, channels."),
+        ("resnet18", (32, 32, 4), "needs grey or RGB"),
+    ],
+)
+def test_a_wrong_shape_is_named(name, shape, message):
+    with pytest.raises(ValueError, match=message):
+        getattr(gmp.backbones, name)(shape)
