@@ -14,7 +14,7 @@ from keras_gmpcaps import (
 )
 from keras_gmpcaps.inference import Classifier, predict
 from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
-from keras_gmpcaps.models import Parts, capsnet, gmp_capsnet
+from keras_gmpcaps.models import Parts, capsnet, capsule_head, gmp_capsnet
 from keras_gmpcaps.reports.audit import audit
 from keras_gmpcaps.reports.drawings import draw_prototypes
 from keras_gmpcaps.reports.evaluation import evaluate
@@ -28,6 +28,7 @@ __all__ = [
     "audit",
     "backbones",
     "capsnet",
+    "capsule_head",
     "datasets",
     "decoder",
     "discover",

@@ -30,6 +30,11 @@ def _seeded():
     keras.config.set_dtype_policy("float32")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    os.environ["GMPCAPS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def gmpcaps(monkeypatch, capsys, tmp_path):
     """Runs a command in an empty folder. Returns what it exits with, and its standard output."""

@@ -83,10 +83,13 @@ def _load(model: keras.Model, take: Take, grid: tuple[int, int]) -> None:
 
 
 def _interpolated(positions: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
-    """The embeddings of a square grid, row by row, as `(*grid, width)`."""
+    """The embeddings of a square grid, row by row, as `(*grid, width)`.
+
+    In float32 the result would depend on the number of threads, and kept features would be missed.
+    """
     side = math.isqrt(len(positions))
     down, across = (_bicubic(side, count) for count in grid)
-    return across @ np.tensordot(down, positions.reshape(side, side, -1), 1)
+    return np.float32(across @ np.tensordot(down, positions.reshape(side, side, -1), 1))
 
 
 def _bicubic(old: int, new: int) -> np.ndarray:
@@ -95,4 +98,4 @@ def _bicubic(old: int, new: int) -> np.ndarray:
     taps = np.floor(places).astype(int) + np.arange(-1, 3)
     d, a = np.abs(places - taps), -0.75
     shares = np.where(d < 1, ((a + 2) * d - a - 3) * d * d + 1, a * (d - 1) * (d - 2) ** 2)
-    return np.einsum("nt,nto->no", shares, np.eye(old)[taps.clip(0, old - 1)]).astype("float32")
+    return np.einsum("nt,nto->no", shares, np.eye(old)[taps.clip(0, old - 1)])

@@ -59,6 +59,20 @@ def draw(task: Task, fine: Dataset, seed: int) -> Drawn:
     return Drawn(Dataset(Split(train.images, labels), test), fine.test.labels, changed)
 
 
+def crossed(groups: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """Counts of images, with a row for each group that was found and a column for each kind."""
+    table = np.zeros((groups.max() + 1, int(kinds.max()) + 1))
+    np.add.at(table, (groups, kinds), 1)
+    return table
+
+
+def recovered(table: np.ndarray) -> float:
+    """The share of the images whose group is matched to their kind, one to one."""
+    from scipy.optimize import linear_sum_assignment
+
+    return float(table[linear_sum_assignment(table, maximize=True)].sum() / table.sum())
+
+
 def load(name: str, folder: Path | None) -> Dataset:
     """With the fine labels. `folder` has a folder for each data set that is not downloaded."""
     if name == "omniglot":

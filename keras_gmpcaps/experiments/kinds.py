@@ -68,18 +68,15 @@ def jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
 
 
 def figures(task: Task, drawn: Drawn, outcome: Outcome) -> Figures:
-    from scipy.optimize import linear_sum_assignment
-
     labels, kinds, width = drawn.data.test.labels, drawn.kinds, outcome.groups.max() + 1
-    table = np.zeros(((max(task.classes) + 1) * width, len(task.classes)))  # group by kind
-    np.add.at(table, (labels * width + outcome.groups, kinds), 1)
+    table = hidden_kinds.crossed(labels * width + outcome.groups, kinds)
     found = {
         "accuracy": np.mean(outcome.predicted == labels),
-        "kinds_recovered": table[linear_sum_assignment(table, maximize=True)].sum() / len(kinds),
+        "kinds_recovered": hidden_kinds.recovered(table),
         "purity": table.max(axis=1).sum() / len(kinds),
     }
     if not task.counted:
-        counts = table.any(axis=1).reshape(-1, width).sum(axis=1)
+        counts = np.bincount(np.flatnonzero(table.any(axis=1)) // width)
         found["counts_within_twice"] = np.mean(counts <= 2 * np.bincount(task.classes))
     if task.thins:
         own = table[table[:, RARE].argmax()]
@@ -111,13 +108,13 @@ def _winners(recipe: Recipe, data: Dataset) -> Outcome:
     return Outcome(survey.probabilities.argmax(axis=1), survey.winners, confidence)
 
 
-def _kmeans(recipe: Recipe, data: Dataset, describe: Callable[[np.ndarray], np.ndarray]) -> Outcome:
+def kmeans(recipe: Recipe, data: Dataset, describe: Callable[[np.ndarray], np.ndarray]) -> Outcome:
     """Within each class. It predicts the class of the nearest centre."""
     from sklearn.cluster import KMeans
 
     train, test = describe(data.train.images), describe(data.test.images)
     distances = []
-    for label, count in enumerate(np.asarray(recipe.num_prototypes)):
+    for label, count in enumerate(np.resize(recipe.num_prototypes, len(recipe.class_names))):
         own = train[data.train.labels == label]
         distances.append(
             KMeans(count, n_init=10, random_state=recipe.seed).fit(own).transform(test)
@@ -128,11 +125,11 @@ def _kmeans(recipe: Recipe, data: Dataset, describe: Callable[[np.ndarray], np.n
 
 
 def _kmeans_pixels(recipe: Recipe, data: Dataset) -> Outcome:
-    return _kmeans(recipe, data, lambda images: images.reshape(len(images), -1) / np.float32(255))
+    return kmeans(recipe, data, lambda images: images.reshape(len(images), -1) / np.float32(255))
 
 
 def _kmeans_dense_head(recipe: Recipe, data: Dataset) -> Outcome:
-    return _kmeans(recipe, data, training.fit(recipe, data).classifier.features)
+    return kmeans(recipe, data, training.fit(recipe, data).classifier.features)
 
 
 def _cross_validated(recipe: Recipe, data: Dataset) -> Outcome:

@@ -12,6 +12,7 @@ from keras_gmpcaps.regularizers import STDDEV
 
 # Parents that may start mid-range. More would saturate before one could stand out from the rest.
 _MOST_ACTIVE = 32
+OFFSET_START = 0.25  # an offset holds the parents mid-range, and the votes need only move them
 
 _normalize_lengths = fused(normalize_lengths)
 
@@ -33,6 +34,8 @@ class DenseCapsules(FullPrecisionLayer):
         normalize: Scale the children and the weighted sum so that parents start mid-range at any
             depth and width. `False` is the published computation, which dies out in deep stacks.
         exact_gradients: `False` lets only the last round carry gradients, which is faster.
+        offset: The length of a constant vector that is added to each parent before the squash.
+            Without it, a sum of votes and its opposite give the same length.
         kernel_initializer: By default normal, with the standard deviation of 0.1 that
             `normalize` and `NormalizedFrobenius` assume.
         kernel_regularizer: For example `NormalizedFrobenius(beta)`.
@@ -47,6 +50,7 @@ class DenseCapsules(FullPrecisionLayer):
         num_iterations: int = 3,
         normalize: bool = True,
         exact_gradients: bool = True,
+        offset: float = 0.0,
         kernel_initializer: Any = None,
         kernel_regularizer: Any = None,
         **kwargs: Any,
@@ -57,7 +61,7 @@ class DenseCapsules(FullPrecisionLayer):
         self.num_prototypes = groups.checked(num_prototypes)
         self.num_parents = groups.total(num_prototypes, num_groups)
         self.num_iterations = groups.positive("num_iterations", num_iterations)
-        self.normalize, self.exact_gradients = normalize, exact_gradients
+        self.normalize, self.exact_gradients, self.offset = normalize, exact_gradients, offset
         self.kernel_initializer = keras.initializers.get(
             kernel_initializer or keras.initializers.RandomNormal(stddev=STDDEV)
         )
@@ -76,7 +80,7 @@ class DenseCapsules(FullPrecisionLayer):
         )
         # With even couplings 1/j, i independent votes of unit children sum to a length of
         # STDDEV * sqrt(i * e) / j. The gain brings that to one, or less in a wide layer.
-        start = min(1.0, math.sqrt(_MOST_ACTIVE / j))
+        start = OFFSET_START if self.offset else min(1.0, math.sqrt(_MOST_ACTIVE / j))
         self.gain = start * j / (STDDEV * math.sqrt(i * e)) if self.normalize else 1.0
 
     def call(self, children: Tensor) -> Tensor:
@@ -86,12 +90,14 @@ class DenseCapsules(FullPrecisionLayer):
             self.num_iterations,
             gain=self.gain,
             exact_gradients=self.exact_gradients,
+            offset=self.offset,
         )
 
     def couplings(self, children: Tensor) -> Tensor:
         """Eq. 2 in the last round, `(batch, children, parents)`. Forms all votes: for looking."""
         children = self._scaled(widen(children))
-        return plain_routing(children, self.kernel, self.num_iterations, gain=self.gain)[1]
+        options = {"gain": self.gain, "offset": self.offset}
+        return plain_routing(children, self.kernel, self.num_iterations, **options)[1]
 
     def _scaled(self, children: Tensor) -> Tensor:
         return _normalize_lengths(children) if self.normalize else children
@@ -109,6 +115,7 @@ class DenseCapsules(FullPrecisionLayer):
             "exact_gradients": self.exact_gradients,
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
             "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
+            **({"offset": self.offset} if self.offset else {}),
         }
 
 

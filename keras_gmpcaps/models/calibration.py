@@ -3,15 +3,14 @@
 import keras
 import numpy as np
 
-from keras_gmpcaps.layers.calibration import Calibration
+from keras_gmpcaps.layers.sharpening import Sharpening
 
 _BOUNDS = 0.1, 100  # of the sharpness
 
 
 def calibrated(model: keras.Model, sharpness: float = 1.0) -> keras.Model:
-    """`model`'s own layers, and one more."""
-    outputs = (layer := Calibration(name="calibration"))(model.outputs[0])
-    layer.sharpness.assign(sharpness)
+    """`model`'s own layers, and one more. This is temperature scaling (Guo et al. 2017)."""
+    outputs = Sharpening(sharpness, name="calibration")(model.outputs[0])
     return keras.Model(model.inputs[0], outputs, name=model.name)
 
 

@@ -19,9 +19,13 @@ def image_input(input_shape: Sequence[int], num_classes: int) -> KerasTensor:
         )
     if keras.config.image_data_format() != "channels_last":
         raise UserError("These models need keras.config.set_image_data_format('channels_last').")
+    check_classes(num_classes)
+    return keras.Input([groups.positive("input_shape", n) for n in input_shape], name="images")
+
+
+def check_classes(num_classes: int) -> None:
     if groups.positive("num_classes", num_classes) < 2:
         raise UserError(f"`num_classes` must be at least 2. Received: {num_classes}")
-    return keras.Input([groups.positive("input_shape", n) for n in input_shape], name="images")
 
 
 def features(images: KerasTensor, backbone: keras.Layer) -> KerasTensor:
@@ -41,8 +45,6 @@ def pooled(x: KerasTensor) -> KerasTensor:
 
 
 def averaged(x: KerasTensor) -> KerasTensor:
-    """A feature map, tokens or a vector, as a map of one position: `(batch, 1, 1, channels)`."""
+    """A feature map, tokens or a vector, as a vector: `(batch, channels)`."""
     pool = {3: keras.layers.GlobalAveragePooling1D, 4: keras.layers.GlobalAveragePooling2D}
-    if x.ndim in pool:
-        x = pool[x.ndim](dtype="float32")(x)
-    return keras.layers.Reshape((1, 1, x.shape[1]), dtype="float32")(x)
+    return pool[x.ndim]("channels_last", dtype="float32")(x) if x.ndim in pool else x

@@ -9,8 +9,8 @@ from keras import KerasTensor
 
 from keras_gmpcaps import layers
 from keras_gmpcaps.datasets.checks import check_images, check_shape
-from keras_gmpcaps.layers.calibration import Calibration
 from keras_gmpcaps.layers.reconstruction import Reconstruction
+from keras_gmpcaps.layers.sharpening import Sharpening
 from keras_gmpcaps.ops.groups import Counts, partition
 from keras_gmpcaps.utils.errors import UserError
 
@@ -61,7 +61,7 @@ def class_lengths(model: keras.Model) -> tuple[KerasTensor, Counts]:
 
 
 def is_calibrated(model: keras.Model) -> bool:
-    return isinstance(model.layers[-1], Calibration)
+    return isinstance(model.layers[-1], Sharpening)
 
 
 def readings(model: keras.Model) -> dict[str, KerasTensor]:
@@ -77,7 +77,7 @@ def counts(model: keras.Model) -> Counts:
 
 def features(model: keras.Model) -> KerasTensor:
     """What the layer that decides the class reads: in a capsule network, the last parts."""
-    weighted = [x for x in model.layers if x.weights and not isinstance(x, Calibration)]
+    weighted = [x for x in model.layers if x.weights and not isinstance(x, Sharpening)]
     deciding = of_type(model, layers.DenseCapsules) or weighted or model.layers
     return keras.tree.flatten(deciding[-1].input)[0]
 

@@ -8,7 +8,7 @@ import keras
 from keras_gmpcaps.backbones import table as backbones
 from keras_gmpcaps.backbones.table import BACKBONES, BackboneSpec
 from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
-from keras_gmpcaps.models import calibration, controls, gmp, original
+from keras_gmpcaps.models import calibration, controls, gmp, head, inputs, original
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.fields import Count, Weight, check_name, refuse
 
@@ -68,7 +68,8 @@ class Network(NamedTuple):
         build: Takes the spec, and the backbone's starting weights or None.
         loss: Makes the loss that trains it.
         has_backbone: It has a layer "backbone", which another network can train or inherit.
-        has_prototypes: It reads `parts` and `num_prototypes`, and can keep a memory.
+        has_prototypes: It reads `num_prototypes`, and can keep a memory.
+        has_parts: It reads `parts`.
         has_penalty: It reads `beta`.
         has_decoder: It reads `decoder`.
         needs_halves: It is the backbone's own classifier.
@@ -79,6 +80,7 @@ class Network(NamedTuple):
     loss: Callable[..., keras.Loss] = CompetitiveCrossEntropy
     has_backbone: bool = True
     has_prototypes: bool = False
+    has_parts: bool = False
     has_penalty: bool = False
     has_decoder: bool = False
     needs_halves: bool = False
@@ -96,16 +98,20 @@ def build(spec: NetworkSpec, backbone_weights: str | None = None) -> keras.Model
     return calibration.calibrated(model) if spec.calibrates else model
 
 
-def _gmp(spec: NetworkSpec, weights: str | None) -> keras.Model:
+def _counts(spec: NetworkSpec) -> int | tuple[int, ...]:
     if spec.num_prototypes == "auto":
         raise UserError(
             "With num_prototypes=auto the counts are found in training, so there is no network "
             "before it. Give the counts, which `discover` finds, or call `train`."
         )
+    return spec.num_prototypes
+
+
+def _gmp(spec: NetworkSpec, weights: str | None) -> keras.Model:
     return gmp.gmp_capsnet(
         spec.input_shape,
         len(spec.class_names),
-        num_prototypes=spec.num_prototypes,
+        num_prototypes=_counts(spec),
         parts=spec.parts,
         backbone=backbones.build(spec, weights),
         beta=spec.beta,
@@ -115,6 +121,18 @@ def _gmp(spec: NetworkSpec, weights: str | None) -> keras.Model:
         normalize=spec.normalize,
         exact_gradients=spec.exact_gradients,
     )
+
+
+def _head(spec: NetworkSpec, features: keras.KerasTensor) -> keras.KerasTensor:
+    keys = "beta", "capsule_dim", "num_iterations", "competition", "exact_gradients"
+    options = {key: getattr(spec, key) for key in keys} | {"num_prototypes": _counts(spec)}
+    return head.capsule_head(features, len(spec.class_names), **options)
+
+
+def _capsule_head(spec: NetworkSpec, weights: str | None) -> keras.Model:
+    images = inputs.image_input(spec.input_shape, len(spec.class_names))
+    features = inputs.features(images, backbones.build(spec, weights))
+    return keras.Model(images, _head(spec, features), name="capsule_head")
 
 
 def _original(spec: NetworkSpec, _: str | None) -> keras.Model:
@@ -141,7 +159,8 @@ def _dense_head(spec: NetworkSpec, weights: str | None) -> keras.Model:
 
 
 NETWORKS = {
-    "gmp_capsnet": Network(_gmp, has_prototypes=True, has_penalty=True),
+    "gmp_capsnet": Network(_gmp, has_prototypes=True, has_parts=True, has_penalty=True),
+    "capsule_head": Network(_capsule_head, has_prototypes=True, has_penalty=True, head=_head),
     "capsnet": Network(_original, MarginLoss, has_backbone=False, has_decoder=True),
     "regularized_capsnet": Network(_original, MarginLoss, has_backbone=False, has_penalty=True),
     "densenet": Network(_densenet, needs_halves=True),

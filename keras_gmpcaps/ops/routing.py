@@ -15,6 +15,7 @@ def plain_routing(
     *,
     gain: float = 1.0,
     exact_gradients: bool = True,
+    offset: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """The reference for `dynamic_routing`: the parents `(b,j,e)` and last couplings `(b,i,j)`."""
     votes = ops.einsum("bid,ijde->bije", children, kernel)  # Eq. 1
@@ -23,7 +24,7 @@ def plain_routing(
         couplings = ops.softmax(logits, axis=2)  # Eq. 2: a child shares itself among the parents
         if not exact_gradients:
             couplings = ops.stop_gradient(couplings)
-        parents = squash(gain * ops.einsum("bij,bije->bje", couplings, votes))  # Eq. 1 and 3
+        parents = _parents(ops.einsum("bij,bije->bje", couplings, votes), gain, offset)
         if remaining:
             logits = logits + ops.einsum("bije,bje->bij", votes, parents)
     return parents, couplings
@@ -36,6 +37,7 @@ def dynamic_routing(
     *,
     gain: float = 1.0,
     exact_gradients: bool = True,
+    offset: float = 0.0,
 ) -> Tensor:
     """Route child capsules to parent capsules by agreement (Eq. 1-3), in at least float32.
 
@@ -49,6 +51,7 @@ def dynamic_routing(
         gain: Multiplies each parent's weighted sum before the squash.
         exact_gradients: `False` treats the couplings as constants, so that only the last round
             carries gradients. The values stay the same.
+        offset: The length of a constant vector that is then added to that sum.
 
     Returns:
         The parents, `(batch, parents, parent_dim)`.
@@ -62,19 +65,26 @@ def dynamic_routing(
         )
     if num_iterations < 1:
         raise UserError(f"`num_iterations` must be at least 1. Received: {num_iterations}")
-    return _route(children, kernel, num_iterations, float(gain), exact_gradients)
+    return _route(children, kernel, num_iterations, float(gain), float(offset), exact_gradients)
+
+
+def _parents(sums: Tensor, gain: float, offset: float) -> Tensor:
+    """Eq. 3, of Eq. 1's weighted sums."""
+    return squash(gain * sums + offset / sums.shape[-1] ** 0.5 if offset else gain * sums)
 
 
 @fused
-def _route(children: Tensor, kernel: Tensor, rounds: int, gain: float, exact: bool) -> Tensor:
+def _route(
+    children: Tensor, kernel: Tensor, rounds: int, gain: float, offset: float, exact: bool
+) -> Tensor:
     children, kernel = chunked.split(children, kernel)
-    parents = squash(gain * chunked.even_sum(children, kernel))
+    parents = _parents(chunked.even_sum(children, kernel), gain, offset)
     # Agreement is linear in the parents, so the logits of any round are the votes' agreement
     # with the sum of all earlier parents. Nothing of size (b,i,j) has to outlive a chunk.
     history = parents
     for _ in range(rounds - 1):
         if not exact:
             history = ops.stop_gradient(history)
-        parents = squash(gain * chunked.coupled_sum(children, kernel, history, exact))
+        parents = _parents(chunked.coupled_sum(children, kernel, history, exact), gain, offset)
         history = history + parents
     return ops.transpose(parents, (1, 0, 2))

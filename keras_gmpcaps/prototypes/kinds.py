@@ -47,7 +47,7 @@ def _of_class(features: np.ndarray, trusted: np.ndarray, count: int | None) -> n
         return kinds
     points = neighbours.directions(features)
     chosen = neighbours.sample(np.flatnonzero(trusted), neighbours.LARGEST_POOL)
-    kinds[chosen] = _commonest_first(_cluster(points[chosen], count))
+    kinds[chosen] = commonest_first(_cluster(points[chosen], count))
     if len(others := np.setdiff1d(np.arange(len(points)), chosen)):
         kinds[others] = kinds[
             chosen[neighbours.nearest(points[others], points[chosen], 1)[1][:, 0]]
@@ -124,5 +124,5 @@ def _renumbered(pieces: np.ndarray) -> np.ndarray:
     return np.unique(pieces, return_inverse=True)[1]
 
 
-def _commonest_first(kinds: np.ndarray) -> np.ndarray:
+def commonest_first(kinds: np.ndarray) -> np.ndarray:
     return np.argsort(np.argsort(-np.bincount(kinds), kind="stable"))[kinds]

@@ -14,7 +14,11 @@ def directions(features: np.ndarray) -> np.ndarray:
     """Each row's leading principal components, at unit length."""
     centred = features - features.mean(axis=0, dtype="float64")
     reduced = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -_DIMENSIONS:]
-    return (reduced / (np.linalg.norm(reduced, axis=1, keepdims=True) + 1e-9)).astype("float32")
+    return unit(reduced).astype("float32")
+
+
+def unit(rows: np.ndarray) -> np.ndarray:
+    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9)
 
 
 def sample(indices: np.ndarray, most: int) -> np.ndarray:

@@ -123,7 +123,7 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
 
     def with_parts(self) -> Self:
         """With the default `parts` written out, since they change with the number of classes."""
-        settles = self.parts is None and self.kind.has_prototypes
+        settles = self.parts is None and self.kind.has_parts
         return self.replace(parts=self.parts_in_use) if settles else self
 
     def architecture(self) -> dict[str, Any]:

@@ -59,7 +59,10 @@ class Batches(keras.utils.PyDataset):
         """Draw the epoch's order. The share `focus` of each batch comes from the images `hard`."""
         recipe, chances, shape = self.recipe, self.findings.chances, (len(self), self.batch_size)
         rng = np.random.default_rng([recipe.seed, recipe.pretrain_epochs + epoch])
-        order = self._in_turn(shape, rng) if chances is None else self._drawn(chances, shape, rng)
+        if chances is None or not np.ptp(chances):
+            order = self._in_turn(shape, rng)
+        else:
+            order = self._drawn(chances, shape, rng)
         if hard is not None:
             focused = order[:, : round(recipe.focus * shape[1])]
             focused[:] = rng.choice(hard, focused.shape)

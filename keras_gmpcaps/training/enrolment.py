@@ -14,6 +14,7 @@ from keras_gmpcaps.datasets.readers.class_folders import ClassFolders
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.open_set import Memory
+from keras_gmpcaps.ops.backend import Tensor
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.reports import evaluation
 from keras_gmpcaps.training import batches, runs, stages
@@ -91,14 +92,28 @@ def add_classes(old: Classifier, names: Sequence[str], shown: Split) -> Classifi
     keras.utils.set_random_seed(recipe.seed)
     larger = _enlarged(old.model, recipe)
     routed = probes.routed_layers(larger)[-1]
-    copy, shape = layers.DenseCapsules.from_config(routed.get_config()), routed.input.shape[1:]
+    copy, shape = _copy(routed), routed.input.shape[1:]
+    sharpening = [_copy(x) for x in larger.layers if x.name == "prototype_shares"]
     probabilities = layers.ClassProbabilities(probes.counts(larger), competition=0)
-    head = keras.Sequential([keras.Input(shape), copy, layers.CapsuleLength(), probabilities])
+    above = [copy, layers.CapsuleLength(), *sharpening, probabilities]
+    head = keras.Sequential([keras.Input(shape), *above])
     copy.set_weights(routed.get_weights())
+    if recipe.kind.head:  # its old prototypes have learned from more than the memory holds
+        copy.kernel.constraint = _Keeping(routed.get_weights()[0][:, : sum(old.counts)])
     networks.compiled(head, recipe.replace(learning_rate=_RATE, schedule="cosine"), _STEPS)
     stages.fit_network(head, _Sampled(memory, first_new, shape, recipe.seed), range(1))
     routed.set_weights(copy.get_weights())
     return Classifier.of(larger, recipe, memory)
+
+
+class _Keeping(keras.constraints.Constraint):
+    """Puts the matrices of the first parents back after each step."""
+
+    def __init__(self, first: np.ndarray) -> None:
+        self._first = first
+
+    def __call__(self, kernel: Tensor) -> Tensor:
+        return keras.ops.concatenate([self._first, kernel[:, self._first.shape[1] :]], axis=1)
 
 
 class _Sampled(keras.utils.PyDataset):
@@ -160,6 +175,10 @@ def _with_classes(recipe: Recipe, names: Sequence[str]) -> Recipe:
         protocol=None,
         description="",
     )
+
+
+def _copy(layer: keras.Layer) -> keras.Layer:
+    return type(layer).from_config(layer.get_config())
 
 
 def _overlaid(fresh: np.ndarray, trained: np.ndarray) -> np.ndarray:

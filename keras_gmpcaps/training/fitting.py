@@ -101,7 +101,9 @@ def fit(
 
     scores = {name: mistakes.listed(*pair, recipe.class_names) for name, pair in unseen.items()}
     accuracy = scores["validation"].accuracy if held_out else None
-    summary = [_stage_score(x, accuracy if name == judged else None) for name, x in trainers.items()]
+    summary = [
+        _stage_score(x, accuracy if name == judged else None) for name, x in trainers.items()
+    ]
     copies = mistakes.copies(held_out, fitted) + mistakes.copies(dataset.test, dataset.train)
     found = health.warnings(survey) + mistakes.warning_of(copies) + _setback(summary, len(held_out))
     for warning in found:

@@ -45,7 +45,7 @@ class KeptFeatures:
     def __init__(self, backbone: keras.Model, progress: Progress) -> None:
         images = keras.Input(backbone.input_shape[1:])
         vectors = inputs.averaged(inputs.features(images, backbone))
-        self.shape, self._model = vectors.shape[1:], keras.Model(images, vectors)
+        self.shape, self._model = (1, 1, vectors.shape[1]), keras.Model(images, vectors)
         self.path = folder() / f"{_digest(backbone)}.sqlite"
         self._progress = progress
 

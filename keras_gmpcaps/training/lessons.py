@@ -11,11 +11,13 @@ from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.models import decoder, teaching
 from keras_gmpcaps.ops import groups
-from keras_gmpcaps.prototypes import kinds, neighbours
+from keras_gmpcaps.prototypes import feature_kinds, kinds, neighbours
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training.batches import Batches, Findings, KindBatches, PairedBatches
 from keras_gmpcaps.training.callbacks import check_finite
 from keras_gmpcaps.zoo import networks
+
+_LIGHTEST, _HEAVIEST, _IMAGES_A_UNIT = 0.03, 0.3, 300  # of a head's loss on its kinds
 
 
 class Lesson(NamedTuple):
@@ -26,6 +28,7 @@ class Lesson(NamedTuple):
         network: Builds the one that is measured and passed on.
         trainer: Wraps that in the one that is fitted.
         further_losses: For the trainer's outputs beside the classes.
+        weight: Of those losses, given the recipe and the number of images.
         batches: Which give a target for each output.
     """
 
@@ -33,6 +36,7 @@ class Lesson(NamedTuple):
     network: Callable[[Recipe], keras.Model] = networks.initial
     trainer: Callable[[keras.Model], keras.Model] = lambda model: model
     further_losses: Mapping[str, Callable[[], Any]] = {}
+    weight: Callable[[Recipe, int], float] = lambda *_: 1.0
     batches: type[Batches] = Batches
 
 
@@ -51,11 +55,29 @@ def _isolation(_: Recipe, train: Split, explorer: keras.Model) -> Findings:
     return Findings(neighbours.isolation(_features(explorer, train)))
 
 
-def _clusters(recipe: Recipe, train: Split, explorer: keras.Model) -> Findings:
+def _wanted(recipe: Recipe) -> tuple[int | None, ...]:
     count = None if recipe.num_prototypes == "auto" else recipe.num_prototypes
-    wanted = count if isinstance(count, tuple) else (count,) * len(recipe.class_names)
-    counts, prototypes, trusted = kinds.find(_features(explorer, train), train.labels, wanted)
+    return count if isinstance(count, tuple) else (count,) * len(recipe.class_names)
+
+
+def _clusters(recipe: Recipe, train: Split, explorer: keras.Model) -> Findings:
+    features = _features(explorer, train)
+    counts, prototypes, trusted = kinds.find(features, train.labels, _wanted(recipe))
     return Findings(kinds.chances(prototypes, trusted, recipe.balance_kinds), prototypes, counts)
+
+
+def _feature_clusters(recipe: Recipe, train: Split, _: None) -> Findings:
+    counts, prototypes = feature_kinds.find(train.images[:, 0, 0], train.labels, _wanted(recipe))
+    chances = kinds.chances(prototypes, np.ones(len(train), bool), recipe.balance_kinds)
+    return Findings(chances, prototypes, counts)
+
+
+def _kinds_weight(recipe: Recipe, num_images: int) -> float:
+    """A head has no features to learn from its kinds, and small kinds only cost it accuracy."""
+    if not recipe.kind.head:
+        return 1.0
+    size = num_images / sum(count or 1 for count in _wanted(recipe))
+    return float(np.clip(size / _IMAGES_A_UNIT, _LIGHTEST, _HEAVIEST))
 
 
 def _winners(recipe: Recipe, train: Split, model: keras.Model) -> Findings:
@@ -76,6 +98,7 @@ _VIEWS = Lesson(
 _KINDS = Lesson(
     trainer=teaching.teacher,
     further_losses={teaching.KINDS: losses.CompetitiveCrossEntropy},
+    weight=_kinds_weight,
     batches=KindBatches,
 )
 LESSONS = {
@@ -84,5 +107,6 @@ LESSONS = {
     "views": _VIEWS,
     "rare views": _VIEWS._replace(study=_isolation),
     "new kinds": _KINDS._replace(study=_clusters),
+    "kinds in features": _KINDS._replace(study=_feature_clusters),
     "known kinds": _KINDS._replace(study=_winners),
 }

@@ -9,6 +9,7 @@ from keras_gmpcaps.recipes import Recipe
 Inheritance: TypeAlias = Literal["backbone", "everything"]
 
 _EXPLORING = 3 / 8  # of `discovery_epochs`
+_FINETUNE_BATCH = 32  # at most: a head's batches would take many gigabytes in a backbone
 
 
 class Stage(NamedTuple):
@@ -83,7 +84,10 @@ def _on_features(recipe: Recipe, given: Inheritance | None) -> list[Stage]:
     if recipe.freeze_backbone:
         return [head]
     whole = recipe.replace(
-        epochs=recipe.finetune_epochs, learning_rate=recipe.finetune_rate, steps_per_epoch=None
+        epochs=recipe.finetune_epochs,
+        learning_rate=recipe.finetune_rate,
+        steps_per_epoch=None,
+        batch_size=min(recipe.batch_size, _FINETUNE_BATCH),
     )
     return [head, _own_network("finetune", whole, "everything")]
 

@@ -63,7 +63,7 @@ class StageTrainer:
         with replicas.scope():
             model = self._network(recipe, earlier)
             replicas.adapt(model)
-            trainer = self._compiled(self.lesson.trainer(model))
+            trainer = self._compiled(self.lesson.trainer(model), recipe)
             trainer.optimizer.build(trainer.trainable_variables)
             checkpoint.restore(trainer)
             classifier, done = Classifier.of(model, recipe), len(checkpoint.history)
@@ -91,19 +91,21 @@ class StageTrainer:
             return recipe
         disputed = len(train) - np.count_nonzero(np.asarray(found.chances))
         progress.say(
-            f"Teaching {found.counts.sum():,} kinds in {len(found.counts):,} classes. Images left "
-            f"out, since their neighbours have other labels: {disputed:,}."
+            f"Teaching {found.counts.sum():,} kinds in {len(found.counts):,} classes."
+            + f" Images left out, since their neighbours have other labels: {disputed:,}."
+            * bool(disputed)
         )
         is_open = recipe.num_prototypes == "auto"
         return recipe.replace(num_prototypes=found.counts) if is_open else recipe
 
-    def _compiled(self, trainer: keras.Model) -> keras.Model:
-        recipe = self.stage.recipe
+    def _compiled(self, trainer: keras.Model, recipe: Recipe) -> keras.Model:
         if not self.lesson.further_losses:
             return networks.compiled(trainer, recipe, self.steps)
         makers = {CLASSES: recipe.kind.loss, **self.lesson.further_losses}
         losses = {output: make() for output, make in makers.items()}
-        trainer.compile(networks.adam(recipe, self.steps), losses, metrics={CLASSES: "accuracy"})
+        weights = dict.fromkeys(makers, self.lesson.weight(recipe, len(self.batches.train)))
+        optimizer, metrics = networks.adam(recipe, self.steps), {CLASSES: "accuracy"}
+        trainer.compile(optimizer, losses, weights | {CLASSES: 1.0}, metrics)
         return trainer
 
     def _network(self, recipe: Recipe, earlier: keras.Model | None) -> keras.Model:

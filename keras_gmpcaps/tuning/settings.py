@@ -1,8 +1,10 @@
 """`sweep.json`: what must stay the same when a sweep is resumed or extended."""
 
+import contextlib
 import json
+from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.tuning import folders
@@ -11,6 +13,17 @@ from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.files import atomic
 
 FORMAT_VERSION = 1
+
+# What the zoo's recipes set in version 0.1.0, where they now set something else.
+_FORMERLY: list[dict[str, Any]] = [
+    {"calibrate": False},  # signatures_gmp and images_gmp
+    {  # mnist_gmp
+        "discovery_epochs": 0,
+        "balance_kinds": 0,
+        "augmentation.pen": 0,
+        "augmentation.shear": 0.12,
+    },
+]
 
 
 class Settings(NamedTuple):
@@ -46,14 +59,21 @@ def write(settings: Settings, out: Path) -> None:
         draft.write_text(json.dumps({"format_version": FORMAT_VERSION} | fields, indent=2) + "\n")
 
 
-def continuing(wanted: Settings, stored: Settings, sets_white_level: bool) -> Settings:
-    """`wanted`, with what the same command meant when the sweep began.
+def continuing(
+    wanted: Settings, stored: Settings, sets_white_level: bool, chosen: Collection[str]
+) -> Settings:
+    """`wanted`, with what the same command meant when the sweep began. The user set `chosen`.
 
     The first sweeps had no white level, and searched `part_prototypes` even if `parts` was set.
     """
     if not sets_white_level:
         level = stored.recipe.white_level
         wanted = wanted._replace(recipe=wanted.recipe.replace(white_level=level))
+    for values in _FORMERLY:
+        unset = {key: x for key, x in values.items() if not {key, key.split(".")[0]} & {*chosen}}
+        with contextlib.suppress(UserError):  # they do not go with this recipe
+            if wanted.recipe.replace(**unset) == stored.recipe:
+                wanted = wanted._replace(recipe=stored.recipe)
     if {"part_prototypes": (1, 3)} | wanted.vary == stored.vary:
         wanted = wanted._replace(vary=stored.vary)
     return wanted

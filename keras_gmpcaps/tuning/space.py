@@ -15,7 +15,7 @@ Number: TypeAlias = int | float
 Space: TypeAlias = dict[str, tuple[Number, Number]]  # each setting's lowest and highest value
 
 PROTOTYPES = "num_prototypes", "part_prototypes"
-_NEED_PROTOTYPES = *PROTOTYPES, "depth"
+_NEEDS = {"num_prototypes": "has_prototypes", "part_prototypes": "has_parts", "depth": "has_parts"}
 
 
 def of(recipe: Recipe, vary: Iterable[str] = (), chosen: Iterable[str] = ()) -> Space:
@@ -47,7 +47,7 @@ def _usual(recipe: Recipe) -> Space:
 def _always(recipe: Recipe, chosen: set[str]) -> list[str]:
     searched = {
         "num_prototypes": recipe.kind.has_prototypes,
-        "part_prototypes": recipe.kind.has_prototypes and "parts" not in chosen,
+        "part_prototypes": recipe.kind.has_parts and "parts" not in chosen,
         "beta": recipe.kind.has_penalty,
     }
     return [name for name, is_searched in searched.items() if is_searched]
@@ -55,8 +55,8 @@ def _always(recipe: Recipe, chosen: set[str]) -> list[str]:
 
 def _varied(recipe: Recipe, text: str) -> tuple[str, tuple[Number, Number]]:
     (name, given, ends), usual = text.partition("="), _usual(recipe)
-    if name in _NEED_PROTOTYPES and not recipe.kind.has_prototypes:
-        networks = " or ".join(key for key, row in NETWORKS.items() if row.has_prototypes)
+    if (need := _NEEDS.get(name)) and not getattr(recipe.kind, need):
+        networks = " or ".join(key for key, row in NETWORKS.items() if getattr(row, need))
         raise UserError(f"Only network={networks} has {name} to vary.")
     if not given and name not in usual:
         raise UserError(

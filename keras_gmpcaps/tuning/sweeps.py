@@ -55,7 +55,7 @@ def search(
     # Workers on other machines share the folder that their chief holds.
     with locks.held(out) if leads else contextlib.nullcontext(), stored.temporary() as images:
         if earlier := None if overwrite else settings.read(out):
-            wanted = settings.continuing(wanted, earlier, recipe.white_level is not None)
+            wanted = settings.continuing(wanted, earlier, recipe.white_level is not None, overrides)
         elif method == "hyperband":
             tuners.check_hyperband(wanted.vary, resolved.epochs)
         if leads:

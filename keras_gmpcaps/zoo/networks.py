@@ -52,7 +52,7 @@ def inherit(model: keras.Model, donor: keras.Model) -> None:
 
 
 def copy_top(model: keras.Model, donor: keras.Model) -> None:
-    """Give `model` the weights of `donor`: the same network, if one of the two is its head alone."""
+    """Give `model` the weights of `donor`. Either may be the other's head alone."""
     shared = min(len(model.weights), len(donor.weights))
     for ours, theirs in zip(model.weights[-shared:], donor.weights[-shared:], strict=True):
         ours.assign(theirs.numpy())

@@ -155,7 +155,7 @@ def test_what_a_run_cannot_do_is_said_before_it_starts(tmp_path, data, capsys):
     assert "network=dense_head cannot `remember`" in before
     assert "no `finish_epochs`" in before
     assert (entry.recipe.finish_epochs, len(entry.metrics["stages"])) == (0, 1)
-    with pytest.raises(ValueError, match="It is network=dense_head, and only gmp_capsnet"):
+    with pytest.raises(ValueError, match="It is network=dense_head, and only one with prototypes"):
         gmp.predict(tmp_path, [], reject_unknown=True)
 
 

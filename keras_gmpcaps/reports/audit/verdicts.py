@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_gmpcaps.datasets import Dataset, Split, arrays
 from keras_gmpcaps.inference import Classifier
+from keras_gmpcaps.prototypes.neighbours import unit
 from keras_gmpcaps.prototypes.surveys import by_group
 
 _BLOCK = 1024  # images whose whole answers are in memory at a time
@@ -76,10 +77,10 @@ def judge(classifier: Classifier, dataset: Dataset, names: Sequence[str]) -> Ver
 
 def typicality(features: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     """By direction alone: in a network without capsules, the clearest images are the longest."""
-    directions = _unit(features)
+    directions = unit(features)
     sums = np.zeros((kinds.max() + 1, features.shape[1]), "float32")
     np.add.at(sums, kinds, directions)
-    return np.einsum("bd,bd->b", directions, _unit(sums)[kinds])
+    return np.einsum("bd,bd->b", directions, unit(sums)[kinds])
 
 
 def _with_files(name: str, split: Split) -> Split:
@@ -112,7 +113,3 @@ def _narrowed(features: np.ndarray) -> np.ndarray:
 @functools.lru_cache(maxsize=1)
 def _projection(width: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((width, _MOST_FEATURES), "float32")
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)

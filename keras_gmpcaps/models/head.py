@@ -1,0 +1,78 @@
+"""Class prototypes straight on the features of a trained network."""
+
+import math
+
+import keras
+from keras import KerasTensor
+
+from keras_gmpcaps import layers
+from keras_gmpcaps.layers.dense_capsules import OFFSET_START
+from keras_gmpcaps.layers.feature_capsules import FeatureCapsules
+from keras_gmpcaps.layers.sharpening import Sharpening
+from keras_gmpcaps.models import inputs
+from keras_gmpcaps.ops import groups
+from keras_gmpcaps.regularizers import STDDEV
+from keras_gmpcaps.utils.errors import UserError
+
+_SHARPNESS = 16  # so that a length of 0.6 outweighs one of 0.5 eighteen times
+_FAINT = STDDEV / 50  # noise in the first matrices would outlast training on a few images
+
+
+def capsule_head(
+    features: KerasTensor,
+    num_classes: int,
+    *,
+    num_prototypes: groups.Prototypes = 3,
+    beta: float = 0.04,
+    capsule_dim: int = 4,
+    num_iterations: int = 1,
+    competition: float = 0.3,
+    exact_gradients: bool = True,
+) -> KerasTensor:
+    """Class probabilities from a feature map, tokens or a vector, by several prototypes a class.
+
+    >>> capsule_head(keras.Input((7, 7, 512)), 5).shape
+    (None, 5)
+
+    Args:
+        features: `(batch, rows, columns, channels)`, `(batch, tokens, channels)` or
+            `(batch, channels)`. Positions are averaged, so their number may vary.
+        num_classes: Two or more.
+        num_prototypes: Capsules for each class: one count, or a count for each class.
+        beta: The weight of the penalty on the squares of the votes' matrices, for each class.
+        capsule_dim: Numbers in a class capsule.
+        num_iterations: Rounds of routing. With one, the votes count equally.
+        competition: The strength of the training loss that keeps every prototype in use.
+        exact_gradients: `False` lets only the last round of routing carry gradients.
+    """
+    _check(features, num_classes, beta)
+    x = FeatureCapsules(name="feature_capsules")(inputs.averaged(features))
+    # A matrix's effect on a length is this much of its norm, whatever the number of features.
+    reach = OFFSET_START / (STDDEV * math.sqrt(groups.positive("capsule_dim", capsule_dim)))
+    x = layers.DenseCapsules(
+        num_classes,
+        capsule_dim,
+        num_prototypes,
+        num_iterations=num_iterations,
+        exact_gradients=exact_gradients,
+        offset=1.0,
+        kernel_initializer=keras.initializers.RandomNormal(stddev=_FAINT),
+        kernel_regularizer=keras.regularizers.L2(beta * reach**2 / num_classes),
+        name="class_capsules",
+    )(x)
+    x = layers.CapsuleLength(name="prototype_lengths")(x)
+    x = Sharpening(_SHARPNESS, name="prototype_shares")(x)
+    last = layers.ClassProbabilities(num_prototypes, competition=competition, name="probabilities")
+    return last(x)
+
+
+def _check(features: KerasTensor, num_classes: int, beta: float) -> None:
+    if not (isinstance(features, KerasTensor) and 2 <= features.ndim <= 4 and features.shape[-1]):
+        raise UserError(
+            "`features` must be a layer's symbolic output: a map (batch, rows, columns, channels), "
+            "tokens (batch, tokens, channels) or a vector (batch, channels). "
+            f"Received: {type(features).__name__} {getattr(features, 'shape', '')}"
+        )
+    inputs.check_classes(num_classes)
+    if not 0 <= beta < math.inf:
+        raise UserError(f"`beta` must be zero or more. Received: {beta}")
