@@ -35,6 +35,19 @@ def _own_cache(tmp_path_factory):
     os.environ["GMPCAPS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """`photos_gmp` on a backbone of one random convolution, which needs no download."""
+    small = {"backbone": "compact", "backbone_width": 16, "input_shape": [8, 8, 3]}
+    frozen = {"backbone_weights": None, "freeze_backbone": False, "class_names": ["a", "b"]}
+    recipe, folder = gmp.zoo.find_recipe("photos_gmp"), tmp_path_factory.mktemp("backbone")
+    donor = recipe.replace(**small | frozen, backbone_depth=1, calibrate=False)
+    keras.utils.set_random_seed(0)
+    gmp.zoo.save(gmp.zoo.build(donor), donor, folder)
+    brief = {"epochs": 2, "finish_epochs": 1, "steps_per_epoch": 15, "learning_rate": 0.02}
+    return gmp.zoo.resolve(recipe.replace(backbone_weights=None, start_from=str(folder), **brief))
+
+
 @pytest.fixture
 def gmpcaps(monkeypatch, capsys, tmp_path):
     """Runs a command in an empty folder. Returns what it exits with, and its standard output."""

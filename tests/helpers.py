@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import os
 import re
 import subprocess
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageColor, ImageDraw
 
 import keras_gmpcaps as gmp
 from keras_gmpcaps import preprocessing
@@ -50,6 +51,19 @@ def signature(signer, attempt=0):
     points = zip(45 + 210 * time + 7 * x, 75 + 45 * y / np.abs(y).max(), strict=True)
     ImageDraw.Draw(page).line(list(points), 30, 3)
     return page
+
+
+def write_colours(folder, classes, count=20):
+    """Noisy pictures of one colour. `classes` maps a name to the colours of its kinds."""
+    rng = np.random.default_rng(0)
+    for name, colours in classes.items():
+        (folder / name).mkdir(parents=True)
+        for colour, number in itertools.product(colours, range(count)):
+            noisy = ImageColor.getrgb(colour) + rng.normal(0, 20, (12, 16, 3))
+            Image.fromarray(np.uint8(noisy.clip(0, 255))).save(
+                folder / name / f"{colour}{number}.png"
+            )
+    return folder
 
 
 def read_picture(picture, shape, name="resize", white_level=None):

@@ -1,16 +1,25 @@
-"""Photographs, divided so that no test image has had a part in choosing a setting."""
+"""Photographs and their features, divided so that no test image helped to choose a setting."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
 
-from keras_gmpcaps import zoo
-from keras_gmpcaps.datasets import Dataset
+from keras_gmpcaps import models, zoo
+from keras_gmpcaps.datasets import Dataset, Split
+from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.training.kept import KeptFeatures
+from keras_gmpcaps.training.progress import Progress
 from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.zoo import networks
 
 CIFAR = "cifar"
 PATHS = {"flowers": "flowers", "steel": "steel", CIFAR: "cifar100-subset/cifar100.npz"}
+
+
+def recipe() -> Recipe:
+    return zoo.find_recipe("photos_gmp")
 
 
 def present(folder: Path | None) -> dict[str, Path]:
@@ -20,9 +29,23 @@ def present(folder: Path | None) -> dict[str, Path]:
     return found
 
 
-def load(recipe: Recipe, path: Path) -> tuple[Recipe, Dataset]:
-    recipe = zoo.resolve(recipe, source := recipe.open(path))
-    return recipe, recipe.load_data(source)
+def draw(wanted: Recipe, path: Path, per_class: int | None) -> tuple[Recipe, Dataset]:
+    """The recipe with its classes, and the images that its seed draws.
+
+    Without test images, the seed chooses a fifth of each class. The last two were for tuning.
+    """
+    names, data = _loaded(wanted.replace(seed=0, num_prototypes=1), path)
+    fixed, rng = np.random.default_rng(0), np.random.default_rng(wanted.seed)
+    train, test = [], []
+    for label in range(len(names)):
+        own = fixed.permutation(np.flatnonzero(data.train.labels == label))
+        test.append(own[:0] if data.test else np.array_split(own, 5)[wanted.seed % 5])
+        train.append(rng.permutation(np.setdiff1d(own, test[-1]))[:per_class])
+    drawn = (
+        data.train.take(np.concatenate(train)),
+        data.test or data.train.take(np.concatenate(test)),
+    )
+    return wanted.replace(class_names=names), Dataset(*drawn)
 
 
 def fine_labels(path: Path) -> np.ndarray:
@@ -31,14 +54,26 @@ def fine_labels(path: Path) -> np.ndarray:
         return archive["fine_test"].ravel()
 
 
-def draw(data: Dataset, per_class: int | None, seed: int) -> Dataset:
-    """Without test images, the seed chooses a fifth of each class. The last two were for tuning."""
-    fixed, rng, labels = np.random.default_rng(0), np.random.default_rng(seed), data.train.labels
-    train, test = [], []
-    for label in np.unique(labels):
-        own = fixed.permutation(np.flatnonzero(labels == label))
-        tested = own[:0] if data.test else np.array_split(own, 5)[seed % 5]
-        train.append(rng.permutation(np.setdiff1d(own, tested))[:per_class])
-        test.append(tested)
-    chosen = np.sort(np.concatenate(train))
-    return Dataset(data.train.take(chosen), data.test or data.train.take(np.concatenate(test)))
+@functools.lru_cache(2)
+def features(split: Split) -> Split:
+    return _kept().of(split)
+
+
+def head(whole: Classifier) -> Classifier:
+    """It answers as `whole` does, given `features`. That spares each run a pass of the backbone."""
+    assert whole.recipe is not None
+    alone = _kept().head_of(whole.recipe)
+    networks.copy_top(model := models.build(alone), whole.model)
+    return Classifier.of(model, alone, whole.memory)
+
+
+@functools.lru_cache(1)
+def _loaded(wanted: Recipe, path: Path) -> tuple[tuple[str, ...], Dataset]:
+    resolved = zoo.resolve(wanted, source := wanted.open(path))
+    return resolved.class_names, resolved.load_data(source)
+
+
+@functools.cache
+def _kept() -> KeptFeatures:
+    network = networks.initial(recipe().replace(class_names=["a", "b"]))
+    return KeptFeatures(network.get_layer("backbone"), Progress(False))

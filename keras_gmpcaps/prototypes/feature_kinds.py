@@ -17,8 +17,8 @@ Splitter: TypeAlias = Any  # scikit-learn's pipeline from a class's features to 
 _ROUNDS = 3
 _POOL, _LEAST_POOL = 20_000, 100  # images that are clustered: in all, and of each class
 _DIMENSIONS = 8  # of a class, at least
-_MOST_KINDS, _SMALLEST_KIND = 8, 10  # where the count is chosen
-_MARGIN = 0.1  # by which more kinds must lower the logarithm of the scatter, beyond chance
+_MOST_KINDS, _SMALLEST_KIND = 8, 15  # where the count is chosen
+_MARGIN = 0.25  # by which more kinds must lower the logarithm of the scatter, beyond chance
 
 
 def find(

@@ -14,6 +14,9 @@ from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training.callbacks import check_finite
 from keras_gmpcaps.zoo import networks
 
+# Features that were not learned on these classes overlap more, and would refuse one image in five.
+_MOST_REFUSED = 0.05
+
 
 class Trained(NamedTuple):
     """A stage's network, and what it is given for images."""
@@ -49,7 +52,8 @@ def finished(
         memory = Trained.memory(*last)
     if memory and unseen:
         earlier = memory if judged[0] is last[0] else Trained.memory(*judged)
-        threshold = earlier.calibrated(unseen.features, held_out.labels).threshold
+        most = _MOST_REFUSED if recipe.kind.head else 1
+        threshold = earlier.calibrated(unseen.features, held_out.labels, most).threshold
         memory = dataclasses.replace(memory, threshold=threshold)
     if recipe.calibrates:
         measured = unseen and calibration.sharpness_for(unseen.probabilities, held_out.labels)

@@ -10,7 +10,16 @@ from helpers import ROOT, TINY, write_signers
 from keras_gmpcaps import training, zoo
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.readers import faces, mnist
-from keras_gmpcaps.experiments import TABLES, kinds, methods, own_scans, paper, published, reproduce
+from keras_gmpcaps.experiments import (
+    TABLES,
+    kinds,
+    methods,
+    own_scans,
+    paper,
+    photo_sets,
+    published,
+    reproduce,
+)
 from keras_gmpcaps.experiments.results import KEY, NO_RUNS, Results
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.training import enrolment
@@ -35,6 +44,7 @@ METHODS = {
     "svhn-subset": "dense_head",
     "viewpoints": "gmp_shifts_only",
 }
+ELSEWHERE = {"wilcoxon", "strangers", "photos", "photo-strangers"}
 
 
 def committed(name):
@@ -74,7 +84,7 @@ def data(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", TABLES)
 def test_the_docs_show_the_committed_results(name):
     summary = TABLES[name].summary(committed(name))
-    if name in ("5", "8", "kinds"):  # not measured
+    if name in ("5", "8"):  # not measured
         assert summary == NO_RUNS
     else:
         assert any(summary in page.read_text() for page in (ROOT / "docs").rglob("*.md"))
@@ -87,20 +97,20 @@ def test_the_docs_give_every_figure_of_the_paper():
 
 
 def test_every_recipe_is_valid_and_every_committed_row_has_its_job(tmp_path):
-    for name in published.TITLES:
-        (tmp_path / name).mkdir()
+    for name in (*published.TITLES, *photo_sets.PATHS.values(), "omniglot/Latin/a"):
+        (tmp_path / name).mkdir(parents=True)
     jobs = [job for table in TABLES.values() for job in table.jobs(range(1), tmp_path)]
     keys = {tuple(job.key().values()) for job in jobs}
     rows = [row for name in TABLES for row in committed(name).rows if row["split"] == "0"]
     assert {tuple(row[column] for column in KEY) for row in rows} <= keys
     holding_out = {job.dataset for job in jobs if job.recipe.validation_fraction}
     expected = {"mnist", "svhn", "svhn_subset", "ccube", "cedar", "omniglot", *kinds.TASKS}
-    assert holding_out == expected
+    assert {x for x in holding_out if x.partition("_")[0] not in photo_sets.PATHS} == expected
     for name in ("3", "viewpoints"):  # which share their data sets' names with those
         assert not any(x.recipe.validation_fraction for x in TABLES[name].jobs(range(1), tmp_path))
 
 
-@pytest.mark.parametrize("name", sorted(TABLES.keys() - {"wilcoxon", "strangers"}))
+@pytest.mark.parametrize("name", sorted(TABLES.keys() - ELSEWHERE))
 def test_a_tiny_job_fills_a_row(name, data):
     inner = {"omniglot": "alphabet", "prototypes": "mnist", "viewpoints": "mnist"}
     table, folder = TABLES[name], data / inner.get(name, "")

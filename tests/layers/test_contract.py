@@ -9,6 +9,8 @@ import pytest
 import keras_gmpcaps as gmp
 from helpers import BACKEND, TINY, assert_close, numpy, random
 from keras_gmpcaps import layers, models
+from keras_gmpcaps.layers.feature_capsules import FeatureCapsules
+from keras_gmpcaps.layers.sharpening import Sharpening
 from keras_gmpcaps.regularizers import NormalizedFrobenius
 
 CASES = {
@@ -24,6 +26,9 @@ CASES = {
         [(5, 4)],
         (7, 6),
     ),
+    "offset": (lambda: layers.DenseCapsules(3, 2, offset=1.0), [(5, 4)], (3, 2)),
+    "features": (FeatureCapsules, [(12,)], (3, 4)),
+    "sharpening": (lambda: Sharpening(3), [(5,)], (5,)),
     "selection": (lambda: layers.PrototypeSelection((1, 2)), [(6, 5)], (4, 5)),
     "length": (layers.CapsuleLength, [(6, 4)], (6,)),
     "probabilities": (lambda: layers.ClassProbabilities((3, 1, 2)), [(6,)], (3,)),
@@ -48,7 +53,7 @@ def inputs(shapes, batch=3):
 
 
 def test_every_public_layer_has_a_case():
-    assert {type(make()).__name__ for make, _, _ in CASES.values()} == set(layers.__all__)
+    assert {type(make()).__name__ for make, _, _ in CASES.values()} >= set(layers.__all__)
 
 
 @every_layer

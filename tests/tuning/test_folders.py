@@ -165,3 +165,23 @@ def test_hyperband_promotes_past_the_failures_that_format_1_stored(search, train
     path.write_text(json.dumps(state))
     assert search(*command) == 0
     assert [row["epochs"] for row in table()].count("3") == 4  # the control, one promoted, two new
+
+
+@pytest.mark.parametrize(
+    ("name", "former"),
+    [
+        ("images_gmp", {"calibrate": False}),
+        ("mnist_gmp", {"discovery_epochs": 0, "balance_kinds": 0, "augmentation.pen": 0}),
+    ],
+)
+def test_a_sweep_goes_on_after_the_zoo_has_changed_its_recipe(gmpcaps, training, name, former):
+    recipe = entries.find_recipe(name)
+    if name == "mnist_gmp":
+        former = former | {"augmentation.shear": 0.12}
+    Path("then.json").write_bytes(recipe.replace(**former).to_json())
+    np.savez("data.npz", x_train=pixels(20, *recipe.input_shape), y_train=np.arange(20) % 2)
+    options = "--out=sweep", "--data=data.npz"
+    assert gmpcaps("search", "then.json", *options, "--trials=1")[0] == 0
+    assert gmpcaps("search", name, *options, "--trials=2")[0] == 0
+    assert not any(x.calibrate or x.discovers for x in training.recipes)
+    assert "differs in its recipe" in gmpcaps("search", name, *options, "--set=calibrate=true")[0]

@@ -36,7 +36,8 @@ def test_every_entry_scores_what_it_says(name, data_folder):
     entry = gmp.zoo.info(name)
     if entry.metrics is None:
         names = entry.recipe.class_names or ("a", "b")
-        assert gmp.zoo.build(name, class_names=names).output_shape == (None, len(names))
+        offline = {"backbone_weights": None, "freeze_backbone": False}
+        assert gmp.zoo.build(name, class_names=names, **offline).output_shape == (None, len(names))
         with pytest.raises(FileNotFoundError, match=f"gmpcaps train {name}"):
             gmp.zoo.load(name)
         return

@@ -1,0 +1,125 @@
+"""A head on kept features, from a folder to a model."""
+
+import keras
+import keras_tuner
+import numpy as np
+import pytest
+
+import keras_gmpcaps as gmp
+from helpers import assert_close, interrupt_checkpoints, write_colours
+from keras_gmpcaps.export.formats import FORMATS
+from keras_gmpcaps.export.serving import Served
+from keras_gmpcaps.ops.backend import portable
+from keras_gmpcaps.training import kept
+from keras_gmpcaps.training.plan import plan
+
+once = pytest.mark.once
+
+CLASSES = {"a": ["red", "cyan"], "b": ["lime", "magenta"]}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_colours(tmp_path_factory.mktemp("photos"), CLASSES)
+
+
+@pytest.fixture(scope="module")
+def entry(photos, folder, tmp_path_factory):
+    return gmp.train(photos, tmp_path_factory.mktemp("model"), folder, num_prototypes="auto")
+
+
+def backbone(model):
+    return gmp.zoo.load(model).get_layer("backbone").get_weights()
+
+
+def answers(rows):
+    return {(row["label"], row["prototype"]) for row in rows}
+
+
+def test_each_kind_gets_a_prototype_and_a_believable_probability(entry, photos, folder):
+    assert entry.recipe.num_prototypes == (2, 2)
+    classifier = gmp.Classifier.load(entry.folder)
+    colours = [
+        classifier.predict(list(folder.glob(f"*/{x}*"))) for x in np.ravel([*CLASSES.values()])
+    ]
+    assert [[label for label, _ in answers(x)] for x in colours] == [["a"], ["a"], ["b"], ["b"]]
+    assert len(set().union(*map(answers, colours))) == 4
+    sure = np.mean([row["probability"] for rows in colours for row in rows])
+    assert sure == pytest.approx(17 / 18, abs=0.03)  # all 16 held-out images were right
+    assert all(map(np.array_equal, backbone(entry.folder), backbone(photos.start_from)))
+
+
+@once
+def test_a_killed_run_ends_the_same_and_computes_no_feature_again(
+    entry, photos, folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(kept.KeptFeatures, "_add", lambda *_: pytest.fail("they were not kept"))
+    interrupt_checkpoints(monkeypatch, lambda x: len(x.history) == 1 and not x.stopped)
+    for _ in ("main", "finish"):
+        with pytest.raises(KeyboardInterrupt):
+            gmp.train(photos, tmp_path, folder, num_prototypes="auto")
+    gmp.train(photos, tmp_path, folder, num_prototypes="auto")
+    weights = (gmp.zoo.load(x).get_weights() for x in (tmp_path, entry.folder))
+    assert all(map(np.array_equal, *weights))
+
+
+@once
+def test_a_damaged_store_is_named(photos, folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("GMPCAPS_CACHE", str(tmp_path))
+    stem = gmp.zoo.load(photos.start_from).get_layer("backbone")
+    kept.KeptFeatures(stem, None).path.write_text("This is no database, though it is long enough.")
+    with pytest.raises(OSError, match=r"cannot be kept in .*\.sqlite.*Delete that file"):
+        gmp.train(photos, tmp_path / "run", folder)
+
+
+@once
+def test_fine_tuning_moves_the_backbone_after_the_head(photos, folder, tmp_path):
+    tuned = photos.replace(freeze_backbone=False, num_prototypes=2)
+    stages = [(x.name, x.head_alone, x.recipe.learning_rate) for x in plan(tuned)]
+    assert stages == [("main", True, 0.02), ("finetune", False, 2e-5), ("finish", False, 5e-6)]
+    assert len(gmp.train(tuned, tmp_path, folder).metrics["stages"]) == 3
+    moved = np.abs(backbone(tmp_path)[0] - backbone(photos.start_from)[0]).max()
+    assert 0 < moved < 1e-3
+
+
+@once
+def test_a_stranger_is_refused_until_it_is_enrolled_and_the_kinds_stay(entry, folder, tmp_path):
+    new = write_colours(tmp_path / "new", {"c": ["blue"]}, 5)
+    assert answers(gmp.predict(entry.folder, new, reject_unknown=True)) == {(None, None)}
+    larger = gmp.enroll(entry.folder, new, tmp_path / "larger").folder
+    assert {row["label"] for row in gmp.predict(larger, new)} == {"c"}
+    before, after = (gmp.predict(x, folder) for x in (entry.folder, larger))
+    assert [answers([row]) for row in before] == [answers([row]) for row in after]
+
+
+@once
+def test_it_is_audited_and_pruned(entry, folder, tmp_path):
+    assert gmp.audit(entry.folder, folder, tmp_path / "audit")["trained_on"] == 80
+    model, data = gmp.zoo.load(entry.folder), entry.recipe.load_data(folder).train
+    one_kind = gmp.prototypes.survey(model, data.images[20:], data.labels[20:])
+    gmp.zoo.save(gmp.prototypes.prune(model, one_kind), entry.recipe, tmp_path / "pruned")
+    assert gmp.zoo.info(tmp_path / "pruned").recipe.num_prototypes == (1, 2)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="the others hand over to it")
+@pytest.mark.parametrize("kind", FORMATS)
+def test_each_export_gives_the_calibrated_probabilities(entry, folder, kind, tmp_path):
+    classifier = gmp.Classifier.load(entry.folder)
+    images = entry.recipe.load_data(folder).train.images[::20].astype("float32")
+    with portable():
+        run = FORMATS[kind].write(served := Served(classifier), tmp_path)
+    served.check(run)
+    assert_close(run(images)["probabilities"], classifier.model.predict_on_batch(images), 1e-3)
+
+
+@once
+def test_a_sweep_varies_what_a_head_has(photos, folder):
+    tuned = gmp.tuning.HyperModel(photos, folder)
+    model = tuned.build(hp := keras_tuner.HyperParameters())
+    assert list(hp.values) == ["num_prototypes", "beta"]
+    data, history = photos.load_data(folder).train, tuned.fit(hp, model).history
+    held_out = data.hold_out(photos.validation_fraction, 0)[1]
+    probabilities = model.predict_on_batch(held_out.images)[range(16), held_out.labels]
+    assert history["val_loss"][-1] == pytest.approx(-np.log(probabilities).mean(), abs=1e-4)
+    with pytest.raises(ValueError, match="Only network=gmp_capsnet has depth"):
+        gmp.tuning.HyperModel(photos, folder, vary=["depth"])
