@@ -44,7 +44,7 @@ def photos(tmp_path_factory):
     donor = recipe.replace(**small | frozen, backbone_depth=1, calibrate=False)
     keras.utils.set_random_seed(0)
     gmp.zoo.save(gmp.zoo.build(donor), donor, folder)
-    brief = {"epochs": 2, "finish_epochs": 1, "steps_per_epoch": 15, "learning_rate": 0.02}
+    brief = {"epochs": 2, "finish_epochs": 1, "steps_per_epoch": 40}
     return gmp.zoo.resolve(recipe.replace(backbone_weights=None, start_from=str(folder), **brief))
 
 

@@ -6,12 +6,19 @@ import numpy as np
 from keras_gmpcaps.layers.sharpening import Sharpening
 
 _BOUNDS = 0.1, 100  # of the sharpness
+_TINY = 1e-30
 
 
 def calibrated(model: keras.Model, sharpness: float = 1.0) -> keras.Model:
     """`model`'s own layers, and one more. This is temperature scaling (Guo et al. 2017)."""
     outputs = Sharpening(sharpness, name="calibration")(model.outputs[0])
     return keras.Model(model.inputs[0], outputs, name=model.name)
+
+
+def lead(probabilities: np.ndarray) -> float:
+    """The mean log-odds of the answers against their runners-up."""
+    second, first = np.log(np.sort(probabilities.astype("float64"))[:, -2:] + _TINY).T
+    return float(np.mean(first - second)) + _TINY
 
 
 def sharpness_for(probabilities: np.ndarray, labels: np.ndarray) -> float:
@@ -23,7 +30,7 @@ def sharpness_for(probabilities: np.ndarray, labels: np.ndarray) -> float:
     from scipy.optimize import minimize_scalar
     from scipy.special import logsumexp
 
-    logs = np.log(probabilities.astype("float64") + 1e-30)
+    logs = np.log(probabilities.astype("float64") + _TINY)
     own = labels[:, None] == np.arange(logs.shape[1])
     rivals, doubt = np.where(own, -np.inf, logs).max(axis=1), 1 / (len(labels) + 2)
     expected = (1 - doubt) * logs[own] + doubt * rivals

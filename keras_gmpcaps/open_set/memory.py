@@ -79,17 +79,19 @@ class Memory:
         assert self.threshold is not None
         return self.resemblance(parts)[np.arange(len(labels)), labels] < self.threshold
 
-    def calibrated(self, parts: np.ndarray, labels: np.ndarray, most_refused: float = 1) -> Self:
-        """With a threshold from held-out images. Without its class, each stands for a stranger.
-
-        It refuses at most the share `most_refused` of them, if they are given the nearest class.
-        """
+    def calibrated(self, parts: np.ndarray, labels: np.ndarray) -> Self:
+        """With a threshold from held-out images. Without its class, each stands for a stranger."""
         scores = self.resemblance(parts)
         own = labels[:, None] == np.arange(len(self.means))
         known, strange = np.median(scores[own]), np.median(np.where(own, -1, scores).max(axis=1))
-        highest = np.quantile(scores.max(axis=1), most_refused)
-        threshold = min(strange + _TOWARDS_OWN * (known - strange), highest)
-        return dataclasses.replace(self, threshold=float(threshold))
+        return dataclasses.replace(
+            self, threshold=float(strange + _TOWARDS_OWN * (known - strange))
+        )
+
+    def refusing(self, share: float, parts: np.ndarray, labels: np.ndarray) -> Self:
+        """With the threshold that refuses this share of these held-out images."""
+        own = self.resemblance(parts)[np.arange(len(labels)), labels]
+        return dataclasses.replace(self, threshold=float(np.quantile(own, share)))
 
     def with_classes(self, means: np.ndarray) -> Self:
         return dataclasses.replace(self, means=np.concatenate([self.means, means]))

@@ -14,8 +14,9 @@ from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training.callbacks import check_finite
 from keras_gmpcaps.zoo import networks
 
-# Features that were not learned on these classes overlap more, and would refuse one image in five.
-_MOST_REFUSED = 0.05
+# Of known images. A head's features were not learned on these classes, and leave no gap around them.
+_REFUSED = 0.05
+_COMPARED = 200  # images
 
 
 class Trained(NamedTuple):
@@ -42,20 +43,27 @@ def finished(
 
     So the sharpness and the threshold for strangers are measured on that one, and carried over.
     """
-    model, memory = last[0].classifier.model, None
-    if model.input_shape[1:] != recipe.input_shape:  # the head alone
-        networks.copy_top(whole := networks.initial(recipe), model)
-        model = whole
+    model, memory = networks.for_input(recipe, last[0].classifier.model), None
     remembers = recipe.remember and recipe.kind.has_prototypes
     unseen = judged[0].answers(held_out) if held_out else None
     if remembers:
         memory = Trained.memory(*last)
     if memory and unseen:
         earlier = memory if judged[0] is last[0] else Trained.memory(*judged)
-        most = _MOST_REFUSED if recipe.kind.head else 1
-        threshold = earlier.calibrated(unseen.features, held_out.labels, most).threshold
-        memory = dataclasses.replace(memory, threshold=threshold)
+        if recipe.kind.head:
+            earlier = earlier.refusing(_REFUSED, unseen.features, unseen.class_id)
+        else:
+            earlier = earlier.calibrated(unseen.features, held_out.labels)
+        memory = dataclasses.replace(memory, threshold=earlier.threshold)
     if recipe.calibrates:
-        measured = unseen and calibration.sharpness_for(unseen.probabilities, held_out.labels)
-        model = calibration.calibrated(model, measured or 1.0)
+        sharpness = (
+            calibration.sharpness_for(unseen.probabilities, held_out.labels) if unseen else 1
+        )
+        if judged[0] is not last[0]:  # finishing has made the network bolder, or less bold
+            known = judged[1].sample(_COMPARED)
+            before, after = (
+                calibration.lead(x.answers(known).probabilities) for x, _ in (judged, last)
+            )
+            sharpness *= before / after
+        model = calibration.calibrated(model, sharpness)
     return Classifier.of(model, recipe, memory)

@@ -53,11 +53,10 @@ class StageTrainer:
         place: tuple[int, int],
     ) -> Classifier:
         """Do the epochs that the checkpoint lacks. `place` is the run's steps: so far, in all."""
-        recipe, batches, checkpoint = (
-            self._prepare(earlier, progress),
-            self.batches,
-            self.checkpoint,
-        )
+        if earlier is not None and self.stage.inherits == "everything":
+            earlier = networks.for_input(self.stage.recipe, earlier)
+        recipe = self._prepare(earlier, progress)
+        batches, checkpoint = self.batches, self.checkpoint
         keras.utils.set_random_seed(recipe.seed)
         replicas = devices.replicas(batches.batch_size)
         with replicas.scope():

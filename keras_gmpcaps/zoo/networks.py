@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from keras_gmpcaps import models
+from keras_gmpcaps.models import probes
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.zoo.contents import WEIGHTS
 from keras_gmpcaps.zoo.entries import Entry, find_recipe, trained
@@ -56,6 +57,14 @@ def copy_top(model: keras.Model, donor: keras.Model) -> None:
     shared = min(len(model.weights), len(donor.weights))
     for ours, theirs in zip(model.weights[-shared:], donor.weights[-shared:], strict=True):
         ours.assign(theirs.numpy())
+
+
+def for_input(recipe: Recipe, model: keras.Model) -> keras.Model:
+    """`model` as it takes the recipe's input: a head gains its backbone, or loses it."""
+    if model.input_shape[1:] == recipe.input_shape:
+        return model
+    copy_top(other := initial(recipe.replace(num_prototypes=probes.counts(model))), model)
+    return other
 
 
 def compiled(model: keras.Model, recipe: Recipe, total_steps: int | None = None) -> keras.Model:

@@ -15,7 +15,7 @@ from keras_gmpcaps.training.plan import plan
 
 once = pytest.mark.once
 
-CLASSES = {"a": ["red", "cyan"], "b": ["lime", "magenta"]}
+CLASSES = {"a": ["red", "orange"], "b": ["blue", "cyan"]}
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_a_damaged_store_is_named(photos, folder, tmp_path, monkeypatch):
 def test_fine_tuning_moves_the_backbone_after_the_head(photos, folder, tmp_path):
     tuned = photos.replace(freeze_backbone=False, num_prototypes=2)
     stages = [(x.name, x.head_alone, x.recipe.learning_rate) for x in plan(tuned)]
-    assert stages == [("main", True, 0.02), ("finetune", False, 2e-5), ("finish", False, 5e-6)]
+    assert stages == [("main", True, 0.005), ("finetune", False, 2e-5), ("finish", False, 5e-6)]
     assert len(gmp.train(tuned, tmp_path, folder).metrics["stages"]) == 3
     moved = np.abs(backbone(tmp_path)[0] - backbone(photos.start_from)[0]).max()
     assert 0 < moved < 1e-3
@@ -84,7 +84,7 @@ def test_fine_tuning_moves_the_backbone_after_the_head(photos, folder, tmp_path)
 
 @once
 def test_a_stranger_is_refused_until_it_is_enrolled_and_the_kinds_stay(entry, folder, tmp_path):
-    new = write_colours(tmp_path / "new", {"c": ["blue"]}, 5)
+    new = write_colours(tmp_path / "new", {"c": ["lime"]}, 5)
     assert answers(gmp.predict(entry.folder, new, reject_unknown=True)) == {(None, None)}
     larger = gmp.enroll(entry.folder, new, tmp_path / "larger").folder
     assert {row["label"] for row in gmp.predict(larger, new)} == {"c"}
