@@ -89,7 +89,7 @@ def _interpolated(positions: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
     """
     side = math.isqrt(len(positions))
     down, across = (_bicubic(side, count) for count in grid)
-    return np.float32(across @ np.tensordot(down, positions.reshape(side, side, -1), 1))
+    return (across @ np.tensordot(down, positions.reshape(side, side, -1), 1)).astype("float32")
 
 
 def _bicubic(old: int, new: int) -> np.ndarray:

@@ -76,7 +76,7 @@ def _logistic(_: Recipe, data: Dataset) -> tuple[kinds.Outcome, Figures]:
 
 def _kmeans(recipe: Recipe, data: Dataset) -> tuple[kinds.Outcome, Figures]:
     """Centred and at unit length, which suits it better than the features as they are."""
-    features = Dataset(*map(photo_sets.features, (data.train, data.test)))
+    features = Dataset(photo_sets.features(data.train), photo_sets.features(data.test))
     origin = features.train.images.mean(axis=0)
     return kinds.kmeans(recipe, features, lambda x: unit((x - origin)[:, 0, 0])), {}
 

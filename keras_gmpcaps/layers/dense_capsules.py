@@ -96,7 +96,7 @@ class DenseCapsules(FullPrecisionLayer):
     def couplings(self, children: Tensor) -> Tensor:
         """Eq. 2 in the last round, `(batch, children, parents)`. Forms all votes: for looking."""
         children = self._scaled(widen(children))
-        options = {"gain": self.gain, "offset": self.offset}
+        options: dict[str, Any] = {"gain": self.gain, "offset": self.offset}
         return plain_routing(children, self.kernel, self.num_iterations, **options)[1]
 
     def _scaled(self, children: Tensor) -> Tensor:

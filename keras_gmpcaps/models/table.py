@@ -125,8 +125,10 @@ def _gmp(spec: NetworkSpec, weights: str | None) -> keras.Model:
 
 def _head(spec: NetworkSpec, features: keras.KerasTensor) -> keras.KerasTensor:
     keys = "beta", "capsule_dim", "num_iterations", "competition", "exact_gradients"
-    options = {key: getattr(spec, key) for key in keys} | {"num_prototypes": _counts(spec)}
-    return head.capsule_head(features, len(spec.class_names), **options)
+    options = {key: getattr(spec, key) for key in keys}
+    return head.capsule_head(
+        features, len(spec.class_names), num_prototypes=_counts(spec), **options
+    )
 
 
 def _capsule_head(spec: NetworkSpec, weights: str | None) -> keras.Model:

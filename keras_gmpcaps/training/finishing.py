@@ -14,7 +14,7 @@ from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training.callbacks import check_finite
 from keras_gmpcaps.zoo import networks
 
-# Of known images. A head's features were not learned on these classes, and leave no gap around them.
+# Of known images. A head's features were not learned on these classes, so no gap surrounds them.
 _REFUSED = 0.05
 _COMPARED = 200  # images
 

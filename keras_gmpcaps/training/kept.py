@@ -31,7 +31,7 @@ class _HeadAlone(Recipe, frozen=True, kw_only=True):
 
     @property
     def kind(self) -> Network:
-        def build(spec: NetworkSpec, _: None) -> keras.Model:
+        def build(spec: NetworkSpec, _: str | None) -> keras.Model:
             features = keras.Input(spec.input_shape)
             return keras.Model(features, head(spec, features), name="head")
 
@@ -51,9 +51,10 @@ class KeptFeatures:
 
     def head_of(self, recipe: Recipe) -> Recipe:
         """For the features that `of` gives. They are not augmented."""
-        fields = {"input_shape": self.shape, "preprocessing": "resize", "augmentation": {}}
+        fields = msgspec.to_builtins(recipe)
+        fields |= {"input_shape": self.shape, "preprocessing": "resize", "augmentation": {}}
         fields |= {"start_from": None, "backbone_weights": None, "freeze_backbone": False}
-        return _HeadAlone.from_fields(msgspec.to_builtins(recipe) | fields, "Invalid recipe")
+        return _HeadAlone.from_fields(fields, "Invalid recipe")
 
     def of(self, split: Split) -> Split:
         """`split` with its features, `(count, 1, 1, width)`, in place of its images."""
