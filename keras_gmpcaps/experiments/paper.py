@@ -15,6 +15,7 @@ from keras_gmpcaps.experiments import methods, published
 from keras_gmpcaps.experiments.results import Figures, Job, Results, cell, markdown
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.zoo.former import FORMERLY
 
 FIGURES = ("parameters", "accuracy")
 
@@ -34,7 +35,9 @@ def jobs(grid: published.Grid, seeds: range, folder: Path | None) -> Iterator[Jo
 
     for split, (name, protocol), method in itertools.product(seeds, grid.cells, grid.methods):
         if name in paths:
-            recipe = methods.variant(zoo.find_recipe(f"{name}_gmp").replace(seed=split), method)
+            # The paper's method does not discover kinds.
+            plain = zoo.find_recipe(entry := f"{name}_gmp").replace(**FORMERLY.get(entry, {}))
+            recipe = methods.variant(plain.replace(seed=split), method)
             run = functools.partial(measure, name, protocol, method)
             yield Job(name, method, recipe, run, protocol)
 

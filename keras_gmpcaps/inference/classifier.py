@@ -47,7 +47,7 @@ class Classifier:
         keras_model: Any functional or sequential model from pixels in 0 to 255 to class
             probabilities, or to the lengths of class capsules.
         class_names: By default "0", "1" and so on.
-        preprocessing: How a picture is fitted to the model: "resize", "ink" or "digit".
+        preprocessing: How a picture is fitted to the model: "resize", "photo", "ink" or "digit".
 
     Attributes:
         model: The Keras model.

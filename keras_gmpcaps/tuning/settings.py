@@ -4,26 +4,16 @@ import contextlib
 import json
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.tuning import folders
 from keras_gmpcaps.tuning.space import Space
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.files import atomic
+from keras_gmpcaps.zoo.former import FORMERLY
 
 FORMAT_VERSION = 1
-
-# What the zoo's recipes set in version 0.1.0, where they now set something else.
-_FORMERLY: list[dict[str, Any]] = [
-    {"calibrate": False},  # signatures_gmp and images_gmp
-    {  # mnist_gmp
-        "discovery_epochs": 0,
-        "balance_kinds": 0,
-        "augmentation.pen": 0,
-        "augmentation.shear": 0.12,
-    },
-]
 
 
 class Settings(NamedTuple):
@@ -69,7 +59,7 @@ def continuing(
     if not sets_white_level:
         level = stored.recipe.white_level
         wanted = wanted._replace(recipe=wanted.recipe.replace(white_level=level))
-    for values in _FORMERLY:
+    for values in FORMERLY.values():
         unset = {key: x for key, x in values.items() if not {key, key.split(".")[0]} & {*chosen}}
         with contextlib.suppress(UserError):  # they do not go with this recipe
             if wanted.recipe.replace(**unset) == stored.recipe:

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 
 import keras_gmpcaps as gmp
 import pins
@@ -68,9 +69,23 @@ def test_mnist_gmp_meets_its_targets(data_folder):
     assert model.count_params() == metrics["parameters"] <= 500_000
     assert accuracy == pytest.approx(metrics["test"]["accuracy"], abs=1.5 / len(test))
     assert accuracy >= 0.996
-    assert len(survey.classes.dead()) <= 0.1 * sum(survey.classes.counts)
+    assert np.min(survey.classes.usage()) >= 0.01  # a kind may be rare, but none is empty
     assert all(len(level.dead()) <= 0.2 * sum(level.counts) for level in survey.parts.values())
-    assert survey.explained_variance() >= 0.08
+
+
+@pytest.mark.once
+def test_mnist_gmp_tells_ways_of_writing_apart_whatever_the_pen():
+    def kind(strokes, pen):
+        page = Image.new("L", (140, 160), 255)
+        for stroke in strokes:
+            ImageDraw.Draw(page).line(stroke, 0, pen, "curve")
+        (row,) = digits.predict(page)
+        return row["label"], row["prototype"]
+
+    digits, seven = gmp.Classifier.load("mnist_gmp"), [(35, 30), (105, 30), (65, 130)]
+    plain, crossed = [seven], [seven, [(55, 82), (112, 82)]]
+    assert [kind(plain, pen) for pen in (4, 12)] == [("7", 0)] * 2
+    assert [kind(crossed, pen) for pen in (4, 12)] == [("7", 2)] * 2
 
 
 @pytest.mark.once

@@ -1,0 +1,14 @@
+"""What the zoo's recipes set in version 0.1.0, where they now set something else."""
+
+from typing import Any
+
+FORMERLY: dict[str, dict[str, Any]] = {
+    "images_gmp": {"calibrate": False},
+    "signatures_gmp": {"calibrate": False},
+    "mnist_gmp": {
+        "discovery_epochs": 0,
+        "balance_kinds": 0,
+        "augmentation.pen": 0,
+        "augmentation.shear": 0.12,
+    },
+}
