@@ -24,6 +24,7 @@ ANSWERS, INTERFACE, LAYOUTS = (
 )
 PREPROCESSED = dict(np.load(FOLDER / "preprocessed.npz"))
 ON_EVERY_BACKEND = "ink ruled.png", "cedar_gmp"
+RETRAINED = {"mnist_gmp"}  # its prototypes are other ones; tests/pins.py pins its weights
 
 
 def cases(names):
@@ -42,7 +43,10 @@ def test_a_page_is_preprocessed_as_it_was(case):
 def test_a_file_gets_the_answer_that_it_got(name):
     file = FOLDER / "pages" / ANSWERS[name]["file"]
     (row,) = gmp.predict(name, file)
-    assert row == pytest.approx(ANSWERS[name] | {"file": str(file)}, abs=1e-3)
+    if name in RETRAINED:
+        assert row["label"] == ANSWERS[name]["label"]
+    else:
+        assert row == pytest.approx(ANSWERS[name] | {"file": str(file)}, abs=1e-3)
 
 
 @pytest.mark.parametrize("case", cases(LAYOUTS))
