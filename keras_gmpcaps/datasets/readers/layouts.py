@@ -19,6 +19,15 @@ from keras_gmpcaps.datasets.readers.folder_names import (
     says_nothing,
     words_of,
 )
+from keras_gmpcaps.datasets.readers.folder_roles import (
+    Names,
+    holds_folders,
+    is_known,
+    names_of,
+    only_folder,
+    own_pictures,
+    splits,
+)
 from keras_gmpcaps.datasets.readers.folders import Folder, Tree
 from keras_gmpcaps.utils.errors import UserError
 
@@ -26,8 +35,6 @@ FEWEST = 3  # images of a class to learn from
 
 _ADVICE = "Give each class a folder of its own, such as scans/Ada/1.png and scans/Ben/1.png."
 _NAME_THEM = "name all classes with --set class_names=..."
-
-_Names = frozenset[str]
 
 
 class Layout(NamedTuple):
@@ -60,7 +67,7 @@ def survey(tree: Tree, known: Iterable[str] = ()) -> Layout:
     names = frozenset(unicodedata.normalize("NFC", name) for name in known)
     top = _unwrapped(tree.root, names)
     inner = _without_copies(top.folders, names)
-    roles = _splits(inner, names)
+    roles = splits(inner, names)
     inner = _without_strays(inner, roles, names)
     members = _members(inner, roles, names)
     _check_case([member for _, member in members], names)
@@ -77,10 +84,10 @@ def wrapper(tree: Tree) -> Path | None:
     return only.path if only else None
 
 
-def _unwrapped(folder: Folder, known: _Names) -> Folder:
+def _unwrapped(folder: Folder, known: Names) -> Folder:
     """The folder that holds the classes or the splits."""
     _check_none_lost(folder)
-    if loose := _own_pictures(folder):
+    if loose := own_pictures(folder):
         raise UserError(f"{loose[0]} is in no class's folder. {_ADVICE}")
     if not folder.folders:
         raise _NoFolders(f"{folder.path} has no folders of pictures. {_ADVICE}")
@@ -88,14 +95,14 @@ def _unwrapped(folder: Folder, known: _Names) -> Folder:
     return _unwrapped(only, known) if only else folder
 
 
-def _wrapped(folder: Folder, known: _Names) -> Folder | None:
-    only = _only(folder)
-    if only and _holds_folders(only) and not is_plain(only) and not _is_known(only, known):
+def _wrapped(folder: Folder, known: Names) -> Folder | None:
+    only = only_folder(folder)
+    if only and holds_folders(only) and not is_plain(only) and not is_known(only, known):
         return only
     return None
 
 
-def _without_copies(inner: list[Folder], known: _Names) -> list[Folder]:
+def _without_copies(inner: list[Folder], known: Names) -> list[Folder]:
     """Kaggle's archives often hold everything twice, the second time one folder down."""
     for folder in inner:
         if name_of(folder) in known or hint_of(folder) or len(folder.folders) < 2:
@@ -108,52 +115,13 @@ def _without_copies(inner: list[Folder], known: _Names) -> list[Folder]:
 
 def _repeats(folder: Folder, inner: list[Folder]) -> bool:
     others = [other for other in inner if other is not folder]
-    if _names(folder.folders) != _names(others):
+    if names_of(folder.folders) != names_of(others):
         return False
     copies = {path.relative_to(folder.path) for path in folder.sift()[0]}
     return copies == {p.relative_to(folder.path.parent) for o in others for p in o.sift()[0]}
 
 
-def _splits(inner: list[Folder], known: _Names) -> dict[Folder, str]:
-    """The role of each folder that is a split."""
-    plain = [f for f in inner if is_plain(f) and f.folders and not _is_known(f, known)]
-    classes = known | _names(member for split in plain for member in split.folders)
-    named = _named_as_splits([f for f in inner if f in plain or name_of(f) not in classes])
-    others = [f for f in inner if f not in named and (name_of(f) in classes or not is_extra(f))]
-    if _is_divided(named, plain, alone=not others):
-        return named
-    beside = _names(f for f in inner if f not in named)
-    return {
-        folder: role
-        for folder, role in named.items()
-        if folder in plain
-        or (folder.folders and _names(folder.folders) <= beside)
-        or (role == "test" and is_plain(folder))
-    }
-
-
-def _named_as_splits(inner: list[Folder]) -> dict[Folder, str]:
-    """Those with a usual name, and pairs such as cars_train and cars_test."""
-    hints = {folder: hint for folder in inner if (hint := hint_of(folder))}
-    return {
-        folder: role
-        for folder, (role, stem) in hints.items()
-        if not stem or any(s == stem and r != role for r, s in hints.values())
-    }
-
-
-def _is_divided(named: dict[Folder, str], plain: list[Folder], alone: bool) -> bool:
-    """Whether the names are meant as splits. `alone` says that no class is beside them."""
-    roles = list(named.values())
-    filled = {role for folder, role in named.items() if folder.folders}
-    if any(named[folder] != "test" for folder in plain):
-        return True
-    if alone and len(set(roles)) > 1:
-        return True
-    return "train" in filled and (len(filled) > 1 or (alone and len(roles) == 1))
-
-
-def _without_strays(inner: list[Folder], roles: dict[Folder, str], known: _Names) -> list[Folder]:
+def _without_strays(inner: list[Folder], roles: dict[Folder, str], known: Names) -> list[Folder]:
     """Beside a training folder, nothing is a class."""
     training = next((f for f, role in roles.items() if role != "test" and f.folders), None)
     if training is None:
@@ -169,11 +137,11 @@ def _without_strays(inner: list[Folder], roles: dict[Folder, str], known: _Names
 
 
 def _members(
-    inner: list[Folder], roles: dict[Folder, str], known: _Names
+    inner: list[Folder], roles: dict[Folder, str], known: Names
 ) -> list[tuple[str, Folder]]:
     """Each class's folder, with the role of its pictures."""
-    sure = known | _names(folder for folder in inner if folder not in roles)
-    sure |= _names(m for split in roles if split.folders[1:] for m in split.folders)
+    sure = known | names_of(folder for folder in inner if folder not in roles)
+    sure |= names_of(m for split in roles if split.folders[1:] for m in split.folders)
     members: list[tuple[str, Folder]] = []
     for folder in inner:
         classes = _classes_of(folder, roles[folder], sure) if folder in roles else [folder]
@@ -181,17 +149,17 @@ def _members(
     return members
 
 
-def _classes_of(split: Folder, role: str, sure: _Names) -> list[Folder]:
+def _classes_of(split: Folder, role: str, sure: Names) -> list[Folder]:
     """`sure` are names that are classes elsewhere."""
     _check_none_lost(split)
     if not split.folders:
         raise _unlabelled(split, role)
-    if _own_pictures(split):
+    if own_pictures(split):
         raise UserError(f"{split.path} has both pictures and folders. {_ADVICE}")
-    only = _only(split)
-    if only is None or not says_nothing(only, split) or _is_known(only, sure):
+    only = only_folder(split)
+    if only is None or not says_nothing(only, split) or is_known(only, sure):
         return split.folders
-    if role == "train" and is_plain(split) and not _holds_folders(only):
+    if role == "train" and is_plain(split) and not holds_folders(only):
         return [only]  # one new class to enrol may have any name
     return _classes_of(only, role, sure)
 
@@ -232,7 +200,7 @@ def _check_none_lost(folder: Folder) -> None:
         raise UserError(f"{lost} A class may be missing: restore it, or remove what is left.")
 
 
-def _check_case(members: list[Folder], known: _Names) -> None:
+def _check_case(members: list[Folder], known: Names) -> None:
     first: dict[str, str] = {}
     for member in members:
         name = name_of(member)
@@ -255,10 +223,10 @@ def _check_one_sided(top: Folder, layout: Layout) -> None:
         )
 
 
-def _warn_of_doubts(classes: list[Folder], known: _Names) -> None:
+def _warn_of_doubts(classes: list[Folder], known: Names) -> None:
     """Where the classes may be a level further down, they stay as they are, but not in silence."""
     new = [folder for folder in classes if name_of(folder) not in known]
-    names = _names(classes)
+    names = names_of(classes)
     if not new or len(names) < 2:
         return
     cure = f"If that is meant, {_NAME_THEM} to silence this."
@@ -273,40 +241,17 @@ def _warn_of_doubts(classes: list[Folder], known: _Names) -> None:
 
 
 def _shared_subfolders(classes: list[Folder]) -> list[str]:
-    if not all(map(_holds_folders, classes)):
+    if not all(map(holds_folders, classes)):
         return []
-    shared = frozenset.intersection(*(_names(folder.folders) for folder in classes))
+    shared = frozenset.intersection(*(names_of(folder.folders) for folder in classes))
     return sorted(name for name in shared if name.lower() not in FILLERS)
 
 
-def _looks_like_a_split(folder: Folder, classes: _Names) -> bool:
+def _looks_like_a_split(folder: Folder, classes: Names) -> bool:
     hint = hint_of(folder)
     usual = hint is not None and not hint[1] and len(words_of(folder)) > 1
-    inside = _names(folder.folders)
+    inside = names_of(folder.folders)
     return usual or (len(inside) > 1 and inside <= classes)
-
-
-def _is_known(folder: Folder, known: _Names) -> bool:
-    """A model with the class train must still read train/train beside train/car."""
-    below = (inner for inner in folder.descend() if inner is not folder)
-    return name_of(folder) in known and not (_holds_folders(folder) and _names(below) & known)
-
-
-def _holds_folders(folder: Folder) -> bool:
-    """Whether it has folders, and no pictures of its own."""
-    return bool(folder.folders) and not _own_pictures(folder)
-
-
-def _own_pictures(folder: Folder) -> list[Path]:
-    return list(filter(folders.is_picture, folder.files))
-
-
-def _only(folder: Folder) -> Folder | None:
-    return folder.folders[0] if len(folder.folders) == 1 else None
-
-
-def _names(inner: Iterable[Folder]) -> _Names:
-    return frozenset(map(name_of, inner))
 
 
 def _warn(message: str) -> None:
