@@ -77,7 +77,10 @@ class Memory:
     def refuses(self, parts: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Which images resemble the class that they were given too little."""
         assert self.threshold is not None
-        return self.resemblance(parts)[np.arange(len(labels)), labels] < self.threshold
+        return self.to_own(parts, labels) < self.threshold
+
+    def to_own(self, parts: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return self.resemblance(parts)[np.arange(len(labels)), labels]
 
     def calibrated(self, parts: np.ndarray, labels: np.ndarray) -> Self:
         """With a threshold from held-out images. Without its class, each stands for a stranger."""
@@ -87,11 +90,6 @@ class Memory:
         return dataclasses.replace(
             self, threshold=float(strange + _TOWARDS_OWN * (known - strange))
         )
-
-    def refusing(self, share: float, parts: np.ndarray, labels: np.ndarray) -> Self:
-        """With the threshold that refuses this share of these held-out images."""
-        own = self.resemblance(parts)[np.arange(len(labels)), labels]
-        return dataclasses.replace(self, threshold=float(np.quantile(own, share)))
 
     def with_classes(self, means: np.ndarray) -> Self:
         return dataclasses.replace(self, means=np.concatenate([self.means, means]))

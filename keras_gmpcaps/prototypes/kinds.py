@@ -59,8 +59,10 @@ def _cluster(points: np.ndarray, count: int | None) -> np.ndarray:
     graph = _graph(points)
     pieces = _pieces(points, graph, count or 1)
     natural = _joined_while_linked(graph, pieces)
-    # So a recipe that was saved with the counts found finds the same kinds again.
-    return natural if count in (None, natural.max() + 1) else _joined_to(graph, pieces, count or 1)
+    # A recipe that was saved with the counts found thus finds the same kinds again.
+    if count is None or count <= natural.max() + 1:
+        return _joined_by_distance(points, natural, count or len(points))
+    return _joined_to(graph, pieces, count)
 
 
 def _graph(points: np.ndarray) -> Graph:
@@ -94,6 +96,16 @@ def _joined_while_linked(graph: Graph, pieces: np.ndarray) -> np.ndarray:
         if links.max() < _SEPARATE:
             return pieces
         pieces = _join_closest(pieces, links)
+
+
+def _joined_by_distance(points: np.ndarray, kinds: np.ndarray, count: int) -> np.ndarray:
+    """Ward's linkage, since the few edges between separate kinds say little of their likeness."""
+    while kinds.max() >= count:
+        sizes = np.bincount(kinds)
+        centres = _members(kinds).T @ points / sizes[:, None]
+        costs = np.square(centres - centres[:, None]).sum(axis=2) / (1 / sizes + 1 / sizes[:, None])
+        kinds = _join_closest(kinds, 1 / (costs + 1e-9))
+    return kinds
 
 
 def _joined_to(graph: Graph, pieces: np.ndarray, count: int) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
+from keras_gmpcaps.backbones.pretrained import PRETRAINED
 from keras_gmpcaps.backbones.table import BACKBONES
 from keras_gmpcaps.datasets import Data, Dataset, Source, open_source, protocols
 from keras_gmpcaps.datasets.augmentation import Augmentation
@@ -66,7 +67,7 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
             (
                 self.backbone_weights and not BACKBONES[self.backbone].takes_weights,
                 "`backbone_weights` needs backbone=densenet121, dinov2_small, resnet18, resnet50 "
-                "or applications:NAME",
+                "or applications:NAME. To train from scratch, use images_gmp",
             ),
             (
                 trained and not self.kind.has_backbone,
@@ -75,7 +76,8 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
             ),
             (
                 self.freeze_backbone and not trained,
-                "`freeze_backbone` needs `pretrain_epochs`, `backbone_weights` or `start_from`",
+                "`freeze_backbone` needs `pretrain_epochs`, `backbone_weights` or `start_from`. "
+                "To train from scratch, use images_gmp",
             ),
             (
                 isinstance(counts, tuple) and self.discovers and 0 < num_classes != len(counts),
@@ -113,6 +115,8 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
     def replace(self, **overrides: Any) -> Self:
         """A checked copy with other values. `augmentation.shift` and the like reach inside."""
         fields = msgspec.to_builtins(self)
+        if overrides.get("start_from") and self.backbone_weights == PRETRAINED:
+            fields["backbone_weights"] = None  # that model's backbone takes their place
         for key, value in schemas.plain(overrides, "Invalid setting").items():
             outer, _, inner = key.partition(".")
             if inner and isinstance(fields.get(outer), dict):

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from keras_gmpcaps import open_set
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.inference import Classifier
@@ -16,6 +18,7 @@ from keras_gmpcaps.zoo import networks
 
 # Of known images. A head's features were not learned on these classes, so no gap surrounds them.
 _REFUSED = 0.05
+_ENOUGH = 40  # held-out images to measure that share; with fewer, one odd picture would set it
 _COMPARED = 200  # images
 
 
@@ -50,11 +53,9 @@ def finished(
         memory = Trained.memory(*last)
     if memory and unseen:
         earlier = memory if judged[0] is last[0] else Trained.memory(*judged)
-        if recipe.kind.head:
-            earlier = earlier.refusing(_REFUSED, unseen.features, unseen.class_id)
-        else:
-            earlier = earlier.calibrated(unseen.features, held_out.labels)
-        memory = dataclasses.replace(memory, threshold=earlier.threshold)
+        memory = dataclasses.replace(
+            memory, threshold=_threshold(recipe, earlier, unseen, held_out)
+        )
     if recipe.calibrates:
         sharpness = (
             calibration.sharpness_for(unseen.probabilities, held_out.labels) if unseen else 1
@@ -67,3 +68,11 @@ def finished(
             sharpness *= before / after
         model = calibration.calibrated(model, sharpness)
     return Classifier.of(model, recipe, memory)
+
+
+def _threshold(recipe: Recipe, memory: Memory, unseen: Answers, held_out: Split) -> float | None:
+    halfway = memory.calibrated(unseen.features, held_out.labels).threshold
+    if not recipe.kind.head:
+        return halfway
+    low = float(np.quantile(memory.to_own(unseen.features, unseen.class_id), _REFUSED))
+    return low if len(held_out) >= _ENOUGH else max(low, halfway or 0)

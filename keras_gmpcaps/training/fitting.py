@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from keras_gmpcaps import prototypes
+from keras_gmpcaps.backbones.pretrained import PRETRAINED
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.arrays import NOTHING, joined
 from keras_gmpcaps.inference import Classifier
@@ -167,6 +168,15 @@ def _warnings_before(recipe: Recipe, dataset: Dataset, fitted: Split, held_out: 
             f"network={recipe.network} cannot `remember`, so the model will neither refuse "
             "strangers nor enrol. Only a network with prototypes can."
         )
+    if (
+        recipe.freeze_backbone
+        and recipe.backbone_weights == PRETRAINED
+        and not recipe.keeps_features
+    ):
+        found.append(
+            "The frozen backbone runs again in every step, which is slow. Only "
+            "network=capsule_head without `pretrain_epochs` keeps its features."
+        )
     if recipe.finish_epochs and not held_out:
         found.append("No image is held out, so there are no `finish_epochs`.")
     if recipe.calibrates and not held_out:
@@ -190,7 +200,10 @@ def _setback(stages: list[StageScore], num_held_out: int) -> list[str]:
     (network, first), (_, main) = measured[0], measured[-1]
     if first - main < max(_SETBACK, 1.5 / num_held_out):
         return []
+    cure = f"Train for more epochs, or keep to that stage's network={network}."
+    if any(x.stage == "finetune" for x in stages):
+        cure = "Lower finetune_rate, or set freeze_backbone=true."
     return [
         f"The first stage had {first:.1%} on the held-out images, and the model has {main:.1%}. "
-        f"Train for more epochs, or keep to that stage's network={network}."
+        + cure
     ]

@@ -85,15 +85,15 @@ class KeptFeatures:
     @contextlib.contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
         """A sweep's other workers wait, and then find the work done."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
             with (
                 locks.locked(self.path.with_suffix(".lock"), wait=True),
                 contextlib.closing(sqlite3.connect(self.path)) as store,
             ):
                 store.execute(_TABLE)
                 yield store
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise OSError(
                 f"The features cannot be kept in {self.path}: {error}. Delete that file, or set "
                 "GMPCAPS_CACHE to another folder."

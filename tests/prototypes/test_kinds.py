@@ -69,3 +69,13 @@ def test_a_thinly_peopled_region_is_favoured():
     features, _, hidden = blobs([300, 300, 6], noise=0.5)  # far from the others
     favour = neighbours.isolation(features)
     assert favour[hidden == 2].mean() > 5 * favour[hidden < 2].mean()
+
+
+def test_a_small_form_of_a_kind_joins_it_before_two_large_kinds_merge():
+    """The large kinds share stray edges, and the small one has none."""
+    rng, hidden = np.random.default_rng(0), np.repeat(range(4), [400, 300, 200, 30])
+    centres = np.array([[10, 2.2, 0], [10, -2.2, 0], [-10, 0, 0], [-10, 0, 7]])
+    features = np.pad(centres[hidden], ((0, 0), (0, 13))) + rng.normal(0, 0.8, (len(hidden), 16))
+    labels = np.zeros(len(hidden), int)
+    assert kinds.find(features, labels, [None])[0] == [4]
+    assert np.mean(kinds.find(features, labels, [3])[1] == hidden.clip(0, 2)) > 0.98

@@ -70,6 +70,9 @@ def test_a_damaged_store_is_named(photos, folder, tmp_path, monkeypatch):
     kept.KeptFeatures(stem, None).path.write_text("This is no database, though it is long enough.")
     with pytest.raises(OSError, match=r"cannot be kept in .*\.sqlite.*Delete that file"):
         gmp.train(photos, tmp_path / "run", folder)
+    monkeypatch.setenv("GMPCAPS_CACHE", str(next(folder.glob("a/*")) / "below_a_file"))
+    with pytest.raises(OSError, match="set GMPCAPS_CACHE"):
+        gmp.train(photos, tmp_path / "run", folder)
 
 
 @once
@@ -123,3 +126,9 @@ def test_a_sweep_varies_what_a_head_has(photos, folder):
     assert history["val_loss"][-1] == pytest.approx(-np.log(probabilities).mean(), abs=1e-4)
     with pytest.raises(ValueError, match="Only network=gmp_capsnet has depth"):
         gmp.tuning.HyperModel(photos, folder, vary=["depth"])
+
+
+@once
+def test_a_model_to_start_from_replaces_the_download(photos):
+    recipe = gmp.zoo.find_recipe("photos_gmp").replace(start_from=photos.start_from)
+    assert (recipe.backbone_weights, recipe.keeps_features) == (None, True)
