@@ -97,7 +97,8 @@ def test_the_docs_give_every_figure_of_the_paper():
 
 
 def test_every_recipe_is_valid_and_every_committed_row_has_its_job(tmp_path):
-    for name in (*published.TITLES, *photo_sets.PATHS.values(), "omniglot/Latin/a"):
+    alphabets = "omniglot/A/a", "omniglot/B/a"
+    for name in (*published.TITLES, *photo_sets.PATHS.values(), *alphabets):
         (tmp_path / name).mkdir(parents=True)
     jobs = [job for table in TABLES.values() for job in table.jobs(range(1), tmp_path)]
     keys = {tuple(job.key().values()) for job in jobs}
