@@ -111,7 +111,7 @@ def search(
         list[str] | None,
         typer.Option(
             metavar="NAME[=LOW:HIGH]",
-            help="Also search depth, num_iterations or learning_rate, or any number in a range.",
+            help="Also search depth, routing, learning_rate and more, or any number in a range.",
         ),
     ] = None,
     max_parameters: Annotated[int, typer.Option(min=1, help="Skip larger trials.")] = 50_000_000,

@@ -11,6 +11,11 @@ from keras_gmpcaps.zoo import Metrics
 from keras_gmpcaps.zoo.metrics import Score
 
 _CONFUSED = 5  # pairs of classes
+_SHARES = {
+    "calibration_error": "Expected calibration error",
+    "labels_missed": "Labels missed, given as many answers as an image has labels",
+    "images_with_a_miss": "Images with such a miss",
+}
 
 
 def note(text: str) -> None:
@@ -48,14 +53,17 @@ def evaluation(result: Mapping[str, Any]) -> None:
         )
     elif seen is None and result["split"] != "test":
         print("If the model was trained on these images, that is not its accuracy on new ones.")
-    print(f"Expected calibration error: {result['calibration_error']:.1%}")
+    for key, name in _SHARES.items():
+        if key in result:
+            print(f"{name}: {result[key]:.1%}")
     usage(result["usage"])
     if "explained_variance" in result:
         print(f"Pixel variance explained by the winners: {result['explained_variance']:.1%}")
         print(f"Winners kept after a one-pixel shift: {result['shift_stability']:.1%}")
     names = [figures["label"] for figures in result["classes"]]
     print("", *tables.classes(result["classes"]), sep="\n")
-    print("", *tables.confusion(result["confusion"], names), sep="\n")
+    if "confusion" in result:
+        print("", *tables.confusion(result["confusion"], names), sep="\n")
 
 
 def audit(result: Mapping[str, Any]) -> None:
@@ -72,6 +80,9 @@ def audit(result: Mapping[str, Any]) -> None:
 def row(answer: Mapping[str, Any]) -> None:
     if "error" in answer:
         note(f"Error: {answer['error']}")
+    elif "labels" in answer:
+        given = [f"{visible(x)} {answer['scores'][x]:.1%}" for x in answer["labels"]]
+        print(visible(answer["file"]), *given or ["(none)"], sep="\t")
     elif answer["label"] is None:
         print(visible(answer["file"]), "(unknown)", sep="\t")
     else:

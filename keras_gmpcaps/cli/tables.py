@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
@@ -61,6 +62,10 @@ class Sheet:
 
 
 def _cell(value: Any) -> Any:
+    if isinstance(value, list):  # as a label file has them
+        value = "; ".join(value)
+    elif isinstance(value, dict):
+        value = json.dumps(value, ensure_ascii=False)
     if not isinstance(value, str):
         return value
     return as_text(visible(value) if sys.stdout.isatty() else value)

@@ -16,6 +16,7 @@ class Split:
     """Images `(count, rows, columns, channels)` with pixels from 0 to 255, and their labels.
 
     Attributes:
+        labels: A class for each image or, for several, `(count, classes)` of zeros and ones.
         files: Where each image was read from, if that is known.
         weights: How much each image counts in the loss, if not all the same.
         preprocessing: What the images have had already, and are never given again.
@@ -45,12 +46,19 @@ class Split:
     def hold_out(self, fraction: float, seed: int) -> tuple[Self, Self]:
         """The rest, and about `fraction` of each class. No class loses its last image."""
         rng = np.random.default_rng(seed)
-        held = np.zeros(len(self), bool)
-        for label in np.unique(self.labels):
-            members = rng.permutation(np.flatnonzero(self.labels == label))
+        held, classes = np.zeros(len(self), bool), self.classes()
+        for label in np.unique(classes):
+            members = rng.permutation(np.flatnonzero(classes == label))
             count = max(round(fraction * len(members)), fraction > 0)
             held[members[: min(count, len(members) - 1)]] = True
         return self.take(~held), self.take(held)
+
+    def classes(self) -> np.ndarray:
+        """One for each image, to divide or to balance by: of several the rarest, and of none -1."""
+        if self.labels.ndim == 1:
+            return self.labels
+        rarity = self.labels / np.maximum(self.labels.sum(axis=0), 1)
+        return np.where(rarity.any(axis=1), rarity.argmax(axis=1), -1)
 
     def columns(self) -> dict[str, Any]:
         """Those that it has, beside the images."""

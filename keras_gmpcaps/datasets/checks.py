@@ -5,6 +5,10 @@ import numpy as np
 from keras_gmpcaps.utils.errors import UserError
 
 _DARKEST_PEAK = 2  # pixels that were scaled to 1 overshoot it when they are resampled or jittered
+ONE_CLASS = (
+    "Each image needs one class: a number, a name or a one-hot row. For several, give rows of "
+    "zeros and ones to a recipe with multi_label=true."
+)
 
 
 def plain(values: np.ndarray) -> np.ndarray:
@@ -46,6 +50,8 @@ def check_images(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 def check_labels(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray:
     """`labels` as one class index for each of `count` images."""
     labels = plain(labels)
+    if labels.shape == (count, num_classes) and is_multi_hot(labels):
+        raise UserError(ONE_CLASS)
     if labels.shape not in ((count,), (count, 1)):
         raise UserError(
             f"Expected one integer label for each of {count} images. Received: shape {labels.shape}"
@@ -58,6 +64,22 @@ def check_labels(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray
             f"for image {np.flatnonzero(wrong)[0]}"
         )
     return labels.reshape(count).astype("int32")
+
+
+def is_multi_hot(labels: np.ndarray) -> bool:
+    return labels.ndim == 2 and labels.shape[1] > 1 and bool(np.isin(labels, (0, 1)).all())
+
+
+def check_several(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray:
+    """`labels` as `(count, num_classes)` of zeros and ones, also from one class an image."""
+    if not is_multi_hot(labels := plain(labels)):
+        return np.eye(num_classes, dtype="int32")[check_labels(labels, count, num_classes)]
+    if labels.shape != (count, num_classes):
+        raise UserError(
+            f"Expected labels of shape {(count, num_classes)}: a row for each image, and a column "
+            f"for each of the `class_names`. Received: {labels.shape}"
+        )
+    return labels.astype("int32")
 
 
 def check_weights(weights: np.ndarray, count: int) -> np.ndarray:

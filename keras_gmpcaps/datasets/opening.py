@@ -10,6 +10,7 @@ from keras_gmpcaps.datasets.readers import (
     label_files,
     npz,
     published,
+    several_labels,
     streams,
     tfds_catalog,
 )
@@ -18,20 +19,29 @@ from keras_gmpcaps.datasets.source import Source
 from keras_gmpcaps.utils.errors import UserError
 
 Data: TypeAlias = Any  # whatever `open_source` takes
+Opener: TypeAlias = Callable[[Data, str | None, Sequence[str]], Source | None]
 
 
 class Kind(NamedTuple):
-    """A kind of data. `open` gives None for any other kind, and is given a folder as a `Tree`."""
+    """A kind of data. `open` gives None for any other kind, and is given a folder as a `Tree`.
+
+    `open_several` takes its place for several labels an image, if those are written otherwise.
+    """
 
     description: str
-    open: Callable[[Data, str | None, Sequence[str]], Source | None]
+    open: Opener
+    open_several: Opener | None = None
 
 
 # The first that opens the data has it.
 SOURCES = {
     "published": Kind("the files of the recipe's data set", published.open_published),
     "folder": Kind("a folder with a folder of pictures for each class", class_folders.open_folder),
-    "labels": Kind("a .csv file with the columns file and label", label_files.open_label_file),
+    "labels": Kind(
+        "a .csv file with the columns file and label",
+        label_files.open_label_file,
+        several_labels.open_several,
+    ),
     "tfds": Kind("tfds:NAME", tfds_catalog.open_tfds),
     "npz": Kind("an .npz file", npz.open_npz),
     "arrays": Kind("(x, y), a Split, a Dataset", in_memory.open_arrays),
@@ -40,7 +50,9 @@ SOURCES = {
 }
 
 
-def open_source(data: Data, name: str | None = None, known: Sequence[str] = ()) -> Source:
+def open_source(
+    data: Data, name: str | None = None, known: Sequence[str] = (), multi_label: bool = False
+) -> Source:
     """`data`, or without it the data set `name`. `known` are the classes that a model has."""
     if isinstance(data, Source):
         return data
@@ -52,7 +64,8 @@ def open_source(data: Data, name: str | None = None, known: Sequence[str] = ()) 
             )
         data, received = Tree(path) if path.is_dir() else path, str(path)
     for kind in SOURCES.values():
-        if source := kind.open(data, name, known):
+        if source := ((multi_label and kind.open_several) or kind.open)(data, name, known):
+            source.multi_label = multi_label
             return source
     if data is None:
         raise UserError(

@@ -22,12 +22,14 @@ class Source(abc.ABC):
         path: Where it is, if it is on a disk.
         is_own: It is the user's, and not the data set that the recipe names.
         protocol: How it is divided if the recipe does not say.
+        multi_label: It loads labels as `(images, classes)`, with a one for each that is present.
     """
 
     class_names: tuple[str, ...] = ()
     path: Path | None = None
     is_own: bool = True
     protocol: Protocol | None = None
+    multi_label: bool = False
 
     def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
         """The classes of a model that learns from it, given those that its recipe names."""
@@ -44,7 +46,8 @@ class Source(abc.ABC):
     def load(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool = False) -> Dataset:
         """The images as a model of `spec` takes them, each preprocessed once."""
         data = self.read(spec, class_names, skip_bad)
-        ready = {name: _ready(x, spec, len(class_names)) for name, x in data.splits().items()}
+        classes = len(class_names), self.multi_label
+        ready = {name: _ready(x, spec, *classes) for name, x in data.splits().items()}
         return dataclasses.replace(data, **ready)  # type: ignore[arg-type]
 
     def check_apart(self, out: Path) -> None:
@@ -53,7 +56,7 @@ class Source(abc.ABC):
             raise UserError(f"{out} is inside the data, {self.path}. Choose an --out elsewhere.")
 
 
-def _ready(split: Split, spec: InputSpec, num_classes: int) -> Split:
+def _ready(split: Split, spec: InputSpec, num_classes: int, multi_label: bool) -> Split:
     if split is NOTHING:
         return split
     kind = PREPROCESSINGS[spec.preprocessing]
@@ -63,10 +66,11 @@ def _ready(split: Split, spec: InputSpec, num_classes: int) -> Split:
             raise UserError(f"Image {index} of the data is blank: it has no ink.")
         split = dataclasses.replace(split, images=cleaned, preprocessing=spec.preprocessing)
     images = checks.check_images(split.images, spec.input_shape)
+    check_labels = checks.check_several if multi_label else checks.check_labels
     return dataclasses.replace(
         split,
         images=images,
-        labels=checks.check_labels(split.labels, len(images), num_classes),
+        labels=check_labels(split.labels, len(images), num_classes),
         weights=None if split.weights is None else checks.check_weights(split.weights, len(images)),
     )
 

@@ -10,6 +10,7 @@ import keras
 from PIL import Image
 
 from keras_gmpcaps.experiments import (
+    canvases,
     eyes,
     kinds,
     own_scans,
@@ -21,6 +22,7 @@ from keras_gmpcaps.experiments import (
     scaling,
     strangers,
     svhn_subset,
+    toolbox,
     viewpoints,
 )
 from keras_gmpcaps.experiments.results import Job, Results
@@ -54,6 +56,10 @@ TABLES = {number: _of_paper(grid) for number, grid in published.GRIDS.items()} |
     "strangers": Table("strangers", strangers.FIGURES, strangers.jobs, strangers.summary),
     "prototypes": Table("prototypes", prototype_study.FIGURES, prototype_study.jobs),
     "scaling": Table("scaling", scaling.FIGURES, scaling.jobs),
+    "depth": Table("depth", toolbox.FIGURES, toolbox.depth_jobs),
+    "routings": Table("routings", toolbox.FIGURES, toolbox.routing_jobs),
+    "affine": Table("affine", canvases.AFFINE_FIGURES, canvases.affine_jobs),
+    "multi-mnist": Table("multi_mnist", canvases.MULTI_FIGURES, canvases.multi_jobs),
     "svhn-subset": Table("svhn_subset", svhn_subset.FIGURES, svhn_subset.jobs),
     "viewpoints": Table(
         "viewpoints",

@@ -42,7 +42,7 @@ class Served:
     def serve(self, images: Tensor) -> dict[str, Tensor]:
         readings = self.network(self._cleaned(images), training=False)
         answers = answer(readings, self._classifier.counts)
-        return {name: answers[name] for name in ("probabilities", "class_id", "prototype_id")}
+        return {name: x for name, x in answers.items() if name != "lengths"}
 
     def check(self, run: Runtime) -> None:
         """Compare an export with the model, on one image and on several."""

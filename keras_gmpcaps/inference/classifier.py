@@ -34,6 +34,12 @@ class Answers(NamedTuple):
     prototype_id: np.ndarray
     lengths: np.ndarray
     features: np.ndarray
+    present: np.ndarray | None = None
+
+    @property
+    def labels(self) -> np.ndarray:
+        """As a `Split` has them: a class for each image or, for several, a multi-hot row."""
+        return self.class_id if self.present is None else self.present
 
 
 class Classifier:
@@ -63,6 +69,7 @@ class Classifier:
         fields = {"input_shape": _input_shape(keras_model), "preprocessing": preprocessing}
         self.spec = schemas.convert(fields, InputSpec, "Invalid argument")
         self.model, self.counts = keras_model, probes.counts(keras_model)
+        self.multi_label = probes.is_multi_label(keras_model)
         self.is_named = class_names is not None
         numbers = range(len(self.counts))
         self.class_names = tuple(map(str, numbers if class_names is None else class_names))
@@ -107,6 +114,8 @@ class Classifier:
     ) -> list[Row]:
         """For each picture its `file`, and its `label`, `probability` and `prototype`, or `error`.
 
+        A model for several labels adds `labels`, those that are present, and all `scores`.
+
         Args:
             files_or_images: One or more files, folders, PIL images or arrays; a batch as one
                 array; or a `Split`. The `file` of a picture that has none is None.
@@ -149,7 +158,8 @@ class Classifier:
         """All keys that one of the `rows` can have."""
         places = range(2, min(top_k, len(self.class_names)) + 1)
         runners_up = [f"{key}_{place}" for place in places for key in ("label", "probability")]
-        return ["file", "label", "probability", "prototype", *runners_up, "error"]
+        several = ["labels", "scores"] * self.multi_label
+        return ["file", "label", "probability", "prototype", *runners_up, *several, "error"]
 
     def answers(self, images: np.ndarray) -> Answers:
         """For a batch that has been preprocessed."""
@@ -171,6 +181,8 @@ class Classifier:
         cure = "Train it with --set remember=true."
         if self.recipe is None:
             cure = "Only the model folders that `train` writes have one."
+        elif self.multi_label:
+            cure = "That needs one label an image."
         elif not self.recipe.kind.has_prototypes:
             cure = f"It is network={self.recipe.network}, and only one with prototypes can."
         raise self._damage or UserError(
@@ -214,6 +226,9 @@ class Classifier:
         for place, other in enumerate(np.argsort(-probabilities, kind="stable")[1:top_k], 2):
             row[f"label_{place}"] = self.class_names[other]
             row[f"probability_{place}"] = float(probabilities[other])
+        if answers.present is not None:
+            row["labels"] = list(itertools.compress(self.class_names, answers.present[index]))
+            row["scores"] = dict(zip(self.class_names, probabilities.tolist(), strict=True))
         return row
 
 

@@ -22,12 +22,13 @@ class FullPrecisionLayer(keras.layers.Layer):
         super().__init__(dtype="float64" if policy.name == "float64" else "float32", **kwargs)
 
 
-def check_axes(layer: keras.layers.Layer, shape: Shape, *axes: str) -> None:
-    """Refuse an input that does not have a batch axis and then `axes`, all of known size."""
-    if len(shape) != len(axes) + 1 or None in shape[1:]:
+def check_axes(layer: keras.layers.Layer, shape: Shape, *axes: str, varying: int = 0) -> None:
+    """Refuse an input that is not a batch of `axes`. Only the first `varying` may have no size."""
+    if len(shape) != len(axes) + 1 or None in shape[1 + varying :]:
+        free = " and the ".join(["batch size", *axes[:varying]])
         raise UserError(
             f"{type(layer).__name__} expects inputs of shape (batch, {', '.join(axes)}), where "
-            f"only the batch size may be unknown. Received: {tuple(shape)}"
+            f"only the {free} may be unknown. Received: {tuple(shape)}"
         )
 
 

@@ -110,11 +110,15 @@ class PrimaryCapsules(keras.layers.Layer):
         # Normalised channels have unit variance, so this makes a typical length one.
         return _squash(capsules * dim**-0.5 if self.normalize else capsules)
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
+    def grid(self, input_shape: Shape) -> tuple[int, int]:
+        """The `(rows, columns)` of its positions, for `ConvCapsules`."""
         for stage in self.stages:
             input_shape = stage.compute_output_shape(input_shape)
-        batch, rows, columns, channels = input_shape
-        return batch, rows * columns * channels // self.capsule_dim, self.capsule_dim
+        return input_shape[1], input_shape[2]
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        count = math.prod(self.grid(input_shape)) * self.channels // self.capsule_dim
+        return input_shape[0], count, self.capsule_dim
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {

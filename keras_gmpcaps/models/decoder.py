@@ -1,4 +1,4 @@
-"""Training and looking through the decoder of `capsnet(..., decoder=True)`."""
+"""Training and looking through the decoder of a recipe, or of `capsnet(..., decoder=True)`."""
 
 from collections.abc import Sequence
 
@@ -7,28 +7,46 @@ import numpy as np
 from keras import ops
 
 from keras_gmpcaps.layers.reconstruction import Reconstruction
+from keras_gmpcaps.layers.separation import Separation
 from keras_gmpcaps.models import probes
+from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.groups import select_winners
 from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.utils.errors import UserError
 
 OFFSETS = (-0.25, -0.2, -0.15, -0.1, -0.05, 0.0, 0.05, 0.1, 0.15, 0.2, 0.25)
 
 
+def separating(model: keras.Model) -> keras.Model:
+    """The layers of a `model` for several labels, and a decoder that draws the classes apart."""
+    routed, pixels = probes.routed_layers(model)[-1], model.get_layer("rescaling").output
+    layer = Separation(routed.num_prototypes, name="decoder", autocast=False)
+    scores = layer(model.outputs[0], routed.output, pixels)
+    return keras.Model(model.inputs[0], scores, name=model.name)
+
+
 def with_labels(model: keras.Model) -> keras.Model:
     """A model from `[images, integer labels]` to the same lengths, with `model`'s own weights.
 
     Its decoder is trained on the true class's capsule. Compile it with `MarginLoss`, and call
-    `fit([images, labels], labels)`.
+    `fit([images, labels], labels)`. For several labels an image, they are multi-hot.
     """
     layer = _decoder(model)
-    labels = keras.Input((), dtype="int32", name="labels")
+    shape = model.output_shape[1:] if isinstance(layer, Separation) else ()
+    labels = keras.Input(shape, dtype="int32", name="labels")
     lengths = layer(*layer.input, labels)
     return keras.Model([model.inputs[0], labels], lengths, name=f"{model.name}_with_labels")
 
 
 def reconstruct(model: keras.Model, images: np.ndarray) -> np.ndarray:
-    """`images` as the decoder draws them from their predicted class's capsule, from 0 to 255."""
-    return _decode(model, _capsules(model, images))
+    """`images` as the decoder draws them from their predicted class's capsule, from 0 to 255.
+
+    A model for several labels draws every class: `(images, classes, rows, columns, channels)`.
+    """
+    layer, capsules = _decoder(model), _capsules(model, images)
+    if isinstance(layer, Separation):
+        return _pixels(layer.apart(ops.convert_to_tensor(capsules)))
+    return _decode(model, capsules)
 
 
 def vary(model: keras.Model, image: np.ndarray, offsets: Sequence[float] = OFFSETS) -> np.ndarray:
@@ -37,6 +55,8 @@ def vary(model: keras.Model, image: np.ndarray, offsets: Sequence[float] = OFFSE
     Returns `(dimensions, offsets, rows, columns, channels)`, from 0 to 255.
     """
     capsules = _capsules(model, np.asarray(image)[None])
+    if isinstance(layer := _decoder(model), Separation):
+        capsules = ops.convert_to_numpy(select_winners(capsules, tuple(layer.counts)))
     dim = capsules.shape[2]
     changes = np.eye(dim)[:, None] * np.asarray(offsets)[:, None]
     decoded = _decode(model, capsules, changes.reshape(-1, 1, dim))
@@ -62,4 +82,8 @@ def _decode(
 ) -> np.ndarray:
     chosen = np.eye(capsules.shape[1])[np.linalg.norm(capsules, axis=2).argmax(axis=1)]
     inputs = (ops.convert_to_tensor(x, "float32") for x in (capsules + changes, chosen))
-    return 255 * ops.convert_to_numpy(ops.cast(_decoder(model).decode(*inputs), "float32"))
+    return _pixels(_decoder(model).decode(*inputs))
+
+
+def _pixels(decoded: Tensor) -> np.ndarray:
+    return 255 * ops.convert_to_numpy(ops.cast(decoded, "float32"))

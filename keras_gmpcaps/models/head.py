@@ -1,13 +1,14 @@
 """Class prototypes straight on the features of a trained network."""
 
 import math
+from typing import Any
 
 import keras
 from keras import KerasTensor
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.layers.dense_capsules import OFFSET_START
 from keras_gmpcaps.layers.feature_capsules import FeatureCapsules
+from keras_gmpcaps.layers.routed import OFFSET_START
 from keras_gmpcaps.layers.sharpening import Sharpening
 from keras_gmpcaps.models import inputs
 from keras_gmpcaps.ops import groups
@@ -23,6 +24,8 @@ def capsule_head(
     num_classes: int,
     *,
     num_prototypes: groups.Prototypes = 3,
+    routing: Any = "dynamic",
+    multi_label: bool = False,
     beta: float = 0.04,
     capsule_dim: int = 4,
     num_iterations: int = 1,
@@ -39,6 +42,8 @@ def capsule_head(
             `(batch, channels)`. Positions are averaged, so their number may vary.
         num_classes: Two or more.
         num_prototypes: Capsules for each class: one count, or a count for each class.
+        routing: As for `gmp_capsnet`.
+        multi_label: Give each class a score from 0 to 1, to be trained with `MarginLoss`.
         beta: The weight of the penalty on the squares of the votes' matrices, for each class.
         capsule_dim: Numbers in a class capsule.
         num_iterations: Rounds of routing. With one, the votes count equally.
@@ -53,6 +58,7 @@ def capsule_head(
         num_classes,
         capsule_dim,
         num_prototypes,
+        routing=routing,
         num_iterations=num_iterations,
         exact_gradients=exact_gradients,
         offset=1.0,
@@ -61,6 +67,8 @@ def capsule_head(
         name="class_capsules",
     )(x)
     x = layers.CapsuleLength(name="prototype_lengths")(x)
+    if multi_label:
+        return layers.ClassScores(num_prototypes, competition=competition, name="scores")(x)
     x = Sharpening(_SHARPNESS, name="prototype_shares")(x)
     last = layers.ClassProbabilities(num_prototypes, competition=competition, name="probabilities")
     return last(x)

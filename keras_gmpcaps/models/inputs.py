@@ -11,11 +11,15 @@ from keras_gmpcaps.ops import groups
 from keras_gmpcaps.utils.errors import UserError
 
 
+def is_sequence(input_shape: Sequence[int | None]) -> bool:
+    return len(input_shape) == 2 and input_shape[0] is None
+
+
 def image_input(input_shape: Sequence[int], num_classes: int) -> KerasTensor:
     if len(input_shape) != 3 or None in input_shape:
         raise UserError(
             "`input_shape` must be (rows, columns, channels), such as (28, 28, 1) for grey images. "
-            f"Received: {input_shape}"
+            f"For sequences, `gmp_capsnet` takes (None, features). Received: {input_shape}"
         )
     if keras.config.image_data_format() != "channels_last":
         raise UserError("These models need keras.config.set_image_data_format('channels_last').")

@@ -1,12 +1,13 @@
 """The capsule network of Sabour et al. (2017)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.layers.dense_capsules import check_kernel
 from keras_gmpcaps.layers.reconstruction import Reconstruction
+from keras_gmpcaps.layers.routed import check_kernel
 from keras_gmpcaps.models.inputs import image_input
 from keras_gmpcaps.ops.groups import positive
 from keras_gmpcaps.regularizers import NormalizedFrobenius
@@ -21,6 +22,7 @@ def capsnet(
     beta: float = 0.0,
     filters: int = 256,
     kernel_size: int = 9,
+    routing: Any = "dynamic",
     num_iterations: int = 3,
     exact_gradients: bool = True,
 ) -> keras.Model:
@@ -36,6 +38,7 @@ def capsnet(
         beta: The weight of Eq. 10's penalty, which replaces the decoder in Regularized CapsNet.
         filters: In each of the two convolutions. Every eight make one primary capsule.
         kernel_size: The side of both convolutions.
+        routing: As for `gmp_capsnet`.
         num_iterations: Rounds of routing.
         exact_gradients: `False` lets only the last round of routing carry gradients.
     """
@@ -58,6 +61,7 @@ def capsnet(
     x = layers.DenseCapsules(
         num_classes,
         16,
+        routing=routing,
         num_iterations=num_iterations,
         normalize=False,
         exact_gradients=exact_gradients,

@@ -10,6 +10,7 @@ from keras import KerasTensor
 from keras_gmpcaps import layers
 from keras_gmpcaps.datasets.checks import check_images, check_shape
 from keras_gmpcaps.layers.reconstruction import Reconstruction
+from keras_gmpcaps.layers.routed import RoutedLayer
 from keras_gmpcaps.layers.sharpening import Sharpening
 from keras_gmpcaps.ops.groups import Counts, partition
 from keras_gmpcaps.utils.errors import UserError
@@ -20,7 +21,7 @@ def of_type(model: keras.Model, kind: Any) -> list[keras.Layer]:
 
 
 def routed_layers(model: keras.Model) -> list[keras.Layer]:
-    if routed := of_type(model, layers.DenseCapsules):
+    if routed := of_type(model, RoutedLayer):
         return routed
     raise UserError(
         f"The model '{model.name}' has no DenseCapsules among its own layers. If it wraps a "
@@ -36,7 +37,7 @@ def head(model: keras.Model) -> keras.Model:
 
 def is_plain(model: keras.Model) -> bool:
     """Whether it has none of the layers that tell what its outputs are."""
-    return not of_type(head(model), layers.DenseCapsules | layers.ClassProbabilities)
+    return not of_type(head(model), RoutedLayer | layers.ClassProbabilities)
 
 
 def class_lengths(model: keras.Model) -> tuple[KerasTensor, Counts]:
@@ -64,10 +65,15 @@ def is_calibrated(model: keras.Model) -> bool:
     return isinstance(model.layers[-1], Sharpening)
 
 
+def is_multi_label(model: keras.Model) -> bool:
+    return bool(of_type(head(model), layers.ClassScores))
+
+
 def readings(model: keras.Model) -> dict[str, KerasTensor]:
     """What `ops.answers.answer` completes."""
     probabilities = {"probabilities": model.outputs[0]} if is_calibrated(model) else {}
-    return {"lengths": class_lengths(model)[0], **probabilities}
+    scores = {"scores": model.outputs[0]} if is_multi_label(model) else {}
+    return {"lengths": class_lengths(model)[0], **probabilities, **scores}
 
 
 def counts(model: keras.Model) -> Counts:
@@ -78,7 +84,7 @@ def counts(model: keras.Model) -> Counts:
 def features(model: keras.Model) -> KerasTensor:
     """What the layer that decides the class reads: in a capsule network, the last parts."""
     weighted = [x for x in model.layers if x.weights and not isinstance(x, Sharpening)]
-    deciding = of_type(model, layers.DenseCapsules) or weighted or model.layers
+    deciding = of_type(model, RoutedLayer) or weighted or model.layers
     return keras.tree.flatten(deciding[-1].input)[0]
 
 

@@ -5,6 +5,8 @@ and of a parent, `g` group (a part or a class) and `k` prototype within its grou
 """
 
 from keras_gmpcaps.ops.routing import dynamic_routing
+from keras_gmpcaps.ops.routings import Routing
 from keras_gmpcaps.ops.vectors import length, squash
+from keras_gmpcaps.ops.votes import Votes
 
-__all__ = ["dynamic_routing", "length", "squash"]
+__all__ = ["Routing", "Votes", "dynamic_routing", "length", "squash"]

@@ -6,20 +6,25 @@ from keras import ops
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor
 
+PRESENT = 0.5  # the score above which an image has a label, where it can have several
+
 
 def answer(readings: dict[str, Tensor], counts: groups.Counts) -> dict[str, Tensor]:
     """To the `lengths`, adds the likeliest class and its longest prototype.
 
-    It adds Eq. 5's `probabilities` `(b,g)` too, unless the model has calibrated ones.
+    It adds Eq. 5's `probabilities` `(b,g)` too, unless the model has calibrated ones. A model for
+    several labels has `scores` in their place, and then it adds which classes are `present`.
     """
-    lengths = readings["lengths"]
-    probabilities = groups.class_probabilities(lengths, counts)
+    readings = dict(readings)
+    lengths, scores = readings["lengths"], readings.pop("scores", None)
+    probabilities = groups.class_probabilities(lengths, counts) if scores is None else scores
     chosen = groups.first_largest(probabilities)
     own = ops.sum(groups.by_group(lengths, counts) * chosen[..., None], axis=1)
     return {
         "probabilities": probabilities,
         "class_id": _place(chosen),
         "prototype_id": _place(groups.first_largest(own)),
+        **({} if scores is None else {"present": ops.cast(scores > PRESENT, "int32")}),
     } | readings
 
 

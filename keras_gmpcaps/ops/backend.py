@@ -119,6 +119,11 @@ def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return wrapper
 
 
+def recomputed(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`function`, whose intermediates are made anew for the backward pass instead of being kept."""
+    return function if is_portable() else keras.remat(function)
+
+
 def scan(step: Step, carry: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
     """Loop over the first axis of `inputs`, one slice at a time, and stack what `step` emits.
 

@@ -44,7 +44,8 @@ def prune(model: keras.Model, survey: Survey) -> keras.Model:
     for layer in (layer for layer in model.layers if layer.weights):
         copy, values = pruned.get_layer(layer.name), layer.get_weights()
         if layer is routed:
-            values = [values[0][:, alive[groups.members(counts)]]]
+            kept = alive[groups.members(counts)]
+            values = [values[0][:, kept], *(learned[..., kept] for learned in values[1:])]
         elif layer in changed:  # the competition's statistics; a lone prototype needs none
             old = dict(zip((w.name for w in layer.weights), values, strict=True))
             values = [

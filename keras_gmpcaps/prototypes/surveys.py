@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.datasets.checks import check_labels
+from keras_gmpcaps.datasets.checks import check_labels, check_several
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.answers import answer
@@ -125,11 +125,13 @@ def survey(model: keras.Model, images: np.ndarray, labels: np.ndarray | None = N
     """Run `model` over `images`, scaled as it takes them, and record every layer's prototypes.
 
     `labels` are integers. Without them, each image counts for the class that is predicted.
+    Where an image has several, they are multi-hot, and the best-scoring one stands for it.
     """
     images = probes.checked_images(model, images)
     counts = probes.counts(model)
     if labels is not None:
-        labels = check_labels(labels, len(images), len(counts))
+        check = check_several if probes.is_multi_label(model) else check_labels
+        labels = check(labels, len(images), len(counts))
     selections = probes.of_type(probes.head(model), layers.PrototypeSelection)
 
     def lengths(head: keras.Model) -> dict[str, keras.KerasTensor]:
@@ -139,11 +141,11 @@ def survey(model: keras.Model, images: np.ndarray, labels: np.ndarray | None = N
     seen = Runner(probes.probe(model, lengths), lambda x: answer(x, counts))(images)
     probes.check_scores(model, seen["lengths"])
     labels = seen["class_id"].astype(int) if labels is None else labels
-    parts = {}
+    concerned = labels > 0 if labels.ndim == 2 else labels[:, None] == np.arange(len(counts))
+    labels, parts = (seen["probabilities"] + 2 * concerned).argmax(axis=1), {}
     for layer in selections:
         part = by_group(seen[layer.name], tuple(layer.counts))
         parts[layer.name] = Level(tuple(layer.counts), part, np.ones(part.shape[:2], bool))
-    concerned = labels[:, None] == np.arange(len(counts))
     classes = Level(counts, by_group(seen["lengths"], counts), concerned)
     return Survey(images, labels, seen["probabilities"], classes, parts)
 

@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 
 # Format 1's keys, in its order. A later key is written only where it is not at its default, so a
 # recipe's text stays what it was: checkpoints know their run by it. Never add to this.
-_FIRST_KEYS = """
+FIRST_KEYS = """
     format_version description dataset protocol split input_shape class_names preprocessing network
     backbone backbone_width backbone_depth stem_filters stem_kernel decoder parts num_prototypes
     capsule_dim num_iterations beta competition normalize exact_gradients start_from
@@ -27,7 +27,7 @@ _FIRST_AUGMENTATIONS = "shift", "rotation", "zoom", "shear", "elastic", "flip", 
 
 def encode(recipe: Any) -> bytes:
     """One key a line."""
-    values = _written(recipe, _FIRST_KEYS)
+    values = _written(recipe, FIRST_KEYS)
     values["augmentation"] = _written(recipe.augmentation, _FIRST_AUGMENTATIONS)
     lines = [f'  "{key}": {json.dumps(x, ensure_ascii=False)}' for key, x in values.items()]
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()

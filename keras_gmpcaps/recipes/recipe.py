@@ -17,6 +17,12 @@ from keras_gmpcaps.utils.fields import Count, Fraction, Positive, Weight, Whole,
 
 # Of a network's keys, those that trained weights do not depend on, or only in part.
 _NOT_ARCHITECTURE = "class_names", "beta", "competition", "exact_gradients", "white_level"
+# Those that format 1 lacks, with their defaults in JSON's types.
+LATER = {
+    field.name: msgspec.json.decode(msgspec.json.encode(field.default))
+    for field in msgspec.structs.fields(NetworkSpec)
+    if field.name not in (*formats.FIRST_KEYS, *_NOT_ARCHITECTURE)
+}
 
 
 class Recipe(NetworkSpec, frozen=True, kw_only=True):
@@ -64,6 +70,7 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
             ),
             (self.start_from and self.backbone_weights, "set start_from or backbone_weights"),
             (self.decoder and self.focus, "set decoder or focus"),
+            (self.multi_label and self.protocol, "a `protocol` needs one label an image"),
             (
                 self.backbone_weights and not BACKBONES[self.backbone].takes_weights,
                 "`backbone_weights` needs backbone=densenet121, dinov2_small, resnet18, resnet50 "
@@ -85,14 +92,19 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
             ),
             (
                 counts == "auto" and self.kind.has_prototypes and not self.discovers,
-                "num_prototypes=auto needs `discovery_epochs`, which find the counts",
+                "num_prototypes=auto needs `discovery_epochs`, which find the counts, "
+                "and one label an image",
             ),
         )
 
     @property
     def discovers(self) -> bool:
         """Whether training finds each class's kinds, and teaches one prototype to each."""
-        return self.discovery_epochs > 0 and self.kind.has_prototypes
+        return self.discovery_epochs > 0 and self.kind.has_prototypes and not self.multi_label
+
+    @property
+    def remembers(self) -> bool:
+        return self.remember and self.kind.has_prototypes and not self.multi_label
 
     @property
     def keeps_features(self) -> bool:
@@ -133,13 +145,16 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
     def architecture(self) -> dict[str, Any]:
         """In JSON's types, all that trained weights depend on."""
         fields = msgspec.json.decode(msgspec.json.encode(self))
-        keys = (key for key in NetworkSpec.__struct_fields__ if key not in _NOT_ARCHITECTURE)
+        fields["calibrate"] = self.calibrates
+        keys = [key for key in NetworkSpec.__struct_fields__ if key not in _NOT_ARCHITECTURE]
         derived = {"classes": len(self.class_names), "competes": self.competition > 0}
-        calibrated = {"calibrate": True} if self.calibrates else {}
-        return {key: fields[key] for key in keys if key != "calibrate"} | derived | calibrated
+        # A later key counts only where it is set, so a stored record stays what it was.
+        later = {key: fields[key] for key in keys if key in LATER and fields[key] != LATER[key]}
+        first = {key: fields[key] for key in keys if key not in LATER}
+        return first | derived | later
 
     def open(self, data: Data = None) -> Source:
-        return open_source(data, self.dataset, self.class_names)
+        return open_source(data, self.dataset, self.class_names, self.multi_label)
 
     def load_data(self, source: Data = None, *, skip_bad: bool = False) -> Dataset:
         """The recipe's data set, or `source`, as its network takes it."""

@@ -60,8 +60,13 @@ def draw_reconstructions(
     _claim(out, source, dataset, None)
     images = (dataset.test or dataset.train).sample(len(decoder.OFFSETS)).images
     decoded = decoder.reconstruct(classifier.model, images)
-    varied = decoder.vary(classifier.model, images[0])
-    canvas.save(reconstructions.reconstructions(images, decoded, varied, decoder.OFFSETS), out)
+    if classifier.multi_label:
+        scores = classifier.answers(images).probabilities
+        figure = reconstructions.apart(images, decoded, scores, classifier.class_names)
+    else:
+        varied = decoder.vary(classifier.model, images[0])
+        figure = reconstructions.reconstructions(images, decoded, varied, decoder.OFFSETS)
+    canvas.save(figure, out)
 
 
 def surveyed(classifier: Classifier, dataset: Dataset) -> prototypes.Survey:

@@ -11,8 +11,9 @@ from keras_gmpcaps import prototypes
 from keras_gmpcaps.datasets import Data, Dataset, Source, open_source
 from keras_gmpcaps.datasets.arrays import joined
 from keras_gmpcaps.inference import Classifier, Model
+from keras_gmpcaps.ops.answers import PRESENT
 from keras_gmpcaps.prototypes import health
-from keras_gmpcaps.reports import scores
+from keras_gmpcaps.reports import scores, several_labels
 from keras_gmpcaps.zoo.metrics import Score
 
 
@@ -21,6 +22,7 @@ def evaluate(model: Model, data: Data = None, *, skip_bad: bool = False) -> dict
 
     `classes` has each class's figures, in the order of the rows and columns of `confusion`.
     `trained_on` counts those that the model has learned from. It is None if that is not recorded.
+    For several labels an image, the shares that are missed replace `confusion` and calibration.
 
     Args:
         model: Whatever `Classifier.load` takes.
@@ -31,22 +33,38 @@ def evaluate(model: Model, data: Data = None, *, skip_bad: bool = False) -> dict
     dataset, names = labelled(classifier, source_for(classifier, data), skip_bad)
     split, seen = dataset.test or joined(dataset.train, dataset.validation), classifier.trained_on()
     survey = prototypes.survey(classifier.model, split.images, split.labels)
-    predicted = survey.probabilities.argmax(axis=1)
-    confusion = scores.confusion(predicted, split.labels, len(names))
+    figures = _of_several if classifier.multi_label else _of_one
     return {
         "split": "test" if dataset.test else "train" if split.files is None else "folder",
-        **msgspec.to_builtins(score(predicted, split.labels)),
-        "calibration_error": scores.calibration_error(survey.probabilities, split.labels),
+        **figures(survey.probabilities, split.labels, names),
         **health.figures(classifier.model, survey),
         "trained_on": None if seen is None else int(np.isin(split.marks(), seen).sum()),
         "skipped": list(dataset.skipped),
+    }
+
+
+def _of_one(probabilities: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+    predicted = probabilities.argmax(axis=1)
+    confusion = scores.confusion(predicted, labels, len(names))
+    return msgspec.to_builtins(score(predicted, labels)) | {
+        "calibration_error": scores.calibration_error(probabilities, labels),
         "classes": scores.by_class(confusion, names),
         "confusion": confusion.tolist(),
     }
 
 
+def _of_several(outputs: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+    given = outputs > PRESENT
+    return msgspec.to_builtins(score(given, labels)) | {
+        **several_labels.misses(outputs, labels),
+        "classes": several_labels.by_class(given, labels, names),
+    }
+
+
 def score(predicted: np.ndarray, labels: np.ndarray) -> Score:
-    errors, count = int(np.sum(predicted != labels)), len(labels)
+    """An image with several labels is right only if it gets them all, and no other."""
+    count = len(labels)
+    errors = int((predicted != labels).reshape(count, -1).any(axis=1).sum())
     return Score((count - errors) / count, errors, count)
 
 
@@ -54,7 +72,7 @@ def source_for(classifier: Classifier, data: Data) -> Source:
     return (
         classifier.recipe.open(data)
         if classifier.recipe
-        else open_source(data, None, classifier.class_names)
+        else open_source(data, None, classifier.class_names, classifier.multi_label)
     )
 
 

@@ -1,6 +1,7 @@
 """What a run on a user's own pictures says about them: mistakes, and copies across the split."""
 
 import collections
+import itertools
 from collections.abc import Sequence
 
 import msgspec
@@ -18,6 +19,13 @@ def listed(split: Split, predicted: np.ndarray, names: Sequence[str]) -> Score:
     plain = score(predicted, split.labels)
     if split.files is None:
         return plain
+    if predicted.ndim == 2:
+        wrong = np.flatnonzero((predicted != split.labels).any(axis=1))
+        given = ("; ".join(itertools.compress(names, predicted[i])) for i in wrong)
+        files = [
+            {"file": str(split.files[i]), "taken_for": x} for i, x in zip(wrong, given, strict=True)
+        ]
+        return msgspec.structs.replace(plain, mistakes=files)
     wrong = np.flatnonzero(predicted != split.labels)
     pairs = collections.Counter(tuple(sorted((split.labels[i], predicted[i]))) for i in wrong)
     confused = [

@@ -30,7 +30,12 @@ def confusion(predicted: np.ndarray, labels: np.ndarray, num_classes: int) -> np
 
 def by_class(counts: np.ndarray, names: Sequence[str]) -> list[dict[str, Any]]:
     """Each class's figures, from the `confusion`. A share of no images is None."""
-    totals = (x.tolist() for x in (counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)))
+    return of_counts(names, counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0))
+
+
+def of_counts(names: Sequence[str], *counts: np.ndarray) -> list[dict[str, Any]]:
+    """`counts` are, by class, of the right answers, of the images and of all answers."""
+    totals = (x.tolist() for x in counts)
     return [
         {
             "label": name,

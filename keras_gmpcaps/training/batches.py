@@ -72,9 +72,9 @@ class Batches(keras.utils.PyDataset):
         return np.random.default_rng([self.recipe.seed, self._epoch, index, *self._stage])
 
     def _in_turn(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
-        labels = self.train.labels
-        pool = np.arange(len(labels))
+        pool = np.arange(len(self.train))
         if self.recipe.balance_classes:  # small classes are repeated, to the size of the largest
+            labels = self.train.classes()
             members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
             largest = max(map(len, members))
             pool = np.concatenate([np.resize(rng.permutation(own), largest) for own in members])

@@ -10,8 +10,9 @@ import numpy as np
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.datasets.augmentation import augment
 from keras_gmpcaps.inference import Classifier
-from keras_gmpcaps.losses import CompetitiveCrossEntropy
+from keras_gmpcaps.losses import MarginLoss
 from keras_gmpcaps.models.teaching import CLASSES
+from keras_gmpcaps.reports import evaluation
 from keras_gmpcaps.training.batches import Batches
 from keras_gmpcaps.utils import mapped
 
@@ -36,7 +37,10 @@ class Shuffling(keras.callbacks.Callback):
             augment(train.images[block], limits, rng) for block in mapped.blocks(train.images)
         )
         outputs = np.concatenate([self._classifier.answers(x).probabilities for x in pieces])
-        confidence = outputs[np.arange(len(train)), train.labels]
+        if train.labels.ndim == 1:
+            confidence = outputs[np.arange(len(train)), train.labels]
+        else:
+            confidence = -np.abs(outputs - train.labels).max(axis=1)
         return np.argsort(confidence, kind="stable")[: math.ceil(len(train) / 5)]
 
 
@@ -51,11 +55,11 @@ class Validation(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         answers, labels = self._classifier.answers(self._held_out.images), self._held_out.labels
         check_finite(answers.probabilities)
-        on_lengths = not isinstance(self._loss, CompetitiveCrossEntropy)
+        on_lengths = isinstance(self._loss, MarginLoss) and labels.ndim == 1
         outputs = answers.lengths if on_lengths else answers.probabilities
         losses = self._loss(labels, outputs, self._held_out.weights)
         logs["val_loss"] = float(keras.ops.mean(losses))
-        logs["val_accuracy"] = float(np.mean(answers.class_id == labels))
+        logs["val_accuracy"] = evaluation.score(answers.labels, labels).accuracy
 
 
 class PlainAccuracy(keras.callbacks.Callback):

@@ -152,11 +152,11 @@ def _enlarged(model: keras.Model, recipe: Recipe) -> keras.Model:
         copy = larger.get_layer(layer.name)
         copy.set_weights(list(map(_overlaid, copy.get_weights(), layer.get_weights())))
     before, after = (probes.routed_layers(network)[-1] for network in (model, larger))
-    (kernel,), kept = after.get_weights(), before.num_parents
+    (kernel, *learned), kept = after.get_weights(), before.num_parents
     # More parents share out each child, so the old ones need longer votes to keep their lengths.
     kernel[:, :kept] *= (before.gain / kept) / (after.gain / after.num_parents)
     kernel[:, kept:] *= _START
-    after.set_weights([kernel])
+    after.set_weights([kernel, *learned])
     return larger
 
 

@@ -47,9 +47,8 @@ def finished(
     So the sharpness and the threshold for strangers are measured on that one, and carried over.
     """
     model, memory = networks.for_input(recipe, last[0].classifier.model), None
-    remembers = recipe.remember and recipe.kind.has_prototypes
     unseen = judged[0].answers(held_out) if held_out else None
-    if remembers:
+    if recipe.remembers:
         memory = Trained.memory(*last)
     if memory and unseen:
         earlier = memory if judged[0] is last[0] else Trained.memory(*judged)

@@ -94,7 +94,7 @@ def fit(
     recipe = recipe if "finish" in trained else recipe.replace(finish_epochs=0)
     final = finished(recipe, (trained[judged], fitted), (last, learned), held_out)
     measured = {"validation": (trained[judged], held_out), "test": (last, dataset.test)}
-    unseen = {name: (x, model.answers(x).class_id) for name, (model, x) in measured.items() if x}
+    unseen = {name: (x, model.answers(x).labels) for name, (model, x) in measured.items() if x}
     plenty = len(held_out) >= _FEWEST * len(recipe.class_names)
     sample = last.shown(held_out if plenty else fitted.sample(_SURVEYED))
     survey = prototypes.survey(classifier.model, sample.images, sample.labels)
@@ -158,9 +158,10 @@ def _trainers(
 def _warnings_before(recipe: Recipe, dataset: Dataset, fitted: Split, held_out: Split) -> list[str]:
     """What will not go as the recipe says."""
     found = [f"Skipped: {bad['error']}" for bad in dataset.skipped]
-    for label in np.setdiff1d(range(len(recipe.class_names)), fitted.labels):
+    taught = np.nonzero(fitted.labels)[1] if recipe.multi_label else fitted.labels
+    for label in np.setdiff1d(range(len(recipe.class_names)), taught):
         problem = f"the class {recipe.class_names[label]!r} has no training images."
-        if recipe.remember and recipe.kind.has_prototypes:
+        if recipe.remembers:
             raise UserError(f"`remember` needs every class, and {problem}")
         found.append(problem)
     if recipe.remember and not recipe.kind.has_prototypes:
@@ -168,6 +169,9 @@ def _warnings_before(recipe: Recipe, dataset: Dataset, fitted: Split, held_out: 
             f"network={recipe.network} cannot `remember`, so the model will neither refuse "
             "strangers nor enrol. Only a network with prototypes can."
         )
+    for key in ("remember", "calibrate", "discovery_epochs") if recipe.multi_label else ():
+        if getattr(recipe, key):
+            found.append(f"`{key}` is ignored, since it needs one label an image.")
     if (
         recipe.freeze_backbone
         and recipe.backbone_weights == PRETRAINED

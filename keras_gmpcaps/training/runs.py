@@ -76,7 +76,7 @@ def run(
             contents.CURVE: functools.partial(curves.learning_curve, history)
         }
         for split, predicted in done.unseen.values():  # of the test images, if there are any
-            if split.files is not None:
+            if split.files is not None and not recipe.multi_label:
                 figure = mistakes.mistakes(split, predicted, done.trained_on, recipe.class_names)
                 pictures[contents.MISTAKES] = functools.partial(canvas.save, figure)
         contents.claim(out, recipe, FILES, overwrite)  # again: a file may have come meanwhile

@@ -34,7 +34,7 @@ def read(out: Path) -> Settings | None:
         fields = json.loads(path.read_bytes())
         if fields["format_version"] <= FORMAT_VERSION:
             fields["recipe"] = Recipe.from_fields(fields["recipe"], "").with_parts()
-            fields["vary"] = {name: (low, high) for name, (low, high) in fields["vary"].items()}
+            fields["vary"] = {name: tuple(ends) for name, ends in fields["vary"].items()}
             return Settings(**{key: fields[key] for key in Settings._fields if key in fields})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged, or of no sweep. Copy it again, or move it.") from error

@@ -6,20 +6,24 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from keras_gmpcaps.models.gmp import default_parts
+from keras_gmpcaps.models.primary import default_parts
 from keras_gmpcaps.models.table import NETWORKS
+from keras_gmpcaps.ops.routings import ROUTINGS
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.utils.errors import UserError
 
 Number: TypeAlias = int | float
-Space: TypeAlias = dict[str, tuple[Number, Number]]  # each setting's lowest and highest value
+Value: TypeAlias = Number | str | bool
+Space: TypeAlias = dict[str, tuple[Any, ...]]  # a number's lowest and highest value, or all choices
 
 PROTOTYPES = "num_prototypes", "part_prototypes"
-_NEEDS = {"num_prototypes": "has_prototypes", "part_prototypes": "has_parts", "depth": "has_parts"}
+_NEEDS = dict.fromkeys(("part_prototypes", "depth", "deep"), "has_parts")
+_NEEDS["num_prototypes"] = "has_prototypes"
+_CHOICES = "routing", "backbone", "schedule"  # which all trials' images can share
 
 
 def of(recipe: Recipe, vary: Iterable[str] = (), chosen: Iterable[str] = ()) -> Space:
-    """Prototype counts and β, and `vary`: each `NAME` or `NAME=LOW:HIGH`.
+    """Prototype counts and β, and `vary`: each `NAME`, `NAME=LOW:HIGH` or `NAME=ONE,OTHER`.
 
     The keys that the user has `chosen` keep the recipe's values, unless `vary` names them.
     """
@@ -40,6 +44,9 @@ def _usual(recipe: Recipe) -> Space:
         "beta": (1e-5, 1e-1),
         "depth": (2, 4),
         "num_iterations": (1, 3),
+        "routing": tuple(ROUTINGS),
+        "deep": (False, True),
+        "share_positions": (False, True),
         "learning_rate": (recipe.learning_rate / 4, recipe.learning_rate * 4),
     }
 
@@ -53,7 +60,7 @@ def _always(recipe: Recipe, chosen: set[str]) -> list[str]:
     return [name for name, is_searched in searched.items() if is_searched]
 
 
-def _varied(recipe: Recipe, text: str) -> tuple[str, tuple[Number, Number]]:
+def _varied(recipe: Recipe, text: str) -> tuple[str, tuple[Any, ...]]:
     (name, given, ends), usual = text.partition("="), _usual(recipe)
     if (need := _NEEDS.get(name)) and not getattr(recipe.kind, need):
         networks = " or ".join(key for key, row in NETWORKS.items() if getattr(row, need))
@@ -63,6 +70,9 @@ def _varied(recipe: Recipe, text: str) -> tuple[str, tuple[Number, Number]]:
             f"{name!r} has no range of its own. Choose from {', '.join(usual)}, or give any "
             "number of the recipe a range, such as weight_decay=0.01:0.3."
         )
+    if given and name in _CHOICES:  # the recipe checks each
+        choices = dict.fromkeys(map(str.strip, ends.split(",")))
+        return name, tuple(getattr(recipe.replace(**{name: x}), name) for x in choices)
     return name, _range(recipe, name, ends) if given else usual[name]
 
 
@@ -96,14 +106,21 @@ def _setting(recipe: Recipe, name: str) -> Any:
     return value
 
 
-def declare(space: Space, recipe: Recipe, hp: Any) -> dict[str, Number]:
+def declare(space: Space, recipe: Recipe, hp: Any) -> dict[str, Value]:
     """Each setting's value in Keras Tuner's `hp`. By default they are the control's.
 
     The control has one prototype, and is otherwise as near to `recipe` as the ranges allow.
     """
-    values: dict[str, Number] = {}
-    for name, (low, high) in space.items():
+    values: dict[str, Value] = {}
+    for name, ends in space.items():
         own = 1 if name in PROTOTYPES else _own(recipe, name)
+        if isinstance(ends[0], bool):
+            values[name] = hp.Boolean(name, own)
+            continue
+        if isinstance(ends[0], str):
+            values[name] = hp.Choice(name, list(ends), default=own if own in ends else ends[0])
+            continue
+        low, high = ends
         default = min(max(own, low), high) if isinstance(own, Number) else low
         if low == high:
             values[name] = hp.Fixed(name, low)
@@ -119,7 +136,7 @@ def _own(recipe: Recipe, name: str) -> Any:
     return len(recipe.parts_in_use) + 1 if name == "depth" else _setting(recipe, name)
 
 
-def apply(recipe: Recipe, values: Mapping[str, Number]) -> Recipe:
+def apply(recipe: Recipe, values: Mapping[str, Value]) -> Recipe:
     """`recipe` with a trial's values. Going deeper repeats its last routed layer of parts."""
     changes: dict[str, Any] = dict(values)
     count, depth = changes.pop("part_prototypes", None), changes.pop("depth", None)
@@ -141,9 +158,18 @@ def shortened(recipe: Recipe, epochs: int) -> Recipe:
 
 def size(space: Space) -> float:
     """How many different trials there are, beside the control."""
-    counts = (
-        high - low + 1 if isinstance(low, int) or low == high else math.inf
-        for low, high in space.values()
-    )
     has_control = all(space[name][0] == 1 for name in PROTOTYPES if name in space)
-    return math.prod(counts) - has_control
+    return math.prod(map(_count, space.values())) - has_control
+
+
+def _count(ends: tuple[Any, ...]) -> float:
+    if isinstance(ends[0], str):
+        return len(ends)
+    low, high = ends
+    return high - low + 1 if isinstance(low, int) or low == high else math.inf
+
+
+def shown(value: Value) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return value if isinstance(value, str) else f"{value:g}"

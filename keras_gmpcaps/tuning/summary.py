@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_gmpcaps.tuning import folders
+from keras_gmpcaps.tuning import folders, space
 from keras_gmpcaps.tuning.folders import FIGURES, PICTURE, TABLE
 from keras_gmpcaps.tuning.trials import Trial
 from keras_gmpcaps.utils.files import atomic
@@ -25,7 +25,7 @@ def text(ranked: Sequence[Trial]) -> str:
     for trial in ranked:
         accuracy = f"{trial.val_accuracy:.2%}" if trial.status == "done" else trial.status
         size = f"{trial.parameters:,}" if trial.parameters else ""
-        values = (f"{value:g}" for value in trial.values.values())
+        values = (visible(space.shown(value)) for value in trial.values.values())
         lines.append([str(trial.number), *values, str(trial.epochs), size, accuracy])
         notes.append(visible(trial.reason) or ("" if trial.number else "the control"))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

@@ -26,7 +26,7 @@ class Trial(msgspec.Struct, frozen=True):
     """The contents of `trial.json`."""
 
     number: int
-    values: dict[str, int | float]
+    values: dict[str, space.Value]
     epochs: int
     status: Literal["done", "skipped", "failed"] = "done"
     reason: str = ""
@@ -44,7 +44,7 @@ class TrialRunner(NamedTuple):
     max_parameters: int
     verbose: bool = True
 
-    def run(self, number: int, values: dict[str, int | float], epochs: int | None) -> Trial:
+    def run(self, number: int, values: dict[str, space.Value], epochs: int | None) -> Trial:
         """Train, or go on training, unless the trial has its record already."""
         record = folder(self.out, number) / RECORD
         if record.exists():
@@ -52,7 +52,7 @@ class TrialRunner(NamedTuple):
         trial = Trial(number, values, epochs or int(values.get("epochs", self.recipe.epochs)))
         worker = os.environ.get("KERASTUNER_TUNER_ID")
         title = f"Trial {number} on {worker}" if worker else f"Trial {number}"
-        _say(f"{title}: " + ", ".join(f"{key}={x:g}" for key, x in values.items()))
+        _say(f"{title}: " + ", ".join(f"{key}={space.shown(x)}" for key, x in values.items()))
         trial = self._attempt(trial)
         folders.claim(self.out, [record.relative_to(self.out)])
         with atomic(record) as draft:

@@ -8,6 +8,7 @@ from typing import Any
 
 from keras_gmpcaps.datasets.readers.published import needs_files
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.recipes.recipe import LATER
 from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.zoo import contents, hub
@@ -82,8 +83,8 @@ def trained(name: str | Path) -> Entry:
             f"Train it: gmpcaps train {name}{data} --out DIR"
         )
     verified(entry, WEIGHTS)
-    now = entry.recipe.architecture()
-    for key, then in ({"calibrate": False} | entry.metrics["architecture"]).items():
+    now = LATER | entry.recipe.architecture()
+    for key, then in (LATER | entry.metrics["architecture"]).items():
         if now.get(key, False) != then:
             raise UserError(
                 f"{weights} does not fit the network in {RECIPE}: it was trained with "

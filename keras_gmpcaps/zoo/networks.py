@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from keras_gmpcaps import models
+from keras_gmpcaps.losses import ExactMatch
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.zoo.contents import WEIGHTS
@@ -69,7 +70,8 @@ def for_input(recipe: Recipe, model: keras.Model) -> keras.Model:
 
 def compiled(model: keras.Model, recipe: Recipe, total_steps: int | None = None) -> keras.Model:
     """`model`, compiled with Adam."""
-    model.compile(adam(recipe, total_steps), recipe.kind.loss(), metrics=["accuracy"])
+    metric = ExactMatch() if recipe.multi_label else "accuracy"
+    model.compile(adam(recipe, total_steps), recipe.kind.loss(), metrics=[metric])
     return model
 
 

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_gmpcaps import models
-from keras_gmpcaps.layers import DenseCapsules
+from keras_gmpcaps.layers.routed import RoutedLayer
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.open_set import Memory
 from keras_gmpcaps.ops.running import Runner
@@ -84,7 +84,7 @@ def rebuilt(model: keras.Model, recipe: Recipe) -> keras.Model:
     """The recipe's network with `model`'s weights. Never compiled, it has no optimizer state."""
 
     def computation(model: keras.Model) -> tuple:
-        routed = probes.of_type(model, DenseCapsules)
+        routed = probes.of_type(model, RoutedLayer)
         shapes = [tuple(weights.shape) for weights in model.weights]
         return model.input_shape, shapes, [(x.num_iterations, x.normalize) for x in routed]
 

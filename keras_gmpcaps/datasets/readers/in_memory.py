@@ -15,7 +15,7 @@ from keras_gmpcaps.utils.errors import UserError
 
 
 class Arrays(Source):
-    """Labels are numbers from 0, one-hot rows, or the names of the classes.
+    """Labels are numbers from 0, one- or multi-hot rows, or the names of the classes.
 
     `class_names` says what the numbers stand for, if that is known.
     """
@@ -26,7 +26,7 @@ class Arrays(Source):
         splits = {name: _split(part, class_names) for name, part in data.splits().items()}
         self._data, self.path = dataclasses.replace(data, **splits), path  # type: ignore[arg-type]
         self._labels = (self._data.train or self._data.test).labels
-        if self._labels.dtype.kind == "U":
+        if self._labels.dtype.kind == "U" or class_names:
             self.class_names = tuple(class_names or np.unique(self._labels).tolist())
 
     def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
@@ -34,6 +34,8 @@ class Arrays(Source):
             return known if set(known) == set(self.class_names) else self.class_names
         if known:
             return known
+        if checks.is_multi_hot(self._labels):
+            return tuple(map(str, range(self._labels.shape[1])))
         largest = self._labels.max(initial=1) if self._labels.dtype.kind in "biuf" else np.nan
         if not largest <= len(self._labels):
             raise UserError(
@@ -74,12 +76,13 @@ def _split(part: Any, class_names: Sequence[str]) -> Split:
         part = Split(*part)
     labels = np.atleast_1d(checks.plain(part.labels))
     if labels.ndim == 2 and labels.shape[1] > 1:
-        if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
-            raise UserError("Each image needs one class: a number, a name or a one-hot row.")
-        labels = labels.argmax(axis=1)
+        if not checks.is_multi_hot(labels):
+            raise UserError(checks.ONE_CLASS)
+        if (labels.sum(axis=1) == 1).all():
+            labels = labels.argmax(axis=1)
     if labels.dtype.kind == "S":
         labels = np.char.decode(labels)
-    if class_names:
+    if class_names and not checks.is_multi_hot(labels):
         labels = np.array(class_names)[checks.check_labels(labels, len(labels), len(class_names))]
     files = None if part.files is None else np.asarray(part.files, object)
     return dataclasses.replace(part, labels=labels, files=files)

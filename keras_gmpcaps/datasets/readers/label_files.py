@@ -29,15 +29,19 @@ class LabelFile(ClassFolders):
 
     def __init__(self, path: Path, known: Sequence[str] = ()) -> None:
         self.path, self.tree = path, folders.Tree(path)  # an empty one: no folder is listed
-        found = label_rows.examples(sheets.read(path), path.parent)
+        found = self._examples(known)
         self._bad, good = [x for x in found if x.problem], [x for x in found if not x.problem]
         if not good:
             heading = f"No row of {path} can be used. Its paths start from its own folder."
             raise BadFiles(heading, *map(self._error, self._bad))
         self._check_spelling(good, known)
         self._good = sorted(good, key=_place_in_folders)
+        self._labelled = [example for example in self._good if example.label]
         self.layout = Layout(self._classes("train"), self._classes("test"))
-        self.class_names = tuple(sorted({example.label for example in good}))
+        self.class_names = tuple(sorted({example.label for example in self._labelled}))
+
+    def _examples(self, known: Sequence[str]) -> list[Example]:
+        return label_rows.examples(sheets.read(self.path), self.path.parent)
 
     def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
         try:
@@ -47,13 +51,14 @@ class LabelFile(ClassFolders):
 
     def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
         labels = {name: label for label, name in enumerate(class_names)}
-        for example in sorted(x for x in self._good if x.label not in labels):
+        for example in sorted(x for x in self._labelled if x.label not in labels):
             raise UserError(
                 f"Row {example.row} of {self.path} has the label {example.label!r}, which the "
                 "model is not trained on."
             )
+        files = {label_rows.identity(x.path): x for x in self._good}.values()  # each read once
         splits = {
-            name: [(x.path, labels[x.label]) for x in self._good if x.role == role]
+            name: [(x.path, labels.get(x.label, 0)) for x in files if x.role == role]
             for name, role in _ROLES.items()
         }
         data = picture_files.decoded(splits, spec)
@@ -65,7 +70,7 @@ class LabelFile(ClassFolders):
 
     def _classes(self, role: str) -> dict[str, list[Path]]:
         classes: dict[str, list[Path]] = {}
-        for example in self._good:
+        for example in self._labelled:
             if example.role == role:
                 classes.setdefault(example.label, []).append(example.path)
         return classes
@@ -86,10 +91,14 @@ class LabelFile(ClassFolders):
 
 
 def open_label_file(data: Any, _: str | None, known: Sequence[str]) -> Source | None:
+    return LabelFile(data, known) if is_label_file(data) else None
+
+
+def is_label_file(data: Any) -> bool:
     suffix = data.suffix.lower() if isinstance(data, Path) else None
     if suffix in _WORKBOOKS:
         raise UserError(f"{data} is a workbook, and a label file is text: {sheets.SAVE_AS}")
-    return LabelFile(data, known) if suffix in _TEXT else None
+    return suffix in _TEXT
 
 
 def _likeness(label: str) -> str:

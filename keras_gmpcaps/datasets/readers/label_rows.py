@@ -25,8 +25,8 @@ class Example(NamedTuple):
     problem: str = ""
 
 
-def examples(rows: list[Row], folder: Path) -> list[Example]:
-    """One for each row. Its path starts from `folder`."""
+def examples(rows: list[Row], folder: Path, several: bool = False) -> list[Example]:
+    """One for each row. Paths start from `folder`. A file may have `several` labels, or none."""
     # Where no row is marked for training, that is what the unmarked ones are for.
     marks_training = any(SPLITS.get(row.split.lower()) == "train" for row in rows)
     roles, listing = SPLITS | ({} if marks_training else {"": "train"}), functools.cache(_listing)
@@ -34,11 +34,16 @@ def examples(rows: list[Row], folder: Path) -> list[Example]:
     for row in rows:
         path, role = _located(folder, row.file, listing), roles.get(row.split.lower(), "")
         example = Example(row.number, path, unicodedata.normalize("NFC", row.label), role)
-        if problem := _problem(row, example):
+        if problem := _problem(row, example, several):
             found.append(example._replace(problem=problem))
         else:
-            by_file[os.path.normcase(os.path.normpath(path.absolute()))].append(example)
-    return sorted(found + [x for same in by_file.values() for x in _compared(same)])
+            by_file[identity(path)].append(example)
+    compare = _in_one_split if several else _compared
+    return sorted(found + [x for same in by_file.values() for x in compare(same)])
+
+
+def identity(path: Path) -> str:
+    return os.path.normcase(os.path.normpath(path.absolute()))
 
 
 def _folded(name: str) -> str:
@@ -46,12 +51,12 @@ def _folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def _problem(row: Row, example: Example) -> str:
+def _problem(row: Row, example: Example, several: bool) -> str:
     if row.surplus:
         return "It has more cells than the header. Put a cell with a comma in quotation marks."
     if not row.file:
         return "It names no file."
-    if not row.label:
+    if not (row.label or several):
         return f"{example.path} has no label."
     if not example.role:
         return f"The split of {example.path} is {row.split!r}, and not train, validation or test."
@@ -70,10 +75,18 @@ def _compared(same: list[Example]) -> Iterator[Example]:
             problem = "" if example is first else f"is repeated from row {first.row}"
         elif other.label != example.label:
             problem = f"has conflicting labels: {example.label!r} here, "
-            problem += f"{other.label!r} in row {other.row}"
+            problem += f"{other.label!r} in row {other.row}. If both hold, set multi_label=true"
         else:
             problem = f"is in two splits: {example.role} here, {other.role} in row {other.row}"
         yield example._replace(problem=problem and f"{example.path} {problem}.")
+
+
+def _in_one_split(same: list[Example]) -> Iterator[Example]:
+    for example in same:
+        if other := next((x for x in same if x.role != example.role), None):
+            problem = f"is in two splits: {example.role} here, {other.role} in row {other.row}"
+            example = example._replace(problem=f"{example.path} {problem}.")
+        yield example
 
 
 def _located(folder: Path, written: str, listing: _Listing) -> Path:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from keras_gmpcaps.datasets.arrays import Dataset
 from keras_gmpcaps.datasets.protocols import Protocol
 from keras_gmpcaps.datasets.readers import (
+    canvases,
     ccube,
     digits,
     faces,
@@ -55,6 +56,12 @@ def _mnist(name: str) -> Published:
     )
 
 
+def _from_mnist(generate: Callable[[Dataset], Dataset]) -> Published:
+    digits = _mnist("mnist")
+    terms = f"Generated from {digits.terms}"
+    return digits._replace(read=lambda x: generate(digits.read(x)), terms=terms)
+
+
 def _signatures(name: str) -> Published:
     corpus, read = signatures.CORPORA[name], functools.partial(_read_signatures, name)
     return Published(read, corpus.terms, corpus.pattern, signatures.advice(name), "75-25")
@@ -76,6 +83,7 @@ def _read_signatures(name: str, request: Request) -> Dataset:
 
 
 DATASETS = {
+    "affine_mnist": _from_mnist(canvases.affine),
     "ccube": Published(
         lambda x: ccube.load(x.tree.folder, x.spec.input_shape[:2]),
         ccube.TERMS,
@@ -88,6 +96,7 @@ DATASETS = {
     "fashion_mnist": _mnist("fashion_mnist"),
     "mcyt": _signatures("mcyt"),
     "mnist": _mnist("mnist"),
+    "multi_mnist": _from_mnist(canvases.multi),
     "svhn": Published(lambda x: svhn.load(x.tree.folder), svhn.TERMS, r"_32x32\.mat", svhn.ADVICE),
     "utsig": _signatures("utsig"),
 }

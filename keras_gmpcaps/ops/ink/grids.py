@@ -49,12 +49,22 @@ def expanded(grid: Tensor, weights: Tents) -> Tensor:
 
 
 def nearby(x: Tensor, reach: int, axis: int) -> Tensor:
-    """The sum of the values within `reach` along `axis`, which is 1 or 2."""
-    side = 2 * reach + 1
-    x = ops.pad(x, [(reach + 1, reach) if a == axis else (0, 0) for a in range(3)])
-    x = ops.cumsum(x, axis)
-    x, before = (x[:, side:], x[:, :-side]) if axis == 1 else (x[:, :, side:], x[:, :, :-side])
-    return x - before
+    """The sum of the values within `reach` along `axis`, which is 1 or 2.
+
+    Runs are doubled in length, which on a CPU is several times quicker than a running sum.
+    """
+
+    def cut(x: Tensor, start: int, spare: int) -> Tensor:
+        return x[:, start : -spare or None] if axis == 1 else x[:, :, start : -spare or None]
+
+    runs = ops.pad(x, [(reach, reach) if a == axis else (0, 0) for a in range(3)])
+    side, run, done, sums = 2 * reach + 1, 1, 0, 0
+    while done < side:
+        if side & run:
+            sums, done = sums + cut(runs, done, side - done - run), done + run
+        if done < side:
+            runs, run = cut(runs, 0, run) + cut(runs, run, 0), 2 * run
+    return sums
 
 
 def total(x: Tensor) -> Tensor:

@@ -25,7 +25,8 @@ def ruled(marks: Tensor, page: Extent, shortest: Tensor, *, upright: bool = Fals
     segments, marks = ops.cast(segments, place.dtype), ops.cast(marks, place.dtype)
     filled = turned(ops.matmul(segments, marks)) if upright else ops.matmul(marks, turned(segments))
     filled = filled / ops.maximum(ops.sum(segments, axis=2), 1)[:, None]  # (b, rows, segments)
-    full = ops.cast(nearby(filled, 1, axis=1) > 0.9, place.dtype)
+    filled = ops.cumsum(ops.pad(filled, ((0, 0), (2, 1), (0, 0))), 1)
+    full = ops.cast(filled[:, 3:] - filled[:, :-3] > 0.9, place.dtype)  # over three rows
     found = nearby(turned(_straight(full, width, shortest)), 1, axis=1)
     if upright:
         return ops.matmul(turned(segments), turned(found)) > 0
@@ -55,8 +56,14 @@ def _square_sums(mask: Tensor, reach: int, dtype: str) -> Tensor:
 
 def _margins(paper: Tensor, dtype: str, axis: int) -> tuple[Tensor, Tensor]:
     """True before the first paper along `axis`, and from the last on."""
-    passed = ops.cumsum(ops.cast(paper, dtype), axis=axis)
-    return passed == 0, passed == (passed[:, -1:] if axis == 1 else passed[:, :, -1:])
+    place = ops.cast(ops.arange(1, ops.shape(paper)[axis] + 1), dtype)
+    place, paper = (
+        ops.reshape(place, (1, -1, 1) if axis == 1 else (1, 1, -1)),
+        ops.cast(paper, dtype),
+    )
+    remaining = ops.max(place) + 1 - place
+    first, last = (ops.max(paper * x, axis=axis, keepdims=True) for x in (remaining, place))
+    return remaining > first, place >= last
 
 
 def _straight(full: Tensor, width: Tensor, shortest: Tensor) -> Tensor:

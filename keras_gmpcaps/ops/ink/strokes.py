@@ -21,6 +21,8 @@ _UNDERLINE = 6.5  # a level line that is clearly longer than the writing; a flou
 _FLATTEST = 8  # the most that one axis is stretched beyond the other
 # Dust, and not writing: a spread below this share of the page, or ink on this share of its frame.
 _SMALLEST, _SPARSEST = 0.003, 0.002
+_PALEST = 0.2  # of the ink's mean darkness; anything paler may be the paper
+_USUAL_SHADE = 0.6  # which leaves room for darker strokes
 
 
 def threshold(grey: Tensor, *, underlines: bool = True) -> tuple[Tensor, Extent]:
@@ -29,16 +31,40 @@ def threshold(grey: Tensor, *, underlines: bool = True) -> tuple[Tensor, Extent]
     A scanner's edge and straight lines across the page are not ink. With `underlines`, nor is a
     shorter, level line that is clearly longer than the writing.
     """
-    page, dtype = grids.extent(grey), grey.dtype
+    page = grids.extent(grey)
     darkness, bold = lighting.darkness(grey, page)
     del grey
+    dark, lines = _dark(darkness, bold, page, underlines)
+    del darkness
+    return _ink(dark, lines, page), page
+
+
+def shades(grey: Tensor) -> tuple[Tensor, Tensor, Extent]:
+    """`threshold`, and between its two results how dark the strokes are, on no fixed scale.
+
+    The paper is zero everywhere, whatever its tone and its grain.
+    """
+    page = grids.extent(grey)
+    darkness, bold = lighting.darkness(grey, page)
+    del grey
+    ink = _ink(*_dark(darkness, bold, page, True), page)
+    beside = grids.nearby(grids.nearby(ink, 1, axis=1), 1, axis=2) > 0
+    floor = _PALEST * total(darkness * ink) / (total(ink) + 1e-12)
+    return ink, masked(ops.relu(darkness - floor), beside), page
+
+
+def _dark(darkness: Tensor, bold: Tensor, page: Extent, underlines: bool) -> tuple[Tensor, Tensor]:
+    """Two masks: what is as dark as ink, and what is a line."""
     lines = _lines(darkness > _MARK, page, underlines) & ops.logical_not(bold)
     free = page.inside & ops.logical_not(lines)
-    dark = (darkness > _cut(darkness, free)) & page.inside
-    del darkness
-    ink = pages.despeckled(dark & free, dtype)
+    return (darkness > _cut(darkness, free)) & page.inside, lines
+
+
+def _ink(dark: Tensor, lines: Tensor, page: Extent) -> Tensor:
+    dtype = page.area.dtype
+    ink = pages.despeckled(dark & ops.logical_not(lines), dtype)
     crossings = lines & (grids.nearby(ops.cast(ink, dtype), 3, axis=1) > 0)
-    return ops.cast(dark & (ink | crossings), dtype), page
+    return ops.cast(dark & (ink | crossings), dtype)
 
 
 def _lines(marks: Tensor, page: Extent, underlines: bool) -> Tensor:
@@ -113,6 +139,16 @@ def frame(ink: Tensor, page: Extent, size: tuple[int, int]) -> Tensor:
     framed = ops.matmul(_resampling(*down, size[0]), ink)
     framed = ops.matmul(framed, grids.turned(_resampling(*across, size[1])))
     return framed / (ops.max(framed, axis=(1, 2), keepdims=True) + 1e-12)
+
+
+def portrait(ink: Tensor, shade: Tensor, page: Extent, size: tuple[int, int]) -> Tensor:
+    """As `frame`, of the ink's `shade`, and with one scale for both axes."""
+    ink, ((down, height), (across, width)) = writing(ink, page)
+    spread = ops.maximum(height / size[0], width / size[1])
+    framed = ops.matmul(_resampling(down, spread * size[0], size[0]), shade)
+    framed = ops.matmul(framed, grids.turned(_resampling(across, spread * size[1], size[1])))
+    framed = framed * (_USUAL_SHADE / (_typical_excess(framed) + 1e-12))
+    return masked(ops.minimum(framed, 1), total(ink) > 0)
 
 
 def _offsets(mass: Tensor) -> tuple[Tensor, Tensor]:

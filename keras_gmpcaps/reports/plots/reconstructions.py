@@ -29,3 +29,20 @@ def reconstructions(
         x = _LEFT + place * _STEP + _TILE / 2
         canvas.text(f"{offset:+.2f}" if offset else "0", x, top - 10, ha="center", size=8)
     return canvas.figure
+
+
+def apart(
+    images: np.ndarray, decoded: np.ndarray, scores: np.ndarray, names: Sequence[str]
+) -> Figure:
+    """`images` over the decoder's pictures of their two best-scoring classes."""
+    tile, step, pitch = 2 * _TILE - 12, 2 * _STEP - 12, 2 * _STEP + 10
+    canvas = Canvas(_LEFT + len(images) * step + 10, step + 2 * pitch + 20)
+    heights = 10, 10 + step, 10 + step + pitch
+    for name, y in zip(("image", "best class", "second class"), heights, strict=True):
+        canvas.text(name, 20, y + tile / 2)
+    for place, (image, drawn, own) in enumerate(zip(images, decoded, scores, strict=True)):
+        canvas.image(image, x := _LEFT + place * step, heights[0], tile)
+        for label, y in zip(np.argsort(-own)[:2], heights[1:], strict=True):
+            canvas.image(drawn[label], x, y, tile)
+            canvas.text(f"{names[label]}: {own[label]:.2f}", x, y + tile + 10, tile)
+    return canvas.figure

@@ -19,6 +19,11 @@ _LABELS = {
 }
 
 
+def _place(value: Any) -> Any:
+    """A choice is a word on its axis, and never a formula."""
+    return str(value).replace("$", r"\$") if isinstance(value, str | bool) else value
+
+
 def accuracies(rows: Sequence[Mapping[str, Any]], settings: Sequence[str], path: Path) -> None:
     """`rows` are the finished trials, the best first."""
     lines = math.ceil(len(settings) / 4)
@@ -35,12 +40,12 @@ def accuracies(rows: Sequence[Mapping[str, Any]], settings: Sequence[str], path:
     for axes, name in zip(panels.flat, settings, strict=False):
         for label, (own, style) in kinds.items():
             if own:
-                points = ([row[key] for row in own] for key in (name, "val_accuracy"))
+                points = ([_place(row[key]) for row in own] for key in (name, "val_accuracy"))
                 axes.scatter(*points, label=label, **style)
-        values = [row[name] for row in rows]
+        values = [_place(row[name]) for row in rows]
         if isinstance(values[0], int):
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        elif 0 < 10 * min(values) < max(values):
+        elif isinstance(values[0], float) and 0 < 10 * min(values) < max(values):
             axes.set_xscale("log")
         axes.set_xlabel(_LABELS.get(name, name.replace("_", " ")))
         axes.margins(0.1)

@@ -1,0 +1,115 @@
+"""What the layers that route share."""
+
+import math
+from typing import Any
+
+import keras
+
+from keras_gmpcaps.layers.base import FullPrecisionLayer, check_size
+from keras_gmpcaps.ops import groups, routings
+from keras_gmpcaps.ops.backend import Tensor, fused
+from keras_gmpcaps.ops.vectors import normalize_lengths, widen
+from keras_gmpcaps.ops.votes import Votes
+from keras_gmpcaps.regularizers import STDDEV
+
+# Parents that may start mid-range. More would saturate before one could stand out from the rest.
+_MOST_ACTIVE = 32
+OFFSET_START = 0.25  # an offset holds the parents mid-range, and the votes need only move them
+
+_normalize_lengths = fused(normalize_lengths)
+
+
+class RoutedLayer(FullPrecisionLayer):
+    """A subclass says which children vote with which matrices. `DenseCapsules` has the manual."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        capsule_dim: int,
+        num_prototypes: groups.Prototypes = 1,
+        *,
+        routing: Any = "dynamic",
+        num_iterations: int = 3,
+        normalize: bool = True,
+        exact_gradients: bool = True,
+        offset: float = 0.0,
+        kernel_initializer: Any = None,
+        kernel_regularizer: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.num_groups = groups.positive("num_groups", num_groups)
+        self.capsule_dim = groups.positive("capsule_dim", capsule_dim)
+        self.num_prototypes = groups.checked(num_prototypes)
+        self.num_parents = groups.total(num_prototypes, num_groups)
+        self.routing = routings.get(routing)
+        self.num_iterations = groups.positive("num_iterations", num_iterations)
+        self.normalize, self.exact_gradients, self.offset = normalize, exact_gradients, offset
+        self.kernel_initializer = keras.initializers.get(
+            kernel_initializer or keras.initializers.RandomNormal(stddev=STDDEV)
+        )
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
+
+    def _build_weights(self, i: int, d: int, *, shared: bool = False) -> None:
+        j, e = self.num_parents, self.capsule_dim
+        check_kernel(self.name, i, j, d, e)
+        self.kernel = self.add_weight(
+            name="kernel",
+            shape=(i, j, d, e),
+            initializer=self.kernel_initializer,
+            regularizer=self.kernel_regularizer,
+        )
+        for name, axes in self.routing.learns.items():
+            shape = (1 if shared else i, j)[-len(axes) :]
+            self.add_weight(name=name, shape=shape, initializer="zeros")
+        # With even couplings 1/j, i independent votes of unit children sum to a length of
+        # STDDEV * sqrt(i * e) / j. The gain brings that to one, or less in a wide layer.
+        start = OFFSET_START if self.offset else min(1.0, math.sqrt(_MOST_ACTIVE / j))
+        self.gain = start * j / (STDDEV * math.sqrt(i * e)) if self.normalize else 1.0
+
+    def call(self, children: Tensor) -> Tensor:
+        return self._parents(self._votes(children))
+
+    def couplings(self, children: Tensor) -> Tensor:
+        """Eq. 2 in the last round, `(batch, children, parents)`."""
+        votes = self._votes(widen(children))
+        return self.routing.couple(votes, self.num_iterations, **self._learned())
+
+    def _votes(self, children: Tensor) -> Votes:
+        return Votes(self._scaled(children), widen(self.kernel), self.gain, self.offset)
+
+    def _parents(self, votes: Votes) -> Tensor:
+        rounds, exact = self.num_iterations, self.exact_gradients
+        return self.routing._route(votes, rounds, exact, self._learned())
+
+    def _learned(self) -> dict[str, Tensor]:
+        return {x.name: widen(x) for x in self.weights if x.name in self.routing.learns}
+
+    def _scaled(self, children: Tensor) -> Tensor:
+        return _normalize_lengths(children) if self.normalize else children
+
+    def get_config(self) -> dict[str, Any]:
+        routing = routings.serialize(self.routing)
+        return super().get_config() | {
+            "num_groups": self.num_groups,
+            "capsule_dim": self.capsule_dim,
+            "num_prototypes": self.num_prototypes,
+            "num_iterations": self.num_iterations,
+            "normalize": self.normalize,
+            "exact_gradients": self.exact_gradients,
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+            "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
+            **({"offset": self.offset} if self.offset else {}),
+            **({"routing": routing} if routing != "dynamic" else {}),
+        }
+
+
+def check_kernel(name: str, i: int, j: int, d: int, e: int) -> None:
+    check_size(
+        f"The capsule layer '{name}'",
+        "the parts, prototypes or capsule_dim of this layer or the one below, or the feature map",
+        children=i,
+        parents=j,
+        child_dimensions=d,
+        parent_dimensions=e,
+    )
