@@ -11,7 +11,10 @@ from keras import ops
 
 import keras_gmpcaps as gmp
 from benchmarks import backend, plain
+from keras_gmpcaps import models
+from keras_gmpcaps.experiments import controls, toolbox
 from keras_gmpcaps.ops.routing import plain_routing
+from keras_gmpcaps.ops.routings import ROUTINGS
 
 Step = Callable[[], Any]
 MNIST = (28, 28, 1)
@@ -74,6 +77,23 @@ def _trained(build: Callable[[], keras.Model], batch: int = 64) -> Variant:
     return Variant(partial(_step, build, gmp.CompetitiveCrossEntropy(), batch))
 
 
+def _routing(**changes: Any) -> Variant:
+    """The networks of `gmpcaps reproduce routings`."""
+    return _trained(lambda: models.build(toolbox.routed(**changes)))
+
+
+def _convolutional(routing: str, rounds: int) -> Variant:
+    """On a grid of 8x8, under a scale that makes the children need gradients too."""
+
+    def build() -> keras.Model:
+        layer = gmp.layers.ConvCapsules(8, 8, 2, grid=8, routing=routing, num_iterations=rounds)
+        above = gmp.layers.CapsuleLength(), gmp.layers.ClassProbabilities(128, competition=0)
+        scale = keras.layers.LayerNormalization()
+        return keras.Sequential([keras.Input((8 * 8 * 8, 8)), scale, layer, *above])
+
+    return _trained(build)
+
+
 def _signature_layer() -> keras.Model:
     """The authors' layer, under a scale that makes the children need gradients too."""
     layers = [
@@ -105,6 +125,14 @@ CASES: dict[str, dict[str, Variant]] = {
         "10x-children": _routed(64, 11520, 10),
         "10x-parents": _routed(64, 1152, 100),
         "10x-batch": _routed(640, 1152, 10),
+    },
+    "routings": {name: _routing(routing=name) for name in ROUTINGS}
+    | {
+        "dynamic_convolutional": _routing(**toolbox.CONVOLUTIONAL),
+        "dense_head": _trained(lambda: models.build(controls.dense_head(toolbox.routed()))),
+    },
+    "rounds": {
+        f"{name}-{n}": _convolutional(name, n) for name in ("dynamic", "em") for n in (3, 9)
     },
     "signatures": {"ours": _trained(_signature_layer)},
     "photographs": {"ours": _trained(partial(gmp.gmp_capsnet, (224, 224, 3), 300))},

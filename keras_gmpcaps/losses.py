@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_gmpcaps.ops import groups
+from keras_gmpcaps.ops import groups, matching
 from keras_gmpcaps.ops.answers import PRESENT
 from keras_gmpcaps.ops.backend import Tensor, require, whole_batch
 from keras_gmpcaps.ops.vectors import length
@@ -13,6 +13,7 @@ from keras_gmpcaps.utils.errors import UserError
 
 _TINY = 1e-30  # keeps the logarithm finite without clipping away any gradient
 _TEMPERATURE = 0.3  # of the contrast's cosines
+EACH, _STEEPNESS = 3, 10.0  # of `ForgeryLoss`
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
@@ -114,6 +115,35 @@ class ExactMatch(keras.metrics.Mean):
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         y_true, y_pred = (ops.cast(y, "float32") > PRESENT for y in (y_true, y_pred))
         super().update_state(ops.all(y_true == y_pred, axis=1), sample_weight)
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class ForgeryLoss(keras.losses.Loss):
+    """Two genuine scans must be nearer to each other than to a forgery, or to another's signature.
+
+    A batch has `EACH` genuine scans of a writer, then as many forgeries, and so on. It reads no
+    labels. The rule is asked within each writer and, for one threshold, across all of them.
+    """
+
+    def __init__(self, grid: tuple[int, int], name: str = "forgery_loss", **kwargs: Any) -> None:
+        super().__init__(name=name, **kwargs)
+        self.grid = grid[0], grid[1]
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        scans = ops.reshape(*whole_batch(y_pred), (-1, 2 * EACH, *y_pred.shape[1:]))
+        rivals = ops.concatenate([scans[:, 1:], ops.roll(scans[:, :1], 1, axis=0)], axis=1)
+        logs = ops.log(matching.distances(scans[:, :EACH], rivals, tuple(self.grid)) + 1e-3)
+        pairs = [logs[:, a, b - 1] for a in range(EACH) for b in range(a + 1, EACH)]
+        near, far = (
+            ops.stack(pairs, axis=1),
+            ops.reshape(logs[:, :, EACH - 1 :], (-1, EACH * (EACH + 1))),
+        )
+        within = ops.softplus(_STEEPNESS * (near[:, :, None] - far[:, None]))
+        across = ops.softplus(_STEEPNESS * (ops.reshape(near, (-1, 1)) - ops.reshape(far, (1, -1))))
+        return ops.mean(within) + ops.mean(across) / 2
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"grid": self.grid}
 
 
 def contrast(rows: Tensor, projections: Tensor) -> Tensor:

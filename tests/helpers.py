@@ -53,6 +53,21 @@ def signature(signer, attempt=0):
     return page
 
 
+def forgery(signer, attempt):
+    """`signature`'s outline, drawn with a shaking hand."""
+    rng, scan = np.random.default_rng([signer, attempt, 1]), np.asarray(signature(signer, attempt))
+    shifts = (3 * np.sin(np.arange(300) / 3 + rng.uniform(0, 6))).round().astype(int)
+    return Image.fromarray(scan[(np.arange(150)[:, None] + shifts) % 150, np.arange(300)])
+
+
+def write_forgeries(folder, signers, attempts):
+    write_signers(folder / "genuine", {str(n): n for n in signers}, attempts)
+    for signer, attempt in itertools.product(signers, attempts):
+        (own := folder / "forged" / str(signer)).mkdir(parents=True, exist_ok=True)
+        forgery(signer, 100 + attempt).save(own / f"{attempt}.png")
+    return folder
+
+
 def write_colours(folder, classes, count=20):
     """Noisy pictures of one colour. `classes` maps a name to the colours of its kinds."""
     rng = np.random.default_rng(0)

@@ -29,6 +29,41 @@ def route(children, kernel, rounds, gain=1.0, fixed_couplings=None):
     return parents, couplings
 
 
+def attention(votes, gain, prior):
+    """One image's parents by self-attention, from its `votes` (i,j,e)."""
+    logits = [
+        [v @ votes[:, j].sum(axis=0) / len(v) ** 0.5 for j, v in enumerate(own)] for own in votes
+    ]
+    couplings = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    sums = gain * ((couplings + prior)[..., None] * votes).sum(axis=0)
+    return np.array([(1 - np.exp(-np.linalg.norm(s))) * s / np.linalg.norm(s) for s in sums])
+
+
+def em(votes, activations, beta_a, beta_u, lambdas, floor):
+    """The same by EM, with a round for each of the `lambdas`."""
+    num_children, num_parents, dim = votes.shape
+    assigned, parents = (
+        np.full((num_children, num_parents), 1 / num_parents),
+        np.zeros((num_parents, dim)),
+    )
+    for inverse_temperature in lambdas:
+        for j in range(num_parents):
+            r = assigned[:, j] * activations
+            mean = r @ votes[:, j] / r.sum()
+            variance = r @ (votes[:, j] - mean) ** 2 / r.sum() + floor
+            cost = sum((beta_u[j] + np.log(sigma)) * r.sum() for sigma in np.sqrt(variance))
+            active = 1 / (1 + np.exp(-inverse_temperature * (beta_a[j] - cost)))
+            densities = np.exp(-((votes[:, j] - mean) ** 2) / (2 * variance)) / np.sqrt(
+                2 * np.pi * variance
+            )
+            assigned[:, j], parents[j] = (
+                active * densities.prod(axis=1),
+                active * mean / np.linalg.norm(mean),
+            )
+        assigned /= assigned.sum(axis=1, keepdims=True)
+    return parents
+
+
 def competitive_cross_entropy(capsules, label, counts):
     """Eq. 7 for one image's class capsules, and its gradient by Eq. 8."""
     lengths = [np.linalg.norm(v) for v in capsules]

@@ -25,7 +25,7 @@ keras_gmpcaps.cli.main()
 def check_command(site):
     assert (site / "bin" / "gmpcaps").exists()
     assert (site / "keras_gmpcaps" / "zoo_data" / "mnist_gmp" / "model.weights.h5").exists()
-    assert "mnist_gmp" in python(site / "gmpcaps_command.py", "list").stdout
+    assert "mnist_gmp" in python("-m", "gmpcaps_command", "list", cwd=site).stdout
 
 
 def train_in(site, backend):
@@ -41,7 +41,7 @@ def test_from_a_wheel(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         outside = [name for name in archive.namelist() if not name.startswith("keras_gmpcaps")]
-    assert outside == ["gmpcaps_command.py"]
+    assert {name.partition("/")[0] for name in outside} == {"gmpcaps_command"}
     python("-m", "pip", "install", *OFFLINE, "--target", tmp_path / "site", wheel)
     check_command(tmp_path / "site")
     train_in(tmp_path / "site", "jax")

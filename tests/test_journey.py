@@ -7,7 +7,7 @@ import keras
 import pytest
 
 import keras_gmpcaps as gmp
-from helpers import BACKEND, ROOT, python, signature, write_signers
+from helpers import BACKEND, python, signature, write_signers
 
 SMALL = {"input_shape": [16, 16, 1], "backbone_width": 8, "backbone_depth": 1, "parts": [[4, 2, 4]]}
 SMALL |= {"pretrain_epochs": 1, "epochs": 2, "finish_epochs": 0, "steps_per_epoch": 25}
@@ -40,5 +40,5 @@ def test_a_command_prints_none_of_the_backends_notes(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")  # no setting hides the note that it is on
     signature(0).save(tmp_path / "a.png")
-    process = python(ROOT / "gmpcaps_command.py", "predict", "faces_gmp", tmp_path / "a.png")
+    process = python("-m", "gmpcaps_command", "predict", "faces_gmp", tmp_path / "a.png")
     assert (process.stderr, process.stdout.count("\n")) == ("", 1)

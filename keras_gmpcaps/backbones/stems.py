@@ -49,6 +49,20 @@ def residual(input_shape: tuple[int, ...], width: int = 32, depth: int = 3) -> k
     return keras.Model(images, x, name="backbone")
 
 
+def fine(input_shape: tuple[int, ...], width: int = 32, depth: int = 2) -> keras.Model:
+    """Three halvings at any size, so that each cell of the map sees only a few strokes.
+
+    >>> fine((96, 256, 1), width=12).output_shape
+    (None, 12, 32, 48)
+    """
+    images = keras.Input(input_shape)
+    x = convolution(images, positive("width", width), 5, 2)
+    for filters in (2 * width, 4 * width):
+        for layer in range(positive("depth", depth)):
+            x = convolution(x, filters, 3, 1 if layer else 2)
+    return keras.Model(images, x, name="backbone")
+
+
 def paper_stem(input_shape: tuple[int, ...], width: int = 256, kernel_size: int = 9) -> keras.Model:
     """Section 4.2: two convolutions of `width` filters, with strides one and two.
 

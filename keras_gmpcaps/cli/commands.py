@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 from keras_gmpcaps import training, zoo
-from keras_gmpcaps.cli import printing, tables
+from keras_gmpcaps.cli import printing
 from keras_gmpcaps.datasets import Data
 from keras_gmpcaps.export import writing
-from keras_gmpcaps.inference import Classifier
+from keras_gmpcaps.inference import Classifier, answers
 from keras_gmpcaps.recipes.settings import parse
-from keras_gmpcaps.reports import cards, drawings, evaluation
+from keras_gmpcaps.reports import cards, drawings, evaluation, previewing
 from keras_gmpcaps.reports.audit import writing as auditing
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.terminal import visible
@@ -77,21 +77,45 @@ def evaluate(model: str, data: Data, as_json: bool, skip_bad: bool) -> None:
 
 
 def predict(
-    model: str, files: list[str], reject_unknown: bool, top_k: int, as_json: bool, as_csv: bool
+    model: str,
+    files: list[str],
+    reject_unknown: bool,
+    threshold: float | None,
+    top_k: int,
+    as_json: bool,
+    as_csv: bool,
 ) -> None:
+    _check_one_format(as_json, as_csv)
+    classifier = Classifier.load(model)
+    columns = classifier.columns(top_k, reject_unknown or threshold is not None)
+    printing.rows(
+        classifier.rows(files, reject_unknown, top_k, threshold), columns, as_json, as_csv
+    )
+
+
+def verify(
+    model: str,
+    files: list[str],
+    reference: list[str],
+    threshold: float | None,
+    as_json: bool,
+    as_csv: bool,
+) -> None:
+    _check_one_format(as_json, as_csv)
+    verdicts = Classifier.load(model).verdicts(files, reference, threshold)
+    printing.rows(verdicts, answers.VERIFIED, as_json, as_csv)
+
+
+def _check_one_format(as_json: bool, as_csv: bool) -> None:
     if as_json and as_csv:
         raise UserError("Choose one of --json and --csv.")
-    classifier, failed = Classifier.load(model), False
-    sheet = tables.Sheet(classifier.columns(top_k)) if as_csv else None
-    for row in classifier.rows(files, reject_unknown, top_k):
-        failed |= "error" in row
-        if sheet:
-            sheet.add(row)
-        elif as_json:
-            print(json.dumps(row))
-        else:
-            printing.row(row)
-    sys.exit(int(failed))
+
+
+def preview(model: str, files: list[str], out: Path) -> None:
+    for error in (errors := previewing.draw(model, files, out)):
+        printing.note(f"Error: {error}")
+    print(f"Saved {out}")
+    sys.exit(int(bool(errors)))
 
 
 def enroll(model: str, data: str, out: Path, skip_bad: bool, overwrite: bool) -> None:

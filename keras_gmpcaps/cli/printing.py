@@ -1,7 +1,8 @@
 """Results go to standard output, and progress to standard error."""
 
+import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from keras_gmpcaps.cli import tables
@@ -30,10 +31,12 @@ def summary(metrics: Metrics) -> None:
             f"{stage.epochs} epoch{'s' * (stage.epochs != 1)} on {stage.training_images:,} images"
         )
         print(f"Stage {stage.stage}: {stage.network}, {size}{held_out}")
-    if metrics.validation:
+    for split, figures in (metrics.verification or {}).items():
+        print(split.capitalize(), *tables.rates(figures), sep="\n")
+    if metrics.validation and not metrics.verification:
         finished = stages and stages[-1].val_accuracy is None
         score("Validation", metrics.validation, ", before the last stage" if finished else "")
-    if metrics.test:
+    if metrics.test and not metrics.verification:
         score("Test", metrics.test)
     usage(metrics.usage or {})
     if metrics.skipped:
@@ -43,6 +46,9 @@ def summary(metrics: Metrics) -> None:
 def evaluation(result: Mapping[str, Any]) -> None:
     for bad in result["skipped"]:
         note(f"Warning: Skipped: {bad['error']}")
+    if "rates" in result:
+        print(*tables.rates(result), sep="\n")
+        return
     count, seen = result["images"], result["trained_on"]
     title = "Test" if result["split"] == "test" else "Overall"
     score(title, Score(result["accuracy"], result["errors"], count))
@@ -77,14 +83,44 @@ def audit(result: Mapping[str, Any]) -> None:
     print(f"Duplicates across the split: {result['duplicates']:,}")
 
 
+def rows(
+    answers: Iterable[Mapping[str, Any]], columns: Sequence[str], as_json: bool, as_csv: bool
+) -> None:
+    """Each as it comes. Then it exits, with 1 if any had an error."""
+    sheet, failed = tables.Sheet(columns) if as_csv else None, False
+    for answer in answers:
+        failed |= "error" in answer
+        if sheet:
+            sheet.add(answer)
+        elif as_json:
+            print(json.dumps(answer))
+        else:
+            row(answer)
+    sys.exit(int(failed))
+
+
 def row(answer: Mapping[str, Any]) -> None:
     if "error" in answer:
         note(f"Error: {answer['error']}")
+    elif "accepted" in answer:
+        figures = f"score {answer['score']:.3f}", f"threshold {answer['threshold']:.3f}"
+        print(
+            visible(answer["file"]),
+            "accepted" if answer["accepted"] else "rejected",
+            *figures,
+            sep="\t",
+        )
     elif "labels" in answer:
         given = [f"{visible(x)} {answer['scores'][x]:.1%}" for x in answer["labels"]]
         print(visible(answer["file"]), *given or ["(none)"], sep="\t")
     elif answer["label"] is None:
-        print(visible(answer["file"]), "(unknown)", sep="\t")
+        print(
+            visible(answer["file"]),
+            "(unknown)",
+            visible(f"nearest {answer['nearest']}"),
+            *_resemblance(answer),
+            sep="\t",
+        )
     else:
         figures = f"{answer['probability']:.1%}", f"prototype {answer['prototype']}"
         print(
@@ -92,6 +128,7 @@ def row(answer: Mapping[str, Any]) -> None:
             visible(answer["label"]),
             *figures,
             *_runners_up(answer),
+            *_resemblance(answer),
             sep="\t",
         )
 
@@ -106,6 +143,10 @@ def score(title: str, figures: Score, remark: str = "") -> None:
 def usage(levels: Mapping[str, dict[str, int]]) -> None:
     for name, counts in levels.items():
         print(f"Layer {visible(name)}: {health.describe(counts)}")
+
+
+def _resemblance(answer: Mapping[str, Any]) -> list[str]:
+    return [f"{key} {answer[key]:.3f}" for key in ("resemblance", "threshold") if key in answer]
 
 
 def _runners_up(answer: Mapping[str, Any]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from rich.cells import cell_len
 
+from keras_gmpcaps.reports import verification
 from keras_gmpcaps.utils.spreadsheets import as_text
 from keras_gmpcaps.utils.terminal import visible
 
@@ -44,6 +45,18 @@ def confusion(matrix: Sequence[Sequence[int]], names: Sequence[str]) -> list[str
     return _mistakes(counts, names)
 
 
+def rates(figures: Mapping[str, Any]) -> list[str]:
+    """The lines of a verifier's errors."""
+    rows = [["references", *verification.RATES.values(), "at --threshold"]]
+    for own in figures["rates"]:
+        best = "-" if (x := own["equal_error_threshold"]) is None else f"{x:.3f}"
+        rows.append([str(own["references"]), *verification.percents(own), best])
+    title = (
+        f"Writers: {figures['writers']:,}. At the model's threshold of {figures['threshold']:.3f}:"
+    )
+    return [title, *_aligned(rows)]
+
+
 class Sheet:
     """Prints answers as CSV in UTF-8. The header waits for the first, in case none can be given."""
 
@@ -62,7 +75,9 @@ class Sheet:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, list):  # as a label file has them
+    if isinstance(value, bool):
+        value = json.dumps(value)
+    elif isinstance(value, list):  # as a label file has them
         value = "; ".join(value)
     elif isinstance(value, dict):
         value = json.dumps(value, ensure_ascii=False)

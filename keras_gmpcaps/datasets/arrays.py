@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_gmpcaps.utils import mapped
 
-_COLUMNS = "labels", "files", "weights"  # beside the images, with a value for each
+_COLUMNS = "labels", "files", "weights", "forged"  # beside the images, with a value for each
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -20,6 +20,7 @@ class Split:
         files: Where each image was read from, if that is known.
         weights: How much each image counts in the loss, if not all the same.
         preprocessing: What the images have had already, and are never given again.
+        forged: For a verifier, whether each is a forgery of the writer that its label names.
     """
 
     images: np.ndarray
@@ -27,6 +28,7 @@ class Split:
     files: np.ndarray | None = None
     weights: np.ndarray | None = None
     preprocessing: str | None = None
+    forged: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -44,8 +46,16 @@ class Split:
         return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[:count]))
 
     def hold_out(self, fraction: float, seed: int) -> tuple[Self, Self]:
-        """The rest, and about `fraction` of each class. No class loses its last image."""
+        """The rest, and about `fraction` of each class. No class loses its last image.
+
+        With a column `forged`, it is that share of the writers, each whole.
+        """
         rng = np.random.default_rng(seed)
+        if self.forged is not None:
+            writers = rng.permutation(np.unique(self.labels))
+            count = max(round(fraction * len(writers)), fraction > 0)
+            held = np.isin(self.labels, writers[: max(min(count, len(writers) - 2), 0)])
+            return self.take(~held), self.take(held)
         held, classes = np.zeros(len(self), bool), self.classes()
         for label in np.unique(classes):
             members = rng.permutation(np.flatnonzero(classes == label))
@@ -69,6 +79,8 @@ class Split:
         digest.update(self.labels.astype("int64").tobytes())
         if self.weights is not None:
             digest.update(self.weights.astype("float32").tobytes())
+        if self.forged is not None:
+            digest.update(self.forged.tobytes())
         return digest.hexdigest()
 
     def marks(self) -> np.ndarray:

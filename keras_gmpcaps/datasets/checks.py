@@ -82,6 +82,12 @@ def check_several(labels: np.ndarray, count: int, num_classes: int) -> np.ndarra
     return labels.astype("int32")
 
 
+def check_flags(forged: np.ndarray, count: int) -> np.ndarray:
+    if (forged := plain(forged)).shape != (count,) or not np.isin(forged, (0, 1)).all():
+        raise UserError(f"`forged` must be true or false for each of {count} images.")
+    return forged.astype(bool)
+
+
 def check_weights(weights: np.ndarray, count: int) -> np.ndarray:
     weights = plain(weights)
     numbers = weights.dtype.kind in "biuf" and weights.size == count

@@ -1,11 +1,12 @@
 """Decides, once, what `data` is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from keras_gmpcaps.datasets.readers import (
     class_folders,
+    forgeries,
     in_memory,
     label_files,
     npz,
@@ -15,7 +16,7 @@ from keras_gmpcaps.datasets.readers import (
     tfds_catalog,
 )
 from keras_gmpcaps.datasets.readers.folders import Tree
-from keras_gmpcaps.datasets.source import Source
+from keras_gmpcaps.datasets.source import Source, Task
 from keras_gmpcaps.utils.errors import UserError
 
 Data: TypeAlias = Any  # whatever `open_source` takes
@@ -25,22 +26,26 @@ Opener: TypeAlias = Callable[[Data, str | None, Sequence[str]], Source | None]
 class Kind(NamedTuple):
     """A kind of data. `open` gives None for any other kind, and is given a folder as a `Tree`.
 
-    `open_several` takes its place for several labels an image, if those are written otherwise.
+    `instead` has other openers for the tasks whose labels are written otherwise.
     """
 
     description: str
     open: Opener
-    open_several: Opener | None = None
+    instead: Mapping[Task, Opener] = {}
 
 
 # The first that opens the data has it.
 SOURCES = {
     "published": Kind("the files of the recipe's data set", published.open_published),
-    "folder": Kind("a folder with a folder of pictures for each class", class_folders.open_folder),
+    "folder": Kind(
+        "a folder with a folder of pictures for each class",
+        class_folders.open_folder,
+        {"forgeries": forgeries.open_forgeries},
+    ),
     "labels": Kind(
         "a .csv file with the columns file and label",
         label_files.open_label_file,
-        several_labels.open_several,
+        {"several labels": several_labels.open_several},
     ),
     "tfds": Kind("tfds:NAME", tfds_catalog.open_tfds),
     "npz": Kind("an .npz file", npz.open_npz),
@@ -51,9 +56,16 @@ SOURCES = {
 
 
 def open_source(
-    data: Data, name: str | None = None, known: Sequence[str] = (), multi_label: bool = False
+    data: Data,
+    name: str | None = None,
+    known: Sequence[str] = (),
+    task: Task = "one label",
+    scans: bool = False,
 ) -> Source:
-    """`data`, or without it the data set `name`. `known` are the classes that a model has."""
+    """`data`, or without it the data set `name`. `known` are the classes that a model has.
+
+    A model of `scans` reads the PDFs in a folder too.
+    """
     if isinstance(data, Source):
         return data
     received = type(data).__name__
@@ -62,10 +74,10 @@ def open_source(
             raise FileNotFoundError(
                 f"There is no data at {path}. Check the path given with --data."
             )
-        data, received = Tree(path) if path.is_dir() else path, str(path)
+        data, received = Tree(path, scans) if path.is_dir() else path, str(path)
     for kind in SOURCES.values():
-        if source := ((multi_label and kind.open_several) or kind.open)(data, name, known):
-            source.multi_label = multi_label
+        if source := kind.instead.get(task, kind.open)(data, name, known):
+            source.task = task
             return source
     if data is None:
         raise UserError(

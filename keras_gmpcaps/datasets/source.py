@@ -4,6 +4,7 @@ import abc
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,12 @@ from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
 from keras_gmpcaps.datasets.protocols import Protocol
 from keras_gmpcaps.preprocessing import PREPROCESSINGS, InputSpec
 from keras_gmpcaps.utils.errors import UserError
+
+Task: TypeAlias = Literal["one label", "several labels", "forgeries"]
+
+
+def task_of(multi_label: bool, verifies: bool) -> Task:
+    return "forgeries" if verifies else "several labels" if multi_label else "one label"
 
 
 class Source(abc.ABC):
@@ -22,14 +29,14 @@ class Source(abc.ABC):
         path: Where it is, if it is on a disk.
         is_own: It is the user's, and not the data set that the recipe names.
         protocol: How it is divided if the recipe does not say.
-        multi_label: It loads labels as `(images, classes)`, with a one for each that is present.
+        task: For "several labels", it loads them as `(images, classes)` of zeros and ones.
     """
 
     class_names: tuple[str, ...] = ()
     path: Path | None = None
     is_own: bool = True
     protocol: Protocol | None = None
-    multi_label: bool = False
+    task: Task = "one label"
 
     def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
         """The classes of a model that learns from it, given those that its recipe names."""
@@ -46,7 +53,7 @@ class Source(abc.ABC):
     def load(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool = False) -> Dataset:
         """The images as a model of `spec` takes them, each preprocessed once."""
         data = self.read(spec, class_names, skip_bad)
-        classes = len(class_names), self.multi_label
+        classes = len(class_names), self.task == "several labels"
         ready = {name: _ready(x, spec, *classes) for name, x in data.splits().items()}
         return dataclasses.replace(data, **ready)  # type: ignore[arg-type]
 
@@ -72,6 +79,7 @@ def _ready(split: Split, spec: InputSpec, num_classes: int, multi_label: bool) -
         images=images,
         labels=check_labels(split.labels, len(images), num_classes),
         weights=None if split.weights is None else checks.check_weights(split.weights, len(images)),
+        forged=None if split.forged is None else checks.check_flags(split.forged, len(images)),
     )
 
 

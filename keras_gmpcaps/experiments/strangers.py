@@ -13,7 +13,7 @@ from keras_gmpcaps.datasets.arrays import joined
 from keras_gmpcaps.experiments import own_scans
 from keras_gmpcaps.experiments.results import Figures, Job, Results, cell, markdown
 from keras_gmpcaps.inference import Classifier
-from keras_gmpcaps.inference.classifier import Answers
+from keras_gmpcaps.inference.answers import Answers
 from keras_gmpcaps.prototypes.surveys import by_group
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training import enrolment

@@ -12,6 +12,7 @@ from PIL import Image
 from keras_gmpcaps.experiments import (
     canvases,
     eyes,
+    forgeries,
     kinds,
     own_scans,
     paper,
@@ -60,6 +61,7 @@ TABLES = {number: _of_paper(grid) for number, grid in published.GRIDS.items()} |
     "routings": Table("routings", toolbox.FIGURES, toolbox.routing_jobs),
     "affine": Table("affine", canvases.AFFINE_FIGURES, canvases.affine_jobs),
     "multi-mnist": Table("multi_mnist", canvases.MULTI_FIGURES, canvases.multi_jobs),
+    "forgeries": Table("forgeries", forgeries.FIGURES, forgeries.jobs),
     "svhn-subset": Table("svhn_subset", svhn_subset.FIGURES, svhn_subset.jobs),
     "viewpoints": Table(
         "viewpoints",

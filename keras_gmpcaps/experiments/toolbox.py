@@ -15,6 +15,7 @@ from keras_gmpcaps.ops.routings import ROUTINGS
 from keras_gmpcaps.recipes import Recipe
 
 FIGURES = ("parameters", "accuracy")
+CONVOLUTIONAL = {"conv_parts": [Parts(4, 2, 8)], "deep": True}
 
 _MNIST = small_mnist.RECIPE.replace(parts=[Parts(4, 2, 8)], epochs=5)
 _DIGITS = _MNIST.replace(
@@ -65,7 +66,7 @@ def routing_jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
     for seed in seeds:
         recipe, measure = routed(seed=seed), _measurer(load, seed)
         recipes = {name: recipe.replace(routing=name) for name in ROUTINGS}
-        recipes["dynamic_convolutional"] = recipe.replace(conv_parts=[Parts(4, 2, 8)], deep=True)
+        recipes["dynamic_convolutional"] = recipe.replace(**CONVOLUTIONAL)
         for method, own in (recipes | {"dense_head": recipe}).items():
             yield Job("mnist_6000", method, own, functools.partial(measure, method))
 

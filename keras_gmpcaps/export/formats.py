@@ -39,8 +39,10 @@ def _saved_model(served: Served, folder: Path) -> Runtime:
     _archive(served, folder)
     loaded = tf.saved_model.load(str(folder))
 
-    def run(images: tf.Tensor) -> dict:
-        outputs = loaded.signatures["serving_default"](images=tf.constant(images))
+    def run(**inputs: tf.Tensor) -> dict:
+        outputs = loaded.signatures["serving_default"](
+            **{k: tf.constant(x) for k, x in inputs.items()}
+        )
         return {name: output.numpy() for name, output in outputs.items()}
 
     return run
@@ -58,7 +60,7 @@ def _onnx(served: Served, folder: Path) -> Runtime:
     onnx.save(graph, folder / "model.onnx")
     session = onnxruntime.InferenceSession(folder / "model.onnx", None, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    return lambda images: dict(zip(names, session.run(names, {"images": images}), strict=True))
+    return lambda **inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
 def _litert(served: Served, folder: Path) -> Runtime:
@@ -69,8 +71,7 @@ def _litert(served: Served, folder: Path) -> Runtime:
         _archive(served, Path(source))
         converter = tf.lite.TFLiteConverter.from_saved_model(source, ["serving_default"])
         (folder / "model.tflite").write_bytes(converter.convert())
-    run = Interpreter(model_content=(folder / "model.tflite").read_bytes()).get_signature_runner()
-    return lambda images: run(images=images)
+    return Interpreter(model_content=(folder / "model.tflite").read_bytes()).get_signature_runner()
 
 
 _NAMES = "class_names.json"

@@ -16,59 +16,76 @@ from keras_gmpcaps.preprocessing import PREPROCESSINGS
 from keras_gmpcaps.prototypes.surveys import by_group
 from keras_gmpcaps.utils.errors import UserError
 
-Runtime: TypeAlias = Callable[[np.ndarray], Mapping[str, np.ndarray]]  # runs an export
+Runtime: TypeAlias = Callable[..., Mapping[str, np.ndarray]]  # runs an export on its named inputs
 
 _TOLERANCE = 1e-3  # in a probability; routing amplifies the rounding of other kernels
-_DISAGREES = "The export does not agree with the model, so it was not kept."
+DISAGREES = "The export does not agree with the model, so it was not kept."
 _PAGE = 350, 550  # about the size of a CEDAR scan
 
 
 class Served:
     """A network, behind its preprocessing if that has a layer. Needs TensorFlow."""
 
+    inputs: tuple[str, ...] = ("images",)
+
     def __init__(self, classifier: Classifier) -> None:
         self._classifier, self.class_names = classifier, classifier.class_names
         self._shape = classifier.spec.input_shape
         layer = PREPROCESSINGS[classifier.spec.preprocessing].layer
         self._cleaning = layer(self._shape[:2]) if layer else None
-        self.network = probes.probe(classifier.model, probes.readings)
+        self._prepare(classifier)
+
+    def _prepare(self, classifier: Classifier) -> None:
+        memory = classifier.remembered() if classifier.damage else classifier.memory
+        self._memory = memory if memory and memory.threshold is not None else None
+        pick = probes.readings_and_features if self._memory else probes.readings
+        self.network = probes.probe(classifier.model, pick)
 
     def signature(self) -> list[Any]:
         import tensorflow as tf
 
         shape = (None, None, None, self._shape[2]) if self._cleaning else (None, *self._shape)
-        return [tf.TensorSpec(shape, tf.float32, name="images")]
+        return [tf.TensorSpec(shape, tf.float32, name=name) for name in self.inputs]
 
     def serve(self, images: Tensor) -> dict[str, Tensor]:
-        readings = self.network(self._cleaned(images), training=False)
-        answers = answer(readings, self._classifier.counts)
-        return {name: x for name, x in answers.items() if name != "lengths"}
+        images = self._cleaned(images)
+        answers = answer(self.network(images, training=False), self._classifier.counts)
+        if self._memory:
+            own = ops.one_hot(answers["class_id"], len(self.class_names))
+            resemblance = ops.sum(own * self._memory.resemblance(answers["features"], ops), axis=1)
+            known = resemblance >= self._memory.threshold
+            known = known & has_ink(images) if self._classifier.spec.reads_scans else known
+            answers |= {"resemblance": resemblance, "accepted": ops.cast(known, "int32")}
+        return {name: x for name, x in answers.items() if name not in ("lengths", "features")}
 
     def check(self, run: Runtime) -> None:
         """Compare an export with the model, on one image and on several."""
         images = self._samples(7, (90, 150))
         expected = self._classifier.answers(ops.convert_to_numpy(self._cleaned(images)))
         for count in (1, len(images)):
-            served = run(images[:count])
+            served = run(images=images[:count])
             rows, label = np.arange(count), served["class_id"]
             if {label.shape, served["prototype_id"].shape} != {rows.shape}:
-                raise UserError(_DISAGREES)
+                raise UserError(DISAGREES)
             probabilities = expected.probabilities[:count]
             lengths = by_group(expected.lengths, self._classifier.counts)[rows, label]
-            gaps = (  # an id may differ only where two candidates are tied
+            gaps = [  # an id may differ only where two candidates are tied
                 np.abs(served["probabilities"] - probabilities),
                 probabilities.max(axis=1) - probabilities[rows, label],
                 lengths.max(axis=1) - lengths[rows, served["prototype_id"]],
-            )
+            ]
+            if self._memory:
+                own = self._memory.to_own(expected.features[:count], label)
+                gaps.append(np.abs(served["resemblance"] - own))
             if not all(gap.max() <= _TOLERANCE for gap in gaps):
-                raise UserError(_DISAGREES)
+                raise UserError(DISAGREES)
 
     def milliseconds(self, run: Runtime) -> float:
         """The median time for one image."""
         image, times = self._samples(1, _PAGE), []
         for _ in range(21):
             start = time.perf_counter()
-            run(image)
+            run(**dict.fromkeys(self.inputs, image))
             times.append(time.perf_counter() - start)
         return 1000 * statistics.median(times)
 
@@ -81,3 +98,8 @@ class Served:
         if self._cleaning:  # dots on paper
             return 255 * (rng.random((count, *page, self._shape[2])) > 0.1).astype("float32")
         return rng.uniform(0, 255, (count, *self._shape)).astype("float32")
+
+
+def has_ink(cleaned: Tensor) -> Tensor:
+    """`(b,)`: false for the blank pages, which `predict` answers with an error."""
+    return ops.max(cleaned, axis=(1, 2, 3)) > 1

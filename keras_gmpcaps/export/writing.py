@@ -14,6 +14,7 @@ import keras
 
 from keras_gmpcaps.export.formats import FORMATS
 from keras_gmpcaps.export.serving import Served
+from keras_gmpcaps.export.verifying import ServedVerifier
 from keras_gmpcaps.inference import Classifier, Model, keras_files
 from keras_gmpcaps.ops.backend import on_cpu, portable
 from keras_gmpcaps.utils import files, ownership
@@ -23,6 +24,7 @@ from keras_gmpcaps.zoo import entries
 
 # A GPU rounds differently from the runtimes that an export is compared in.
 _TENSORFLOW_ON_CPU = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"}
+_OUTPUTS = rb"prototype_id|\A(?=.*references)(?=.*accepted)"  # by which our graphs are known
 
 
 class Report(NamedTuple):
@@ -56,7 +58,11 @@ def is_ours(kind: str, folder: Path, path: Path) -> bool:
     form, name = FORMATS[kind], path.relative_to(folder).as_posix()
     graph = folder / form.graph
     belongs = name in (form.graph, form.class_names) or re.fullmatch(form.others, name)
-    return bool(belongs) and graph.is_file() and b"prototype_id" in graph.read_bytes()
+    return (
+        bool(belongs)
+        and graph.is_file()
+        and re.search(_OUTPUTS, graph.read_bytes(), re.S) is not None
+    )
 
 
 def _stored(model: Model, scratch: Path) -> tuple[Path, tuple[Any, ...]]:
@@ -65,7 +71,7 @@ def _stored(model: Model, scratch: Path) -> tuple[Path, tuple[Any, ...]]:
         return Path(model) if keras_files.is_meant(model) else entries.trained(model).folder, ()
     classifier = Classifier.load(model)
     classifier.model.save(path := scratch / "model.keras")
-    return path, (classifier.class_names, classifier.spec.preprocessing)
+    return path, (classifier.class_names, classifier.spec.preprocessing, classifier.memory)
 
 
 def _load_and_write(
@@ -80,11 +86,13 @@ def _load_and_write(
             "Exports are made by TensorFlow on the CPU, in a process that does not know your own "
             "layers. Run your program with KERAS_BACKEND=tensorflow CUDA_VISIBLE_DEVICES=-1."
         ) from error
-    return _write(kind, Classifier(model, *arguments), folder, overwrite)
+    classifier = Classifier(model, *arguments[:2])
+    classifier.memory = arguments[2]
+    return _write(kind, classifier, folder, overwrite)
 
 
 def _write(kind: str, classifier: Classifier, folder: Path, overwrite: bool) -> Report:
-    served, form = Served(classifier), FORMATS[kind]
+    served, form = (ServedVerifier if classifier.verifies else Served)(classifier), FORMATS[kind]
     with files.atomic(folder) as draft:
         (draft / form.class_names).parent.mkdir(parents=True)
         (draft / form.class_names).write_text(json.dumps(served.class_names) + "\n")

@@ -2,44 +2,30 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 
+from keras_gmpcaps.inference import answers as answering
 from keras_gmpcaps.inference import keras_files, queries
+from keras_gmpcaps.inference.answers import Answers
 from keras_gmpcaps.inference.queries import Pictures, Row
-from keras_gmpcaps.models import probes
+from keras_gmpcaps.inference.verifying import MOST_REFERENCES, Verifier
+from keras_gmpcaps.models import probes, verifier
 from keras_gmpcaps.open_set import Memory
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.answers import answer
 from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.preprocessing import InputSpec
 from keras_gmpcaps.recipes import Recipe, schemas
-from keras_gmpcaps.utils.errors import BadFiles, UserError
+from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.zoo import Entry, contents, entries, networks
 
 Model: TypeAlias = "str | Path | keras.Model | Classifier"
-
-_PICTURES_A_BATCH = 256
-
-
-class Answers(NamedTuple):
-    """A row for each image. `lengths` are those of all class prototypes."""
-
-    probabilities: np.ndarray
-    class_id: np.ndarray
-    prototype_id: np.ndarray
-    lengths: np.ndarray
-    features: np.ndarray
-    present: np.ndarray | None = None
-
-    @property
-    def labels(self) -> np.ndarray:
-        """As a `Split` has them: a class for each image or, for several, a multi-hot row."""
-        return self.class_id if self.present is None else self.present
 
 
 class Classifier:
@@ -53,7 +39,8 @@ class Classifier:
         keras_model: Any functional or sequential model from pixels in 0 to 255 to class
             probabilities, or to the lengths of class capsules.
         class_names: By default "0", "1" and so on.
-        preprocessing: How a picture is fitted to the model: "resize", "photo", "ink" or "digit".
+        preprocessing: How a picture is fitted to the model: "resize", "photo", "ink", "strokes" or
+            "digit". A verifier's is "strokes" unless it is "ink".
 
     Attributes:
         model: The Keras model.
@@ -66,9 +53,12 @@ class Classifier:
         class_names: Sequence[str] | None = None,
         preprocessing: str = "resize",
     ) -> None:
-        fields = {"input_shape": _input_shape(keras_model), "preprocessing": preprocessing}
+        shape = probes.input_shape(keras_model)
+        self.verifies = verifier.strokes(keras_model) is not None
+        preprocessing = "strokes" if self.verifies and preprocessing != "ink" else preprocessing
+        fields = {"input_shape": shape, "preprocessing": preprocessing}
         self.spec = schemas.convert(fields, InputSpec, "Invalid argument")
-        self.model, self.counts = keras_model, probes.counts(keras_model)
+        self.model, self.counts = keras_model, () if self.verifies else probes.counts(keras_model)
         self.multi_label = probes.is_multi_label(keras_model)
         self.is_named = class_names is not None
         numbers = range(len(self.counts))
@@ -81,7 +71,7 @@ class Classifier:
         self.recipe: Recipe | None = None
         self.entry: Entry | None = None
         self.memory: Memory | None = None
-        self._damage: Exception | None = None
+        self.damage: Exception | None = None
 
     @classmethod
     def of(cls, model: keras.Model, recipe: Recipe, memory: Memory | None = None) -> "Classifier":
@@ -106,11 +96,16 @@ class Classifier:
             if path := entries.verified(entry, contents.MEMORY):
                 classifier.memory = Memory.read(path)
         except (UserError, OSError) as error:  # most answers do without the memory
-            classifier._damage = error
+            classifier.damage = error
         return classifier
 
     def predict(
-        self, files_or_images: Pictures, reject_unknown: bool = False, top_k: int = 1
+        self,
+        files_or_images: Pictures,
+        reject_unknown: bool = False,
+        top_k: int = 1,
+        *,
+        threshold: float | None = None,
     ) -> list[Row]:
         """For each picture its `file`, and its `label`, `probability` and `prototype`, or `error`.
 
@@ -120,46 +115,91 @@ class Classifier:
             files_or_images: One or more files, folders, PIL images or arrays; a batch as one
                 array; or a `Split`. The `file` of a picture that has none is None.
             reject_unknown: Give the label None to a picture that resembles its class too little.
+                Rows gain the `nearest` label, the `resemblance` to it and the `threshold`.
             top_k: Add the runners-up, as `label_2`, `probability_2` and so on.
+            threshold: Refuse strangers by this least resemblance, in place of the model's own.
         """
-        return list(self.rows(files_or_images, reject_unknown, top_k))
+        return list(self.rows(files_or_images, reject_unknown, top_k, threshold))
+
+    def verify(
+        self, files: Pictures, references: Pictures, *, threshold: float | None = None
+    ) -> list[Row]:
+        """For each scan its `file`, and its `score`, `threshold` and `accepted`, or `error`.
+
+        Args:
+            files: As for `predict`. A higher score means that one is more likely genuine.
+            references: Genuine scans of one person, in the same forms. A bad one raises.
+            threshold: The least score that is accepted, in place of the model's own.
+        """
+        return list(self.verdicts(files, references, threshold))
 
     def embed(self, files_or_images: Pictures) -> np.ndarray:
         """`(count, features)`: what the class layer reads of each picture. A bad one raises."""
-        features, errors = [], []
-        for rows, images in self._batches(files_or_images):
-            errors += [row["error"] for row in rows if "error" in row]
-            if not errors:
-                features.append(self.features(images))
-        if errors:
-            raise BadFiles(*errors)
-        width = np.prod(probes.features(probes.head(self.model)).shape[1:])
-        return np.concatenate(features) if features else np.zeros((0, width), "float32")
+        batches = queries.sound(files_or_images, self.spec, self.model)
+        if features := [self.features(images) for images in batches]:
+            return np.concatenate(features)
+        return self.features(np.zeros((1, *self.spec.input_shape)))[:0]
 
-    def rows(self, pictures: Pictures, reject_unknown: bool, top_k: int = 1) -> Iterator[Row]:
+    def rows(
+        self,
+        pictures: Pictures,
+        reject_unknown: bool,
+        top_k: int = 1,
+        threshold: float | None = None,
+    ) -> Iterator[Row]:
         """`predict`, as the answers come."""
         groups.positive("top_k", top_k)
-        if reject_unknown and self.remembered().threshold is None:
+        probes.counts(self.model)  # which a verifier lacks
+        if reject_unknown or threshold is not None:
+            threshold = _chosen(threshold, self.remembered().threshold)
+        if reject_unknown and threshold is None:
             raise UserError(
                 f"{self._title} cannot refuse strangers, since it had no held-out images to set a "
-                "threshold on. Train it with a validation_fraction above 0."
+                "threshold on. Give --threshold, or train it with a validation_fraction above 0."
             )
-        for rows, images in self._batches(pictures):
+        for rows, images in queries.batches(pictures, self.spec, self.model):
             if readable := [row for row in rows if "error" not in row]:
                 answers = self.answers(images)
-                refused = self.refuses(answers) if reject_unknown else [False] * len(readable)
-                for index, row in enumerate(readable):
-                    row |= self._row(answers, index, top_k)
-                    if refused[index]:
-                        row |= {"label": None, "prototype": None}
+                found = [answers.row(n, self.class_names, top_k) for n in range(len(readable))]
+                if threshold is not None:
+                    own = self.remembered().to_own(answers.features, answers.class_id).tolist()
+                    found = list(map(answering.judged, found, own, itertools.repeat(threshold)))
+                for row, more in zip(readable, found, strict=True):
+                    row |= more
             yield from rows
 
-    def columns(self, top_k: int) -> list[str]:
+    def verdicts(
+        self, files: Pictures, references: Pictures, threshold: float | None
+    ) -> Iterator[Row]:
+        """`verify`, as the answers come."""
+        model = self.verifying()
+        threshold = _chosen(threshold, model.threshold)
+        images = list(
+            itertools.chain(*queries.sound(references, self.spec, self.model, MOST_REFERENCES + 1))
+        )
+        if not 1 <= len(images) <= MOST_REFERENCES:
+            raise UserError(f"Give from 1 to {MOST_REFERENCES} references, all of one person.")
+        known = model.capsules(np.unique(images, axis=0))  # a copy would pass for a steady hand
+        for rows, scans in queries.batches(files, self.spec, self.model):
+            if readable := [row for row in rows if "error" not in row]:
+                scores = model.scores(model.capsules(scans), known).tolist()
+                for row, score in zip(readable, scores, strict=True):
+                    row |= {"score": score, "threshold": threshold, "accepted": score >= threshold}
+            yield from rows
+
+    def verifying(self) -> Verifier:
+        """The verifier that it is, or an error."""
+        if self._verifier is None:
+            raise UserError(
+                f"{self._title} names a class, and cannot tell a forgery. Use signature_verifier, "
+                "or a model that was trained from its recipe."
+            )
+        return self._verifier
+
+    def columns(self, top_k: int, judges: bool = False) -> list[str]:
         """All keys that one of the `rows` can have."""
-        places = range(2, min(top_k, len(self.class_names)) + 1)
-        runners_up = [f"{key}_{place}" for place in places for key in ("label", "probability")]
-        several = ["labels", "scores"] * self.multi_label
-        return ["file", "label", "probability", "prototype", *runners_up, *several, "error"]
+        further = answering.SEVERAL * self.multi_label + answering.JUDGED * judges
+        return answering.columns(min(top_k, len(self.class_names)), further)
 
     def answers(self, images: np.ndarray) -> Answers:
         """For a batch that has been preprocessed."""
@@ -168,6 +208,8 @@ class Classifier:
         return answers
 
     def features(self, images: np.ndarray) -> np.ndarray:
+        if self._verifier:
+            return self._verifier.capsules(images).reshape(len(images), -1)
         return self._run(images)["features"]
 
     def refuses(self, answers: Answers) -> np.ndarray:
@@ -185,7 +227,7 @@ class Classifier:
             cure = "That needs one label an image."
         elif not self.recipe.kind.has_prototypes:
             cure = f"It is network={self.recipe.network}, and only one with prototypes can."
-        raise self._damage or UserError(
+        raise self.damage or UserError(
             f"{self._title} keeps no memory of its classes, so it can neither enrol nor refuse "
             f"strangers. {cure}"
         )
@@ -202,34 +244,16 @@ class Classifier:
         return f"'{self.entry.name if self.entry else self.model.name}'"
 
     @functools.cached_property
+    def _verifier(self) -> Verifier | None:
+        strokes = verifier.strokes(self.model)
+        return None if strokes is None else Verifier(self.model, strokes)
+
+    @functools.cached_property
     def _run(self) -> Runner:
-        def pick(head: keras.Model) -> dict[str, Any]:
-            flat = keras.layers.Flatten(dtype="float32")(probes.features(head))
-            return probes.readings(head) | {"features": flat}
-
         counts = self.counts
-        return Runner(probes.probe(self.model, pick), lambda x: answer(x, counts))
-
-    def _batches(self, pictures: Pictures) -> Iterator[tuple[list[Row], np.ndarray]]:
-        """Rows, and the images of those that have no error."""
-        waiting = queries.read(pictures, self.spec, self.model)
-        while batch := list(itertools.islice(waiting, _PICTURES_A_BATCH)):
-            yield [row for row, _ in batch], np.array([x for _, x in batch if x is not None])
-
-    def _row(self, answers: Answers, index: int, top_k: int) -> Row:
-        probabilities, label = answers.probabilities[index], answers.class_id[index]
-        row = {
-            "label": self.class_names[label],
-            "probability": float(probabilities[label]),
-            "prototype": int(answers.prototype_id[index]),
-        }
-        for place, other in enumerate(np.argsort(-probabilities, kind="stable")[1:top_k], 2):
-            row[f"label_{place}"] = self.class_names[other]
-            row[f"probability_{place}"] = float(probabilities[other])
-        if answers.present is not None:
-            row["labels"] = list(itertools.compress(self.class_names, answers.present[index]))
-            row["scores"] = dict(zip(self.class_names, probabilities.tolist(), strict=True))
-        return row
+        return Runner(
+            probes.probe(self.model, probes.readings_and_features), lambda x: answer(x, counts)
+        )
 
 
 def predict(model: Model, files: Pictures, *, reject_unknown: bool = False) -> list[Row]:
@@ -237,17 +261,7 @@ def predict(model: Model, files: Pictures, *, reject_unknown: bool = False) -> l
     return Classifier.load(model).predict(files, reject_unknown)
 
 
-def _input_shape(model: Any) -> tuple[int, ...]:
-    inputs = getattr(model, "inputs", None) if isinstance(model, keras.Model) else None
-    if not inputs:
-        raise UserError(
-            "Expected a functional or sequential Keras model that starts with a keras.Input. For "
-            f"a stored model, call Classifier.load. Received: {type(model).__name__}"
-        )
-    if len(inputs) != 1 or inputs[0].ndim != 4 or None in inputs[0].shape[1:]:
-        raise UserError(
-            "The model must have one input of a fixed size, (batch, rows, columns, channels). For "
-            "scans, leave InkCentering off and pass preprocessing='ink'. "
-            f"Received: {model.input_shape}"
-        )
-    return inputs[0].shape[1:]
+def _chosen(threshold: float | None, own: float | None) -> Any:
+    if threshold is not None and not math.isfinite(threshold):
+        raise UserError(f"`threshold` must be a finite number. Received: {threshold}")
+    return own if threshold is None else float(threshold)

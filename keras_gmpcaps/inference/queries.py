@@ -1,5 +1,6 @@
 """Whatever a model is asked about, as a row and an input for each picture."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,12 +14,36 @@ from keras_gmpcaps import preprocessing
 from keras_gmpcaps.datasets import Split, checks
 from keras_gmpcaps.datasets.readers import folders
 from keras_gmpcaps.models import probes
-from keras_gmpcaps.preprocessing import PREPROCESSINGS, InputSpec
-from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.preprocessing import PREPROCESSINGS, InputSpec, pages
+from keras_gmpcaps.utils.errors import BadFiles, UserError
 
 Row: TypeAlias = dict[str, Any]
 Pictures: TypeAlias = Any  # see `Classifier.predict`
 Query: TypeAlias = tuple[Row, np.ndarray | None]  # without an input, the row has an `error`
+
+_PICTURES_A_BATCH = 256
+
+
+def batches(
+    pictures: Pictures, spec: InputSpec, model: keras.Model, most: int | None = None
+) -> Iterator[tuple[list[Row], np.ndarray]]:
+    """Rows, and the images of those that have no error."""
+    waiting = itertools.islice(read(pictures, spec, model), most)
+    while batch := list(itertools.islice(waiting, _PICTURES_A_BATCH)):
+        yield [row for row, _ in batch], np.array([x for _, x in batch if x is not None])
+
+
+def sound(
+    pictures: Pictures, spec: InputSpec, model: keras.Model, most: int | None = None
+) -> Iterator[np.ndarray]:
+    """Batches of images. If any picture is bad, it ends by raising the errors of all."""
+    errors = []
+    for rows, images in batches(pictures, spec, model, most):
+        errors += [row["error"] for row in rows if "error" in row]
+        if not errors:
+            yield images
+    if errors:
+        raise BadFiles(*errors)
 
 
 def read(pictures: Pictures, spec: InputSpec, model: keras.Model) -> Iterator[Query]:
@@ -35,18 +60,18 @@ def read(pictures: Pictures, spec: InputSpec, model: keras.Model) -> Iterator[Qu
         )
         return
     for number, picture in enumerate(_each(pictures, spec)):
-        if isinstance(picture, str | os.PathLike) and Path(picture).is_dir():
-            if not (found := folders.pictures(Path(picture))):
-                yield (
-                    {"file": str(picture), "error": f"The folder {picture} has no pictures."},
-                    None,
-                )
-            yield from (_query(file, str(file), spec, model) for file in found)
+        if not isinstance(picture, str | os.PathLike):
+            yield _query(picture, f"Image {number}", spec, model)
+        elif names := pages_of(picture):
+            yield from (_query(name, name, spec, model) for name in names)
         else:
-            name = (
-                os.fspath(picture) if isinstance(picture, str | os.PathLike) else f"Image {number}"
-            )
-            yield _query(picture, name, spec, model)
+            yield {"file": str(picture), "error": f"The folder {picture} has no pictures."}, None
+
+
+def pages_of(path: str | os.PathLike) -> list[str]:
+    """The names of a file's pages, or of those of all pictures and PDFs below a folder."""
+    files = folders.pictures(Path(path), pdfs=True) if Path(path).is_dir() else [os.fspath(path)]
+    return [page for file in files for page in pages.of(file)]
 
 
 def _each(pictures: Pictures, spec: InputSpec) -> Iterable[Any]:

@@ -15,7 +15,7 @@ def is_sequence(input_shape: Sequence[int | None]) -> bool:
     return len(input_shape) == 2 and input_shape[0] is None
 
 
-def image_input(input_shape: Sequence[int], num_classes: int) -> KerasTensor:
+def image_input(input_shape: Sequence[int], num_classes: int = 2) -> KerasTensor:
     if len(input_shape) != 3 or None in input_shape:
         raise UserError(
             "`input_shape` must be (rows, columns, channels), such as (28, 28, 1) for grey images. "

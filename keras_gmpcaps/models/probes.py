@@ -12,8 +12,14 @@ from keras_gmpcaps.datasets.checks import check_images, check_shape
 from keras_gmpcaps.layers.reconstruction import Reconstruction
 from keras_gmpcaps.layers.routed import RoutedLayer
 from keras_gmpcaps.layers.sharpening import Sharpening
+from keras_gmpcaps.models import verifier
 from keras_gmpcaps.ops.groups import Counts, partition
 from keras_gmpcaps.utils.errors import UserError
+
+NO_CLASSES = (
+    "This model is a verifier, and has no classes. `gmpcaps verify`, or `Classifier.verify`, "
+    "compares a scan with references."
+)
 
 
 def of_type(model: keras.Model, kind: Any) -> list[keras.Layer]:
@@ -45,6 +51,8 @@ def class_lengths(model: keras.Model) -> tuple[KerasTensor, Counts]:
 
     In a model without capsules, each class's probability stands for a lone prototype.
     """
+    if verifier.strokes(model):
+        raise UserError(NO_CLASSES)
     if heads := of_type(model, layers.ClassProbabilities):
         return heads[-1].input, tuple(heads[-1].counts)
     output = model.outputs[0]
@@ -74,6 +82,10 @@ def readings(model: keras.Model) -> dict[str, KerasTensor]:
     probabilities = {"probabilities": model.outputs[0]} if is_calibrated(model) else {}
     scores = {"scores": model.outputs[0]} if is_multi_label(model) else {}
     return {"lengths": class_lengths(model)[0], **probabilities, **scores}
+
+
+def readings_and_features(model: keras.Model) -> dict[str, KerasTensor]:
+    return readings(model) | {"features": keras.layers.Flatten(dtype="float32")(features(model))}
 
 
 def counts(model: keras.Model) -> Counts:
@@ -120,3 +132,19 @@ def probe(model: keras.Model, pick: Callable[[keras.Model], Any]) -> keras.Model
 
 def lengths_probe(model: keras.Model) -> keras.Model:
     return probe(model, lambda inner: class_lengths(inner)[0])
+
+
+def input_shape(model: Any) -> tuple[int, ...]:
+    inputs = getattr(model, "inputs", None) if isinstance(model, keras.Model) else None
+    if not inputs:
+        raise UserError(
+            "Expected a functional or sequential Keras model that starts with a keras.Input. For "
+            f"a stored model, call Classifier.load. Received: {type(model).__name__}"
+        )
+    if len(inputs) != 1 or inputs[0].ndim != 4 or None in inputs[0].shape[1:]:
+        raise UserError(
+            "The model must have one input of a fixed size, (batch, rows, columns, channels). For "
+            "scans, leave InkCentering off and pass preprocessing='ink'. "
+            f"Received: {model.input_shape}"
+        )
+    return inputs[0].shape[1:]

@@ -58,10 +58,9 @@ class Stack:
         self, hidden: Sequence[Parts], last: Parts, shared: bool, competition: float, **own: Any
     ) -> KerasTensor:
         """The `hidden` layers and then the class layer, which also takes `own`. Gives lengths."""
-        placed, sharing = self._capsules, {"num_child_parts": self._per_position} if shared else {}
-        _check_sizes(
-            self._per_position if shared else placed.shape[1], placed.shape[2], hidden, last
-        )
+        sharing = {"num_child_parts": self._per_position} if shared else {}
+        _, count, dim = self._capsules.shape
+        _check_sizes(self._per_position if shared else count, dim, hidden, last)
         for parts in hidden:
             layer = _layer(**self._hidden(parts), **sharing)
             capsules, sharing = layer(self._capsules), {}
@@ -69,11 +68,8 @@ class Stack:
             if not competition and layer.num_parents > layer.num_groups:
                 lengths = layers.CapsuleLength(name=f"{layer.name}_lengths")(capsules)
                 self.contests.append((layer.name, parts.num_prototypes, lengths))
-        x = self._capsules
-        if self._deep and hidden and not shared and x.shape[2] == placed.shape[2] and JOIN:
-            x = keras.layers.Concatenate(1, dtype="float32", name="all_parts")([placed, x])
-        x = _layer(**_sizes(last), **self._options, **sharing, **own, name="class_capsules")(x)
-        return layers.CapsuleLength(name="prototype_lengths")(x)
+        layer = _layer(**_sizes(last), **self._options, **sharing, **own, name="class_capsules")
+        return layers.CapsuleLength(name="prototype_lengths")(layer(self._capsules))
 
     def _hidden(self, parts: Parts) -> dict[str, Any]:
         self._depth += 1
@@ -89,11 +85,6 @@ class Stack:
         if self._deep and x.shape == self._capsules.shape:
             x = Shortcut(name=f"{name}_shortcut")(self._capsules, x)
         return x
-
-
-import os
-
-JOIN = os.environ.get("JOIN", "1") == "1"
 
 
 def _layer(**options: Any) -> keras.Layer:

@@ -8,7 +8,7 @@ import keras
 from keras_gmpcaps import layers
 from keras_gmpcaps.backbones import table as backbones
 from keras_gmpcaps.backbones.table import BACKBONES, BackboneSpec
-from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
+from keras_gmpcaps.losses import CompetitiveCrossEntropy, ForgeryLoss, MarginLoss
 from keras_gmpcaps.models import (
     calibration,
     controls,
@@ -18,6 +18,7 @@ from keras_gmpcaps.models import (
     inputs,
     original,
     primary,
+    verifier,
 )
 from keras_gmpcaps.ops.routings import ROUTINGS
 from keras_gmpcaps.utils.errors import UserError
@@ -97,6 +98,7 @@ class Network(NamedTuple):
         has_penalty: It reads `beta`.
         has_decoder: It reads `decoder`.
         needs_halves: It is the backbone's own classifier.
+        verifies: It has no classes. It describes a scan, to be compared with others.
         head: All that follows the backbone, if it reads only the average of the feature map.
     """
 
@@ -109,12 +111,13 @@ class Network(NamedTuple):
     has_penalty: bool = False
     has_decoder: bool = False
     needs_halves: bool = False
+    verifies: bool = False
     head: Callable[[NetworkSpec, keras.KerasTensor], keras.KerasTensor] | None = None
 
 
 def build(spec: NetworkSpec, backbone_weights: str | None = None) -> keras.Model:
     """The network, not yet compiled. Its weights are fresh, but for `backbone_weights`."""
-    if not spec.class_names:
+    if not (spec.class_names or spec.kind.verifies):
         raise UserError(
             "This recipe has no classes of its own. Pass --data with a folder that has a "
             "folder of pictures for each class, or set `class_names`."
@@ -186,6 +189,10 @@ def _dense_head(spec: NetworkSpec, weights: str | None) -> keras.Model:
     return controls.dense_head(spec.input_shape, len(spec.class_names), backbone, *options)
 
 
+def _verifier(spec: NetworkSpec, weights: str | None) -> keras.Model:
+    return verifier.verifier(spec.input_shape, backbones.build(spec, weights), spec.capsule_dim)
+
+
 _BINARY = keras.losses.BinaryCrossentropy
 NETWORKS = {
     "gmp_capsnet": Network(_gmp, has_prototypes=True, has_parts=True, has_penalty=True),
@@ -194,4 +201,5 @@ NETWORKS = {
     "regularized_capsnet": Network(_original, MarginLoss, has_backbone=False, has_penalty=True),
     "densenet": Network(_densenet, multi_label_loss=_BINARY, needs_halves=True),
     "dense_head": Network(_dense_head, multi_label_loss=_BINARY),
+    "verifier": Network(_verifier, ForgeryLoss, verifies=True),
 }

@@ -7,7 +7,7 @@ main directions in which they vary within a class.
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -62,17 +62,20 @@ class Memory:
             stored["threshold"] = self.threshold
         np.savez(path, noise=self.noise, **stored)
 
-    def resemblance(self, parts: np.ndarray) -> np.ndarray:
-        """`(images, classes)`: cosines with the means, discounting what varies within a class."""
+    def resemblance(self, parts: Any, xp: Any = np) -> Any:
+        """`(images, classes)`: cosines with the means, discounting what varies within a class.
+
+        An export passes a tensor, and `keras.ops` as `xp`.
+        """
         variances = np.square(self.variation).sum(axis=1)
         discount = (1 - (1 + variances / self.noise) ** -0.5) / (variances + 1e-12)
 
-        def whitened(x: np.ndarray) -> np.ndarray:
+        def whitened(x: Any, xp: Any) -> Any:
             x = x - self.origin
             x = x - (x @ self.variation.T * discount) @ self.variation
-            return x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-12)
+            return x / (xp.sqrt(xp.sum(x * x, axis=1, keepdims=True)) + 1e-12)
 
-        return whitened(parts) @ whitened(self.means).T
+        return whitened(parts, xp) @ whitened(self.means, np).T
 
     def refuses(self, parts: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Which images resemble the class that they were given too little."""

@@ -1,7 +1,6 @@
 """The ways in which children can be coupled to parents."""
 
 import functools
-import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -16,8 +15,8 @@ from keras_gmpcaps.utils.errors import UserError
 
 Learned = Mapping[str, Tensor]
 
-_FLOOR = 1e-4  # of a variance
-_USUAL_DEVIATION = 0.1  # of a fresh vote's entries, from which β_u counts
+_FLOOR = 1e-2  # of a variance. With 1e-4, parents collapse onto single votes and never learn.
+_USUAL_VARIANCE = 0.02  # of a fresh layer's votes, with that floor; β_u counts from there
 _LAST_LAMBDA = 4.0
 
 
@@ -152,7 +151,7 @@ def _maximise(
     shares = ops.expand_dims(weights / (mass[:, None] + 1e-12), 3)
     mean = ops.sum(shares * votes, axis=1)
     variance = ops.sum(shares * ops.square(votes - mean[:, None]), axis=1) + _FLOOR
-    spread = ops.log(variance) / 2 - math.log(_USUAL_DEVIATION)
+    spread = ops.log(variance / _USUAL_VARIANCE) / 2
     cost = ops.sum(beta_u[:, None] + spread, axis=2) * mass
     return mean, variance, _LAST_LAMBDA * progress * (beta_a - cost)
 

@@ -43,6 +43,19 @@ def for_any_page(function: Callable) -> Callable:
     return tf.function(function, [tf.TensorSpec((1, None, None))], autograph=False)
 
 
+def compiled(function: Callable) -> Callable:
+    """A function of arrays, compiled once for each of their shapes."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.jit(function)
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        function = tf.function(function, autograph=False)
+    return lambda *arrays: function(*map(keras.ops.convert_to_tensor, arrays))
+
+
 def _tensorflow(model: keras.Model, then: Callable) -> Callable:
     import tensorflow as tf
 

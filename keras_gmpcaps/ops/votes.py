@@ -36,7 +36,7 @@ class Votes(NamedTuple):
     def even(self) -> Tensor:
         """`(b,i,j)`: the couplings under which a child shares itself equally."""
         j = self.kernel.shape[1]
-        return ops.repeat(ops.ones_like(self.children[:, :, :1]) / j, j, axis=2)
+        return ops.zeros_like(self.children[:, :, :1]) + ops.full((j,), 1 / j, self.kernel.dtype)
 
     def total(self) -> Tensor:
         """`(b,j,e)`: each parent's plain sum of votes."""

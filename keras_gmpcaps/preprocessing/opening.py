@@ -2,26 +2,20 @@
 
 import contextlib
 import io
-import itertools
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TypeAlias
 
-from PIL import Image, ImageSequence, JpegImagePlugin, UnidentifiedImageError
+from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
+from keras_gmpcaps.preprocessing import pages, pdfs
+from keras_gmpcaps.preprocessing.limits import MOST_JPEG_PIXELS, MOST_PIXELS, Refusal, too_large
 from keras_gmpcaps.utils.errors import UserError
 
 Picture: TypeAlias = str | Path | Image.Image
 
-MOST_PIXELS = 51_000_000  # a Legal page at 600 dpi has 43 million
-MOST_JPEG_PIXELS = 4 * MOST_PIXELS  # a phone's camera has up to 200 million
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM")
-_SUBFILE_TYPE, _THUMBNAIL_OR_MASK = 254, 0b101  # a TIFF tag, and its bits
-
-
-class Refusal(Exception):
-    """Why a sound file is not read. `opened` adds the file's name."""
 
 
 @contextlib.contextmanager
@@ -35,7 +29,7 @@ def opened(
             _page(picture, least_side) as image,
         ):
             if image.width * image.height > MOST_PIXELS:
-                raise _too_large(MOST_PIXELS)
+                raise too_large(MOST_PIXELS)
             if 0 in image.size:
                 raise Refusal("it has no pixels")
             yield image
@@ -54,7 +48,8 @@ def name_of(picture: Picture) -> str:
 def _page(picture: Picture, least_side: int | None) -> Iterator[Image.Image]:
     if not isinstance(picture, Image.Image):
         # Given a path, Pillow scrambles a TIFF that EXIF turns.
-        with Path(picture).open("rb") as file, _open(file, least_side) as image:
+        path, number = pages.located(picture)
+        with path.open("rb") as file, _open(file, least_side, number) as image:
             yield image
     elif unread := _unread_file(picture):
         with _open(unread, least_side) as image:  # anew, so that the caller's image stays as it is
@@ -72,7 +67,7 @@ def _unread_file(image: Image.Image) -> IO[bytes] | None:
     return file if untouched and image.format in (*_FORMATS, "MPO") else None
 
 
-def _open(file: IO[bytes], least_side: int | None) -> Image.Image:
+def _open(file: IO[bytes], least_side: int | None, number: int | None = None) -> Image.Image:
     image: Image.Image
     try:
         image = Image.open(file, formats=_FORMATS)
@@ -85,6 +80,8 @@ def _open(file: IO[bytes], least_side: int | None) -> Image.Image:
     except UnidentifiedImageError:
         import pillow_heif
 
+        if pdfs.is_pdf(file):
+            return pages.from_pdf(file, number)
         file.seek(0)
         if not pillow_heif.is_supported(file):
             raise
@@ -92,8 +89,7 @@ def _open(file: IO[bytes], least_side: int | None) -> Image.Image:
     # A phone's JPEG, which Pillow calls MPO, keeps previews beside its one picture.
     if image.format in ("JPEG", "MPO"):
         _draft(image, file, least_side)
-    elif getattr(image, "is_animated", False):
-        _seek_only_page(image)
+    pages.seek(image, number)
     return image
 
 
@@ -109,7 +105,7 @@ def _scale_to_limit(jpeg: Image.Image, file: IO[bytes]) -> int:
     if pixels <= MOST_PIXELS:
         return 1
     if pixels > MOST_JPEG_PIXELS:
-        raise _too_large(MOST_JPEG_PIXELS)
+        raise too_large(MOST_JPEG_PIXELS)
     # Each block of 64 pixels takes a bit or more. The decoder would make up the missing ones.
     if 8 * file.seek(0, io.SEEK_END) < pixels / 64:
         raise Refusal(
@@ -119,31 +115,16 @@ def _scale_to_limit(jpeg: Image.Image, file: IO[bytes]) -> int:
     return 2 if pixels <= 2 * MOST_PIXELS else 4
 
 
-def _seek_only_page(image: Image.Image) -> None:
-    pages = (frame.tell() for frame in ImageSequence.Iterator(image) if _is_page(frame))
-    if image.format != "TIFF" or len(found := list(itertools.islice(pages, 2))) > 1:
-        raise Refusal("it has several pages or frames. Save each as a file of its own")
-    image.seek(found[0] if found else 0)
-
-
-def _is_page(frame: Image.Image) -> bool:
-    return not getattr(frame, "tag_v2", {}).get(_SUBFILE_TYPE, 0) & _THUMBNAIL_OR_MASK
-
-
-def _too_large(limit: int) -> Refusal:
-    return Refusal(f"it has more than {limit:,} pixels. Scan it at a lower resolution")
-
-
 def _reason(error: Exception, picture: Picture) -> str:
     match error:
         case Refusal():
             return str(error)
         case Image.DecompressionBombError():
-            return str(_too_large(MOST_PIXELS))
+            return str(too_large(MOST_PIXELS))
         case UnidentifiedImageError():
             return (
                 "it is damaged or truncated, or not a PNG, JPEG, TIFF, BMP, GIF, WebP, HEIC or "
-                "AVIF picture"
+                "AVIF picture, nor a PDF"
             )
         case MemoryError():
             return "there is not enough memory"

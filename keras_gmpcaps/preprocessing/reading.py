@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from PIL import Image
 
-from keras_gmpcaps.preprocessing import decoding, depths
+from keras_gmpcaps.preprocessing import decoding, depths, pages
 from keras_gmpcaps.preprocessing.opening import Picture, name_of, opened
 from keras_gmpcaps.preprocessing.table import PREPROCESSINGS, InputSpec
 from keras_gmpcaps.utils.errors import UserError
@@ -45,7 +45,7 @@ def white_level(files: Iterable[Picture], spec: InputSpec) -> float | None:
 
 
 def _ranges(files: Iterable[Picture]) -> Iterator[depths.Range]:
-    for file in files:
+    for file in (x for f in files for x in ([f] if isinstance(f, Image.Image) else pages.of(f))):
         found = None
         with contextlib.suppress(UserError), opened(file) as image:
             found = depths.measured(image)

@@ -1,5 +1,6 @@
 """The kinds of preprocessing. A name's output is frozen: better cleaning gets a new name."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from PIL import Image
 
 from keras_gmpcaps.layers import InkCentering
 from keras_gmpcaps.layers.centre_crop import CentreCrop
+from keras_gmpcaps.layers.ink_portrait import InkPortrait
 from keras_gmpcaps.preprocessing import numerals, photos, scans, stretching
 from keras_gmpcaps.utils.fields import Count, Positive, check_name, refuse
 
@@ -36,10 +38,16 @@ class Preprocessing(NamedTuple):
     drafts: bool = False
 
 
+def _of_scans(layer: type[InkCentering]) -> Preprocessing:
+    fit, clean = (functools.partial(function, layer=layer) for function in (scans.fit, scans.clean))
+    return Preprocessing(fit, True, clean, layer, personal=True)
+
+
 PREPROCESSINGS = {
     "resize": Preprocessing(stretching.fit),
     "photo": Preprocessing(photos.fit, False, photos.clean, CentreCrop, drafts=True),
-    "ink": Preprocessing(scans.fit, True, scans.clean, InkCentering, personal=True),
+    "ink": _of_scans(InkCentering),
+    "strokes": _of_scans(InkPortrait),
     "digit": Preprocessing(numerals.fit, True),
 }
 
@@ -55,3 +63,7 @@ class InputSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         check_name("preprocessing", self.preprocessing, PREPROCESSINGS)
         grey = PREPROCESSINGS[self.preprocessing].finds_ink
         refuse((grey and self.input_shape[2] != 1, "ink has one channel"))
+
+    @property
+    def reads_scans(self) -> bool:
+        return PREPROCESSINGS[self.preprocessing].finds_ink

@@ -11,12 +11,17 @@ from keras_gmpcaps.backbones.table import BACKBONES
 from keras_gmpcaps.datasets import Data, Dataset, Source, open_source, protocols
 from keras_gmpcaps.datasets.augmentation import Augmentation
 from keras_gmpcaps.datasets.readers.published import DATASETS
+from keras_gmpcaps.datasets.source import task_of
 from keras_gmpcaps.models import NetworkSpec
 from keras_gmpcaps.recipes import formats, schemas
 from keras_gmpcaps.utils.fields import Count, Fraction, Positive, Weight, Whole, check_name, refuse
 
 # Of a network's keys, those that trained weights do not depend on, or only in part.
 _NOT_ARCHITECTURE = "class_names", "beta", "competition", "exact_gradients", "white_level"
+_NOT_FOR_VERIFIERS = (
+    *("class_names", "multi_label", "dataset", "protocol", "focus"),
+    *("pretrain_epochs", "finish_epochs"),
+)
 # Those that format 1 lacks, with their defaults in JSON's types.
 LATER = {
     field.name: msgspec.json.decode(msgspec.json.encode(field.default))
@@ -70,6 +75,14 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
             ),
             (self.start_from and self.backbone_weights, "set start_from or backbone_weights"),
             (self.decoder and self.focus, "set decoder or focus"),
+            (
+                self.kind.verifies and any(getattr(self, key) for key in _NOT_FOR_VERIFIERS),
+                f"a verifier takes none of {', '.join(_NOT_FOR_VERIFIERS)}",
+            ),
+            (
+                self.kind.verifies and self.preprocessing not in ("strokes", "ink"),
+                "a verifier needs preprocessing=strokes or ink",
+            ),
             (self.multi_label and self.protocol, "a `protocol` needs one label an image"),
             (
                 self.backbone_weights and not BACKBONES[self.backbone].takes_weights,
@@ -154,7 +167,8 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
         return first | derived | later
 
     def open(self, data: Data = None) -> Source:
-        return open_source(data, self.dataset, self.class_names, self.multi_label)
+        task = task_of(self.multi_label, self.kind.verifies)
+        return open_source(data, self.dataset, self.class_names, task, self.reads_scans)
 
     def load_data(self, source: Data = None, *, skip_bad: bool = False) -> Dataset:
         """The recipe's data set, or `source`, as its network takes it."""

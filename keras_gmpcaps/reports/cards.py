@@ -10,15 +10,20 @@ from keras_gmpcaps.datasets import Data
 from keras_gmpcaps.datasets.readers.published import DATASETS, needs_files
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.preprocessing import PREPROCESSINGS
-from keras_gmpcaps.reports import drawings
+from keras_gmpcaps.reports import drawings, verification
 from keras_gmpcaps.utils import ownership
 from keras_gmpcaps.utils.files import atomic
 from keras_gmpcaps.utils.terminal import visible
-from keras_gmpcaps.zoo.contents import RECIPE
+from keras_gmpcaps.zoo.contents import DET, RECIPE
 
 CARD, GALLERY = "README.md", "gallery.png"
 
 _MOST_NAMES = 20
+_RANKS = (
+    "**It ranks scans for a person to check, and proves nothing.** Other writers, pens and "
+    "scanners give other rates. To set a threshold of your own, run `gmpcaps evaluate MODEL --data "
+    "FOLDER` on genuine and forged scans, and give what it prints to `gmpcaps verify --threshold`."
+)
 _SIGNATURE = "<!-- Written by `gmpcaps card`. -->"
 # What the Hugging Face Hub reads. The licence is the owner's to add: it depends on the data.
 _HEADER = """---
@@ -61,7 +66,8 @@ def text(entry: zoo.Entry, has_images: bool = True) -> str:
     sections = {
         "Architecture": _architecture(entry),
         "Data": _data(entry, metrics),
-        "Figures": _figures(entry, metrics),
+        "Figures": _rates(metrics) if metrics.verification else _figures(entry, metrics),
+        "Forgeries": _forgeries(entry, metrics),
         "Training": _training(entry, metrics),
         "Gallery": _gallery(entry, has_images),
     }
@@ -72,7 +78,7 @@ def text(entry: zoo.Entry, has_images: bool = True) -> str:
 
 def _architecture(entry: zoo.Entry) -> str:
     recipe, note = entry.recipe, ""
-    if not recipe.class_names:
+    if not (recipe.class_names or recipe.kind.verifies):
         recipe, note = recipe.replace(class_names=["a", "b"]), " It is shown with two classes."
     if recipe.num_prototypes == "auto" and recipe.discovers:
         recipe, note = recipe.replace(num_prototypes=1), f"{note} Training finds the counts."
@@ -97,7 +103,8 @@ def _kind(layer: keras.Layer) -> str:
 def _data(entry: zoo.Entry, metrics: zoo.Metrics) -> str:
     names, dataset = entry.recipe.class_names, entry.recipe.dataset
     terms = metrics.terms or (dataset and DATASETS[dataset].terms)
-    lines = [_plain(terms or "Your own folder of pictures, with a folder for each class.")]
+    own = "genuine and forged scans" if entry.recipe.kind.verifies else "pictures"
+    lines = [_plain(terms or f"Your own folder of {own}, with a folder for each class.")]
     if names:
         listed = ", ".join(map(_plain, names[:_MOST_NAMES])) + ", …" * (len(names) > _MOST_NAMES)
         lines.append(f"{len(names)} classes: {listed}")
@@ -124,14 +131,51 @@ def _figures(entry: zoo.Entry, metrics: zoo.Metrics) -> str:
     return "\n\n".join([_table(("of these weights", ""), rows), *warnings])
 
 
+def _rates(metrics: zoo.Metrics) -> str:
+    heading = "unseen writers", "references", *verification.RATES.values()
+    rows, measured = [], metrics.verification or {}
+    for split, figures in measured.items():
+        for rates in figures["rates"]:
+            writers = f"{figures['writers']}, {'held out' if split == 'validation' else 'tested'}"
+            rows.append((writers, str(rates["references"]), *verification.percents(rates)))
+    threshold = next(iter(measured.values()))["threshold"]
+    return (
+        f"At its threshold of {threshold:.3f}, which was set on the held-out writers:\n\n"
+        + "\n\n".join(
+            [_table(heading, rows), *(f"Warning: {_plain(x)}" for x in metrics.warnings or ())]
+        )
+    )
+
+
+def _forgeries(entry: zoo.Entry, metrics: zoo.Metrics) -> str:
+    if entry.recipe.kind.verifies:
+        has_plot = (entry.folder / DET).exists()
+        return _RANKS + f"\n\n![False accepts against false rejects]({DET})" * has_plot
+    if not PREPROCESSINGS[entry.recipe.preprocessing].personal:
+        return ""
+    whose, counts = "It", metrics.forgeries
+    if counts is None:
+        whose = "Its own share is not measured. `cedar_gmp`, a model of this kind,"
+        counts = zoo.Metrics.of(zoo.info("cedar_gmp").metrics).forgeries
+    assert counts is not None
+    return (
+        f"It names a signer, and **does not tell a forgery**. {whose} accepts "
+        f"{counts['accepted'] / counts['images']:.0%} of CEDAR's {counts['images']:,} skilled "
+        "forgeries, even with `--reject-unknown`. Check a signature with `gmpcaps verify`."
+    )
+
+
+def _is_shipped(entry: zoo.Entry) -> bool:
+    return entry.name in zoo.names() and zoo.info(entry.name).folder == entry.folder
+
+
 def _training(entry: zoo.Entry, metrics: zoo.Metrics) -> str:
     recipe = entry.recipe
     if metrics.enrolled:
         return "`gmpcaps enroll` added these classes to another model: " + ", ".join(
             map(_plain, metrics.enrolled)
         )
-    shipped = entry.name in zoo.names() and zoo.info(entry.name).folder == entry.folder
-    source = entry.name if shipped else f"{RECIPE} --out run"
+    source = entry.name if _is_shipped(entry) else f"{RECIPE} --out run"
     data = " --data FOLDER" if needs_files(recipe.dataset) else ""
     command = f"```sh\ngmpcaps train {source}{data}\n```"
     if recipe.start_from:
@@ -150,7 +194,7 @@ def _gallery(entry: zoo.Entry, has_images: bool) -> str:
         picture = f"![The mean and typical training images of each prototype]({GALLERY})"
         return picture if has_images else "None. `gmpcaps card` draws it if it is given `--data`."
     withheld = "It would publish people's signatures. `gmpcaps prototypes` draws it from the scans."
-    return withheld if entry.metrics else ""
+    return withheld if entry.metrics and not entry.recipe.kind.verifies else ""
 
 
 def _has_gallery(entry: zoo.Entry) -> bool:

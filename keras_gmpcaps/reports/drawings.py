@@ -1,11 +1,13 @@
 """The pictures that a user asks for by name."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from keras_gmpcaps import preprocessing, prototypes
 from keras_gmpcaps.datasets import Data, Dataset, Source
 from keras_gmpcaps.inference import Classifier, Model
 from keras_gmpcaps.models import decoder
+from keras_gmpcaps.preprocessing import pages
 from keras_gmpcaps.reports import evaluation
 from keras_gmpcaps.utils import ownership
 from keras_gmpcaps.zoo.contents import RECIPE
@@ -76,16 +78,20 @@ def surveyed(classifier: Classifier, dataset: Dataset) -> prototypes.Survey:
 
 
 def _claim(out: Path, source: Source, dataset: Dataset, image: str | Path | None) -> None:
+    inputs = [file for x in dataset.splits().values() if x.files is not None for file in x.files]
+    inputs += [bad["file"] for bad in dataset.skipped]
+    claim_picture(out, [*filter(None, [image]), *inputs], source.path)
+
+
+def claim_picture(out: Path, inputs: Sequence[str | Path], data: Path | None = None) -> None:
     """Naming a picture asks for it to be replaced, but never an input or a model's file."""
     if out.is_dir():
         raise IsADirectoryError(f"{out} is a folder. Give --out the name of a picture.")
-    inputs = [file for x in dataset.splits().values() if x.files is not None for file in x.files]
-    inputs += [bad["file"] for bad in dataset.skipped]
 
     def is_free(path: Path) -> bool:
         places = path.resolve(), path.parent.resolve()  # it, or a folder above it, may be a link
-        in_data = source.path and any(x.is_relative_to(source.path.resolve()) for x in places)
-        is_input = any(Path(file).resolve() == places[0] for file in filter(None, [image, *inputs]))
+        in_data = data and any(x.is_relative_to(data.resolve()) for x in places)
+        is_input = any(pages.located(file)[0].resolve() == places[0] for file in inputs)
         return not (in_data or is_input or (path.parent / RECIPE).exists())
 
     why = "it is an input, or lies in the data or in a model folder"

@@ -10,10 +10,11 @@ import numpy as np
 from keras_gmpcaps import prototypes
 from keras_gmpcaps.datasets import Data, Dataset, Source, open_source
 from keras_gmpcaps.datasets.arrays import joined
+from keras_gmpcaps.datasets.source import task_of
 from keras_gmpcaps.inference import Classifier, Model
 from keras_gmpcaps.ops.answers import PRESENT
 from keras_gmpcaps.prototypes import health
-from keras_gmpcaps.reports import scores, several_labels
+from keras_gmpcaps.reports import scores, several_labels, verification
 from keras_gmpcaps.zoo.metrics import Score
 
 
@@ -23,6 +24,7 @@ def evaluate(model: Model, data: Data = None, *, skip_bad: bool = False) -> dict
     `classes` has each class's figures, in the order of the rows and columns of `confusion`.
     `trained_on` counts those that the model has learned from. It is None if that is not recorded.
     For several labels an image, the shares that are missed replace `confusion` and calibration.
+    A verifier gives its `writers`, its `threshold` and its error `rates`.
 
     Args:
         model: Whatever `Classifier.load` takes.
@@ -32,6 +34,10 @@ def evaluate(model: Model, data: Data = None, *, skip_bad: bool = False) -> dict
     classifier = Classifier.load(model)
     dataset, names = labelled(classifier, source_for(classifier, data), skip_bad)
     split, seen = dataset.test or joined(dataset.train, dataset.validation), classifier.trained_on()
+    if classifier.verifies:
+        return verification.evaluate(classifier.verifying(), split) | {
+            "skipped": [*dataset.skipped]
+        }
     survey = prototypes.survey(classifier.model, split.images, split.labels)
     figures = _of_several if classifier.multi_label else _of_one
     return {
@@ -69,11 +75,10 @@ def score(predicted: np.ndarray, labels: np.ndarray) -> Score:
 
 
 def source_for(classifier: Classifier, data: Data) -> Source:
-    return (
-        classifier.recipe.open(data)
-        if classifier.recipe
-        else open_source(data, None, classifier.class_names, classifier.multi_label)
-    )
+    if classifier.recipe:
+        return classifier.recipe.open(data)
+    task = task_of(classifier.multi_label, classifier.verifies)
+    return open_source(data, None, classifier.class_names, task, classifier.spec.reads_scans)
 
 
 def labelled(
@@ -83,7 +88,9 @@ def labelled(
     names, theirs = classifier.class_names, source.class_names
     if classifier.recipe:
         return classifier.recipe.load_data(source, skip_bad=skip_bad), names
-    if not classifier.is_named and len(theirs) == len(names) and set(theirs) != set(names):
+    if classifier.verifies:
+        names = source.classes_to_learn(())
+    elif not classifier.is_named and len(theirs) == len(names) and set(theirs) != set(names):
         warnings.warn(
             "The model's classes have no names. They are taken to be the data's, in the order in "
             f"which Keras numbers them: {', '.join(theirs[:5])}{', …' * (len(theirs) > 5)}.",

@@ -49,7 +49,7 @@ def enroll(
     old, out = Classifier.load(model), Path(out).expanduser()
     old.remembered()
     assert old.recipe is not None
-    source = _newcomers(data)
+    source = _newcomers(data, old.spec.reads_scans)
     source.check_apart(out)
     names = source.layout.names_to_learn()
     recipe, before = _with_classes(old.recipe, names), (old.entry and old.entry.metrics) or {}
@@ -133,8 +133,8 @@ class _Sampled(keras.utils.PyDataset):
         return self._memory.sample_features(labels, rng).reshape(-1, *self._shape), labels
 
 
-def _newcomers(data: str | Path) -> ClassFolders:
-    source = open_source(data)
+def _newcomers(data: str | Path, scans: bool) -> ClassFolders:
+    source = open_source(data, scans=scans)
     if not (isinstance(source, ClassFolders) and source.layout.train):
         raise UserError(f"{data} must be a folder with a folder of pictures for each new class.")
     if only := layouts.wrapper(source.tree):

@@ -9,7 +9,7 @@ import numpy as np
 from keras_gmpcaps import open_set
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.inference import Classifier
-from keras_gmpcaps.inference.classifier import Answers
+from keras_gmpcaps.inference.answers import Answers
 from keras_gmpcaps.models import calibration
 from keras_gmpcaps.open_set import Memory
 from keras_gmpcaps.recipes import Recipe

@@ -3,7 +3,6 @@
 import functools
 import math
 from pathlib import Path
-from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -12,14 +11,15 @@ from keras_gmpcaps import prototypes
 from keras_gmpcaps.backbones.pretrained import PRETRAINED
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.arrays import NOTHING, joined
-from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.ops.backend import on_cpu
 from keras_gmpcaps.prototypes import health
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.reports import mistakes
+from keras_gmpcaps.training import verifiers
 from keras_gmpcaps.training.callbacks import check_finite
 from keras_gmpcaps.training.finishing import Trained, finished
 from keras_gmpcaps.training.kept import KeptFeatures
+from keras_gmpcaps.training.outcome import Run
 from keras_gmpcaps.training.plan import Inheritance, Stage, plan
 from keras_gmpcaps.training.progress import Progress
 from keras_gmpcaps.training.stages import Callbacks, StageTrainer
@@ -31,20 +31,6 @@ from keras_gmpcaps.zoo.metrics import StageScore
 # With fewer held-out images a class than this, the prototypes are judged on training images.
 _FEWEST, _SURVEYED = 10, 5000
 _SETBACK = 0.01  # in accuracy, from the first stage to the main one, that is worth a warning
-
-
-class Run(NamedTuple):
-    """What `fit` gives. The classifier's recipe says what ran.
-
-    Attributes:
-        trained_on: The images that the last stage learned from.
-        unseen: The held-out and the test images, where there are any, each with its predictions.
-    """
-
-    classifier: Classifier
-    metrics: Metrics
-    trained_on: Split
-    unseen: dict[str, tuple[Split, np.ndarray]]
 
 
 def fit(
@@ -72,8 +58,10 @@ def fit(
     """
     if not dataset.train:
         raise UserError("The data has test images only. It has no training split, such as x_train.")
-    fitted, held_out = dataset.hold_out(recipe.validation_fraction)
     progress = Progress(verbose)
+    if recipe.kind.verifies:
+        return verifiers.fit(recipe, dataset, callbacks, folder, overwrite, progress)
+    fitted, held_out = dataset.hold_out(recipe.validation_fraction)
     for warning in (warnings := _warnings_before(recipe, dataset, fitted, held_out)):
         progress.warn(warning)
     stages = plan(recipe, bool(held_out), None if start is None else inherits)

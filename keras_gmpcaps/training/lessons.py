@@ -14,7 +14,8 @@ from keras_gmpcaps.ops import groups
 from keras_gmpcaps.prototypes import feature_kinds, kinds, neighbours
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training.batches import Batches, Findings, KindBatches, PairedBatches
-from keras_gmpcaps.training.callbacks import check_finite
+from keras_gmpcaps.training.callbacks import Validation, check_finite
+from keras_gmpcaps.training.forgeries import Calibration, WriterBatches
 from keras_gmpcaps.zoo import networks
 
 _LIGHTEST, _HEAVIEST, _IMAGES_A_UNIT = 0.03, 0.3, 300  # of a head's loss on its kinds
@@ -30,6 +31,7 @@ class Lesson(NamedTuple):
         further_losses: For the trainer's outputs beside the classes.
         weight: Of those losses, given the recipe and the number of images.
         batches: Which give a target for each output.
+        validation: The callback that measures it, given its classifier, the images and its loss.
     """
 
     study: Callable[[Recipe, Split, Any], Findings] = lambda *_: Findings()
@@ -38,6 +40,7 @@ class Lesson(NamedTuple):
     further_losses: Mapping[str, Callable[[], Any]] = {}
     weight: Callable[[Recipe, int], float] = lambda *_: 1.0
     batches: type[Batches] = Batches
+    validation: Callable[..., keras.callbacks.Callback] = Validation
 
 
 def _explorer(recipe: Recipe) -> keras.Model:
@@ -109,4 +112,5 @@ LESSONS = {
     "new kinds": _KINDS._replace(study=_clusters),
     "kinds in features": _KINDS._replace(study=_feature_clusters),
     "known kinds": _KINDS._replace(study=_winners),
+    "forgeries": Lesson(batches=WriterBatches, validation=Calibration),
 }

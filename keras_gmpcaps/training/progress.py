@@ -57,9 +57,12 @@ class Progress(keras.callbacks.Callback):
         self._bar.update(self._task, completed=self._done, description=self._left())
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        parts = [f"loss {logs['loss']:.4f}, accuracy {logs['accuracy']:.2%}"]
-        if "val_loss" in logs:
-            parts.append(f"held out {logs['val_loss']:.4f}, {logs['val_accuracy']:.2%}")
+        parts = [f"loss {logs['loss']:.4f}"]
+        if "accuracy" in logs:  # a verifier has none in training, nor a held-out loss
+            parts[0] += f", accuracy {logs['accuracy']:.2%}"
+        if "val_accuracy" in logs:
+            loss = f"{logs['val_loss']:.4f}, " if "val_loss" in logs else ""
+            parts.append(f"held out {loss}{logs['val_accuracy']:.2%}")
         line = "; ".join(filter(None, [*parts, self._left()]))
         self.say(f"Epoch {epoch + 1}/{self.params['epochs']}: {line}")
 

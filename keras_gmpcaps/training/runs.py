@@ -66,10 +66,11 @@ def run(
     verbose: bool,
 ) -> zoo.Entry:
     """`train`, once the recipe is resolved. The data is loaded only once the folder is ours."""
-    from keras_gmpcaps.reports.plots import canvas, curves, mistakes  # imports Matplotlib
+    from keras_gmpcaps.reports.plots import canvas, curves, det, mistakes  # imports Matplotlib
 
     with locks.held(out):
-        contents.claim(out, recipe, FILES, overwrite)
+        names = (*FILES, contents.DET) if recipe.kind.verifies else FILES
+        contents.claim(out, recipe, names, overwrite)
         done = fit(recipe, load(), callbacks, out, overwrite=overwrite, verbose=verbose)
         history = done.metrics.history or []
         pictures: dict[str, Any] = {
@@ -79,7 +80,9 @@ def run(
             if split.files is not None and not recipe.multi_label:
                 figure = mistakes.mistakes(split, predicted, done.trained_on, recipe.class_names)
                 pictures[contents.MISTAKES] = functools.partial(canvas.save, figure)
-        contents.claim(out, recipe, FILES, overwrite)  # again: a file may have come meanwhile
+        for figures in (done.metrics.verification or {}).values():  # likewise
+            pictures[contents.DET] = functools.partial(det.det, figures)
+        contents.claim(out, recipe, names, overwrite)  # again: a file may have come meanwhile
         save(done.classifier, out, done.metrics, done.trained_on.marks(), pictures)
     return zoo.info(out)
 
@@ -98,6 +101,7 @@ def save(
         further[contents.MEMORY] = classifier.memory.write
     if trained_on is not None:
         further[contents.TRAINED_ON] = lambda path: np.save(path, np.unique(trained_on))
-    checkpoints = [name for name in contents.CHECKPOINTS.values() if contents.is_ours(out / name)]
+    leaving = (contents.DET, *contents.CHECKPOINTS.values())
+    ours = [name for name in leaving if (out / name).exists() and contents.is_ours(out / name)]
     bare = saving.rebuilt(classifier.model, recipe)
-    saving.write(bare, recipe, out, metrics, further, (*contents.PICTURES, *checkpoints))
+    saving.write(bare, recipe, out, metrics, further, (*contents.PICTURES, *ours))

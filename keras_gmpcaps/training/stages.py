@@ -12,7 +12,7 @@ from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.models.teaching import CLASSES
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training import devices
-from keras_gmpcaps.training.callbacks import Divergence, PlainAccuracy, Shuffling, Validation
+from keras_gmpcaps.training.callbacks import Divergence, PlainAccuracy, Shuffling
 from keras_gmpcaps.training.checkpoints import Checkpoint
 from keras_gmpcaps.training.lessons import LESSONS
 from keras_gmpcaps.training.plan import Stage
@@ -74,7 +74,8 @@ class StageTrainer:
                 * (done > 0)
             )
             ours = [PlainAccuracy(), Shuffling(batches, classifier)]
-            ours += [Validation(classifier, self.held_out, recipe.kind.loss)] * bool(self.held_out)
+            if self.held_out:
+                ours.append(self.lesson.validation(classifier, self.held_out, recipe.kind.loss))
             if done < recipe.epochs and not checkpoint.stopped:
                 with progress.showing(place[0] + done * len(batches), place[1]):
                     listeners = [*ours, *callbacks, checkpoint, progress]

@@ -14,7 +14,7 @@ from keras_gmpcaps.utils.errors import UserError
 
 RECIPE, WEIGHTS, METRICS = "recipe.json", "model.weights.h5", "metrics.json"
 MEMORY, TRAINED_ON = "memory.npz", "trained_on.npy"
-CURVE, MISTAKES = "learning_curve.png", "mistakes.png"
+CURVE, MISTAKES, DET = "learning_curve.png", "mistakes.png", "det.png"
 CHECKPOINTS = {
     "pretrain": "checkpoint_first_stage.npz",
     "explore": "checkpoint_explore.npz",
@@ -61,6 +61,8 @@ def is_ours(path: Path) -> bool:
         return _recipe(path.parent) is not None
     if path.name in CHECKPOINTS.values():
         return run_of(path) is not None
+    if path.name == DET:
+        return ownership.is_our_picture(path, vouched=False)
     metrics: dict[str, Any] = {}
     with contextlib.suppress(UserError, OSError):
         metrics = read_metrics(path.parent) or {}

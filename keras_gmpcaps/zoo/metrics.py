@@ -34,6 +34,8 @@ class Metrics(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     training_images: int | None = None
     validation: Score | None = None
     test: Score | None = None
+    verification: dict[str, dict[str, Any]] | None = None
+    forgeries: dict[str, int] | None = None
     stages: list[StageScore] | None = None
     usage: dict[str, dict[str, int]] | None = None
     warnings: list[str] | None = None

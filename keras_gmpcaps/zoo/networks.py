@@ -7,7 +7,7 @@ import keras
 
 from keras_gmpcaps import models
 from keras_gmpcaps.losses import ExactMatch
-from keras_gmpcaps.models import probes
+from keras_gmpcaps.models import probes, verifier
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.zoo.contents import WEIGHTS
 from keras_gmpcaps.zoo.entries import Entry, find_recipe, trained
@@ -70,8 +70,11 @@ def for_input(recipe: Recipe, model: keras.Model) -> keras.Model:
 
 def compiled(model: keras.Model, recipe: Recipe, total_steps: int | None = None) -> keras.Model:
     """`model`, compiled with Adam."""
-    metric = ExactMatch() if recipe.multi_label else "accuracy"
-    model.compile(adam(recipe, total_steps), recipe.kind.loss(), metrics=[metric])
+    if strokes := verifier.strokes(model):
+        model.compile(adam(recipe, total_steps), recipe.kind.loss(strokes.grid))
+    else:
+        metric = ExactMatch() if recipe.multi_label else "accuracy"
+        model.compile(adam(recipe, total_steps), recipe.kind.loss(), metrics=[metric])
     return model
 
 

@@ -17,7 +17,7 @@ def resolve(recipe: Recipe, source: Source | None = None) -> Recipe:
         recipe = recipe.replace(
             dataset=None,
             description=recipe.description if keeps_description else "",
-            class_names=source.classes_to_learn(recipe.class_names),
+            class_names=() if recipe.kind.verifies else source.classes_to_learn(recipe.class_names),
             white_level=recipe.white_level or source.white_level(recipe),
         )
     return recipe.with_parts()

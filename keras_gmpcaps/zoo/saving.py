@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_gmpcaps import models
 from keras_gmpcaps.layers.routed import RoutedLayer
-from keras_gmpcaps.models import probes
+from keras_gmpcaps.models import probes, verifier
 from keras_gmpcaps.open_set import Memory
 from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.recipes import Recipe, schemas
@@ -47,7 +47,7 @@ def save(
     folder, recipe = Path(folder).expanduser(), find_recipe(recipe).with_parts()
     if recipe.calibrates != probes.is_calibrated(model):
         recipe = recipe.replace(calibrate=not recipe.calibrates)
-    counts = probes.counts(model)
+    counts = () if recipe.kind.verifies else probes.counts(model)
     wanted = recipe.num_prototypes
     differs = wanted == "auto" or not np.array_equal(counts, np.resize(wanted, len(counts)))
     if differs and recipe.kind.has_prototypes:
@@ -103,7 +103,9 @@ def rebuilt(model: keras.Model, recipe: Recipe) -> keras.Model:
 def _check_same_outputs(copy: keras.Model, model: keras.Model) -> None:
     """Two networks can have weights of the same shapes, and compute different things."""
     images = np.random.default_rng(0).uniform(0, 255, (4, *model.input_shape[1:]))
-    ours, theirs = (Runner(probes.lengths_probe(x))(images) for x in (copy, model))
+    ours, theirs = (
+        Runner(x if verifier.strokes(x) else probes.lengths_probe(x))(images) for x in (copy, model)
+    )
     if not np.allclose(ours, theirs, 0, 1e-3 * np.abs(theirs).max(), equal_nan=True):
         raise UserError(_OTHER_NETWORK)
 

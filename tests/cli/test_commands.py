@@ -8,7 +8,7 @@ from PIL import Image
 
 import gmpcaps_command
 import keras_gmpcaps as gmp
-from helpers import ROOT, python
+from helpers import python
 
 pytestmark = pytest.mark.once
 
@@ -75,7 +75,7 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(gmpcaps, tmp_path, command, 
 )
 def test_these_start_without_keras_and_print_in_any_encoding(arguments, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
-    process = python("-X", "importtime", ROOT / "gmpcaps_command.py", *arguments.split())
+    process = python("-X", "importtime", "-m", "gmpcaps_command", *arguments.split())
     imported = {line.rpartition("|")[2].strip() for line in process.stderr.splitlines()}
     assert process.stdout
     assert "typer" in imported
@@ -93,7 +93,7 @@ def test_a_name_that_the_output_cannot_hold_is_escaped(gmpcaps, digits, monkeypa
 
 def test_list_shows_an_entry_that_has_no_figures(gmpcaps, digits_model, tmp_path, monkeypatch):
     gmp.zoo.save(digits_model, "digits_gmp", tmp_path / "zoo" / "mine")
-    monkeypatch.setattr(gmpcaps_command, "_zoo", lambda: tmp_path / "zoo")
+    monkeypatch.setattr(gmpcaps_command.listing, "_zoo", lambda: tmp_path / "zoo")
     status, out = gmpcaps("list")
     assert (status, out.splitlines()[1].split()[:2]) == (0, ["mine", "scikit-learn's"])
 

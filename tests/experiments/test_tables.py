@@ -1,6 +1,7 @@
 """Every table's recipes, and a tiny job of each."""
 
 import gc
+import re
 
 import numpy as np
 import pytest
@@ -41,10 +42,14 @@ METHODS = {
     "signers": "gmp",
     "prototypes": "gmp",
     "scaling": "gmp_2_layers",
+    "depth": "dense_head",
+    "routings": "dynamic_convolutional",
+    "affine": "averaging_head",
+    "multi-mnist": "gmp",
     "svhn-subset": "dense_head",
     "viewpoints": "gmp_shifts_only",
 }
-ELSEWHERE = {"wilcoxon", "strangers", "photos", "photo-strangers"}
+ELSEWHERE = {"wilcoxon", "strangers", "photos", "photo-strangers", "forgeries"}
 
 
 def committed(name):
@@ -73,7 +78,9 @@ def data(tmp_path, monkeypatch):
     for split in ("train", "test"):
         images = noise((32, 32, 3), 2, 2).images.transpose(1, 2, 3, 0)
         savemat(tmp_path / f"{split}_32x32.mat", {"X": images, "y": [1, 1, 2, 2]})
-    digits, scans = Dataset(*[noise((28, 28, 1), 10, 2)] * 2), Dataset(noise((64, 64, 1), 2, 8))
+    centred = noise((20, 20, 1), 10, 2)
+    centred = Split(np.pad(centred.images, [(0, 0), (4, 4), (4, 4), (0, 0)]), centred.labels)
+    digits, scans = Dataset(centred, centred), Dataset(noise((64, 64, 1), 2, 8))
     monkeypatch.setattr(paper, "_load", lambda name, _: digits if name == "mnist" else scans)
     monkeypatch.setattr(mnist, "load", lambda *_: digits)
     monkeypatch.setattr(own_scans, "cedar", lambda _: scans)
@@ -87,7 +94,8 @@ def test_the_docs_show_the_committed_results(name):
     if name in ("5", "8"):  # not measured
         assert summary == NO_RUNS
     else:
-        assert any(summary in page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+        lines = r".*\n".join(map(re.escape, summary.splitlines()))  # a page may add columns
+        assert any(re.search(lines, page.read_text()) for page in (ROOT / "docs").rglob("*.md"))
 
 
 def test_the_docs_give_every_figure_of_the_paper():
@@ -106,6 +114,7 @@ def test_every_recipe_is_valid_and_every_committed_row_has_its_job(tmp_path):
     assert {tuple(row[column] for column in KEY) for row in rows} <= keys
     holding_out = {job.dataset for job in jobs if job.recipe.validation_fraction}
     expected = {"mnist", "svhn", "svhn_subset", "ccube", "cedar", "omniglot", *kinds.TASKS}
+    expected |= {"affine_mnist", "multi_mnist", "hindi"}
     assert {x for x in holding_out if x.partition("_")[0] not in photo_sets.PATHS} == expected
     for name in ("3", "viewpoints"):  # which share their data sets' names with those
         assert not any(x.recipe.validation_fraction for x in TABLES[name].jobs(range(1), tmp_path))
@@ -114,6 +123,7 @@ def test_every_recipe_is_valid_and_every_committed_row_has_its_job(tmp_path):
 @pytest.mark.parametrize("name", sorted(TABLES.keys() - ELSEWHERE))
 def test_a_tiny_job_fills_a_row(name, data):
     inner = {"omniglot": "alphabet", "prototypes": "mnist", "viewpoints": "mnist"}
+    inner |= {"affine": "mnist", "multi-mnist": "mnist"}
     table, folder = TABLES[name], data / inner.get(name, "")
     job = next(job for job in table.jobs(range(1), folder) if job.method == METHODS[name])
     recipe = tiny(job.recipe)

@@ -1,5 +1,7 @@
 import contextlib
 import json
+import os
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -16,6 +18,7 @@ IN_PROCESS = pytest.mark.skipif(
     BACKEND != "tensorflow", reason="the journey exports from every backend"
 )
 OUTPUTS = ["probabilities", "class_id", "prototype_id"]
+KNOWN = "cedar/full_org/original_7_3.png"
 SERVE = """
 import sys
 sys.modules["keras_gmpcaps"] = None  # importing it now fails
@@ -37,6 +40,9 @@ def test_saved_model_serves_any_batch_without_the_package(documented):
     assert_close(served["probabilities"], expected.probabilities)
     assert served["class_id"].tolist() == expected.labels.tolist()
     assert served["prototype_id"].tolist() == expected.winners.tolist()
+    rows = gmp.predict("cedar_gmp", images, reject_unknown=True)
+    assert_close(served["resemblance"], [row["resemblance"] for row in rows], 1e-3)
+    assert served["accepted"].tolist() == [row["label"] is not None for row in rows]
     names = folder / "served" / "assets.extra" / "class_names.json"
     assert json.loads(names.read_text()) == [str(number) for number in range(1, 56)]
     with pytest.raises(FileExistsError, match="--overwrite"):
@@ -94,6 +100,12 @@ def test_a_signature_model_serves_raw_scans_as_predict_reads_them(tmp_path, docu
         assert str(int(served["class_id"][0]) + 1) == row["label"]
         # Both round the cleaned scan alike, so only the export's own tolerance is left.
         assert np.max(served["probabilities"]) == pytest.approx(row["probability"], abs=1e-3)
+        assert not served["accepted"][0]
+    assert not serve(images=np.full((1, 90, 90, 1), 250, "float32"))["accepted"][0]
+    if (known := Path(os.environ.get("GMPCAPS_DATA_DIR", ""), KNOWN)).exists():
+        assert serve(images=np.asarray(Image.open(known), "float32")[None, ..., None])["accepted"][
+            0
+        ]
 
 
 @IN_PROCESS

@@ -9,8 +9,11 @@ import pytest
 import keras_gmpcaps as gmp
 from helpers import BACKEND, TINY, assert_close, numpy, random
 from keras_gmpcaps import layers, models
+from keras_gmpcaps.layers.depth import Shortcut
 from keras_gmpcaps.layers.feature_capsules import FeatureCapsules
+from keras_gmpcaps.layers.ink_portrait import InkPortrait
 from keras_gmpcaps.layers.sharpening import Sharpening
+from keras_gmpcaps.layers.stroke_capsules import StrokeCapsules
 from keras_gmpcaps.regularizers import NormalizedFrobenius
 
 CASES = {
@@ -27,6 +30,24 @@ CASES = {
         (7, 6),
     ),
     "offset": (lambda: layers.DenseCapsules(3, 2, offset=1.0), [(5, 4)], (3, 2)),
+    "attention": (
+        lambda: layers.DenseCapsules(3, 2, (1, 2, 1), routing="attention"),
+        [(5, 4)],
+        (4, 2),
+    ),
+    "em": (lambda: layers.DenseCapsules(3, 2, 2, routing="em"), [(5, 4)], (6, 2)),
+    "uniform": (lambda: layers.DenseCapsules(3, 2, 2, routing="uniform"), [(5, 4)], (6, 2)),
+    "convolutional": (
+        lambda: layers.ConvCapsules(2, 3, (1, 2), grid=(3, 2), strides=(2, 1)),
+        [(12, 4)],
+        (12, 3),
+    ),
+    "shared": (lambda: layers.SharedCapsules(3, 2, 2, num_child_parts=2), [(6, 4)], (6, 2)),
+    "sequence": (lambda: layers.SequenceCapsules(2, 3, (1, 2)), [(5, 4)], (10, 3)),
+    "shortcut": (Shortcut, [(5, 4), (5, 4)], (5, 4)),
+    "strokes": (StrokeCapsules, [(2, 3, 4), (8, 12, 1)], (6, 4)),
+    "scores": (lambda: layers.ClassScores((3, 1, 2)), [(6,)], (3,)),
+    "portrait": (lambda: InkPortrait((4, 6)), [(9, 7, 3)], (4, 6, 1)),
     "features": (FeatureCapsules, [(12,)], (3, 4)),
     "sharpening": (lambda: Sharpening(3), [(5,)], (5,)),
     "selection": (lambda: layers.PrototypeSelection((1, 2)), [(6, 5)], (4, 5)),
@@ -44,7 +65,10 @@ CASES = {
 # Uncompiled, the ink layer's many operations take minutes on JAX.
 every_layer = pytest.mark.parametrize(
     ("make", "shapes", "output"),
-    [pytest.param(*x, id=n, marks=[pytest.mark.once] * (n == "ink")) for n, x in CASES.items()],
+    [
+        pytest.param(*x, id=n, marks=[pytest.mark.once] * (n in ("ink", "portrait")))
+        for n, x in CASES.items()
+    ],
 )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from keras_gmpcaps.datasets.readers import folders
 from keras_gmpcaps.datasets.readers.folder_names import hint_of, is_extra, is_plain, name_of
 from keras_gmpcaps.datasets.readers.folders import Folder
 
@@ -61,7 +60,7 @@ def holds_folders(folder: Folder) -> bool:
 
 
 def own_pictures(folder: Folder) -> list[Path]:
-    return list(filter(folders.is_picture, folder.files))
+    return folder.pictures()
 
 
 def only_folder(folder: Folder) -> Folder | None:

@@ -37,12 +37,17 @@ class Folder:
     folders: list["Folder"] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     lost: dict[Path, str] = field(default_factory=dict)  # what may be pictures, and why it is lost
+    has_scans: bool = False  # its PDFs are pictures too
 
     def descend(self) -> Iterator["Folder"]:
         """This folder, and all below it."""
         yield self
         for inner in self.folders:
             yield from inner.descend()
+
+    def pictures(self) -> list[Path]:
+        """Among its own files."""
+        return [x for x in self.files if is_picture(x) or (self.has_scans and is_pdf(x))]
 
     def walk(self) -> list[Path]:
         """The files at any depth, with the lost entries."""
@@ -54,11 +59,11 @@ class Folder:
 
         A lost entry counts as a picture, so that reading it names it as a bad file.
         """
-        lost = {path for folder in self.descend() for path in folder.lost}
+        wanted = {path for folder in self.descend() for path in (*folder.pictures(), *folder.lost)}
         kept: list[Path] = []
         others: list[Path] = []
         for path in self.walk():
-            (kept if is_picture(path) or path in lost else others).append(path)
+            (kept if path in wanted else others).append(path)
         return kept, others
 
 
@@ -72,7 +77,8 @@ class Tree:
             are gone and folders that cannot be listed are among them.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, scans: bool = False) -> None:
+        """With `scans`, PDFs are pictures in the innermost folders. Higher up they are notes."""
         self.folder = folder
         try:
             self.root = _listed(folder, {path.resolve() for path in (folder, *folder.parents)})
@@ -81,6 +87,8 @@ class Tree:
         except OSError as error:
             raise UserError(f"Cannot read {folder}: {_reason(folder, error)}.") from error
         self.files = self.root.walk()
+        for inner in self.root.descend():
+            inner.has_scans = scans and inner is not self.root and not inner.folders
 
 
 def walk(folder: Path) -> list[Path]:
@@ -88,9 +96,12 @@ def walk(folder: Path) -> list[Path]:
     return Tree(folder).files
 
 
-def pictures(folder: Path) -> list[Path]:
+def pictures(folder: Path, pdfs: bool = False) -> list[Path]:
     """The picture files below `folder`, and the lost entries. Any others get a warning."""
-    kept, others = Tree(folder).root.sift()
+    root = Tree(folder).root
+    for inner in root.descend():
+        inner.has_scans = pdfs
+    kept, others = root.sift()
     warn_of(others)
     return kept
 
@@ -104,6 +115,10 @@ def warn_of(others: list[Path]) -> None:
 
 def is_picture(path: Path) -> bool:
     return path.suffix.lower() in PICTURES
+
+
+def is_pdf(path: Path) -> bool:
+    return path.suffix.lower() == ".pdf"
 
 
 def find(folder: Path, name: str, advice: str) -> Path:

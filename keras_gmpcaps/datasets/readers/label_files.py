@@ -13,7 +13,7 @@ from keras_gmpcaps.datasets.readers.class_folders import ClassFolders
 from keras_gmpcaps.datasets.readers.label_rows import Example
 from keras_gmpcaps.datasets.readers.layouts import Layout
 from keras_gmpcaps.datasets.source import Source
-from keras_gmpcaps.preprocessing import InputSpec
+from keras_gmpcaps.preprocessing import InputSpec, pages
 from keras_gmpcaps.utils.errors import BadFiles, UserError
 
 _TEXT, _WORKBOOKS = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
@@ -62,8 +62,13 @@ class LabelFile(ClassFolders):
             for name, role in _ROLES.items()
         }
         data = picture_files.decoded(splits, spec)
-        by_file = {str(example.path): example for example in self._good}
-        unread = [by_file[bad["file"]]._replace(problem=bad["error"]) for bad in data.skipped]
+        errors = {bad["file"]: bad["error"] for bad in data.skipped}
+        unread = [
+            example._replace(path=Path(page), problem=errors[page])
+            for example in (files if errors else ())
+            for page in pages.of(example.path)
+            if page in errors
+        ]
         bad = [{"file": str(x.path), "error": self._error(x)} for x in sorted(self._bad + unread)]
         data = dataclasses.replace(data, skipped=tuple(bad))
         return picture_files.checked(data, skip_bad, "rows")

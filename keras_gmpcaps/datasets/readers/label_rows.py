@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from keras_gmpcaps.datasets.readers.folder_names import SPLITS
 from keras_gmpcaps.datasets.readers.sheets import Row
+from keras_gmpcaps.preprocessing import pages
 
 _Listing = Callable[[Path], dict[str, list[str]]]
 
@@ -60,7 +61,7 @@ def _problem(row: Row, example: Example, several: bool) -> str:
         return f"{example.path} has no label."
     if not example.role:
         return f"The split of {example.path} is {row.split!r}, and not train, validation or test."
-    if not os.path.lexists(example.path):
+    if not os.path.lexists(pages.located(example.path)[0]):
         return f"There is no file {example.path}."
     return ""
 
@@ -92,7 +93,7 @@ def _in_one_split(same: list[Example]) -> Iterator[Example]:
 def _located(folder: Path, written: str, listing: _Listing) -> Path:
     """The file that Windows or macOS would open, which ignore letter case and how é is stored."""
     relative = PurePosixPath(written.replace("\\", "/"))
-    if os.path.lexists(exact := folder / relative):
+    if os.path.lexists(pages.located(exact := folder / relative)[0]):
         return exact
     for part in relative.parts:
         alike = listing(folder).get(_folded(part), [])

@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_gmpcaps import preprocessing
 from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
-from keras_gmpcaps.preprocessing import InputSpec
+from keras_gmpcaps.preprocessing import InputSpec, pages
 from keras_gmpcaps.utils import mapped
 from keras_gmpcaps.utils.errors import BadFiles, UserError
 
@@ -27,8 +27,12 @@ def decoded(splits: Mapping[str, Labelled], spec: InputSpec) -> Dataset:
     bad: list[dict[str, str]] = []
     found: dict[str, Any] = {}
     for name, files in splits.items():
-        waiting = ((str(x), y, functools.partial(preprocessing.read, x, spec)) for x, y in files)
-        found[name] = collected(waiting, len(files), spec, bad)
+        waiting = [
+            (page, label, functools.partial(preprocessing.read, page, spec))
+            for path, label in files
+            for page in pages.of(path)
+        ]
+        found[name] = collected(waiting, len(waiting), spec, bad)
     return Dataset(**found, skipped=tuple(bad))
 
 

@@ -135,4 +135,4 @@ def _holds(data: Any, row: Published) -> bool:
         return False
     ending = re.compile(f"(?:{row.pattern})$")
     theirs = any(ending.search(path.absolute().as_posix().lower()) for path in data.files)
-    return theirs or not any(map(folders.is_picture, data.files))
+    return theirs or not any(inner.pictures() for inner in data.root.descend())

@@ -1,5 +1,6 @@
 """A label file in which a picture can have several labels, or none."""
 
+import collections
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from keras_gmpcaps.datasets.arrays import Dataset, Split
 from keras_gmpcaps.datasets.readers import label_files, label_rows, sheets
 from keras_gmpcaps.datasets.readers.label_rows import Example
 from keras_gmpcaps.datasets.source import Source
-from keras_gmpcaps.preprocessing import InputSpec
+from keras_gmpcaps.preprocessing import InputSpec, pages
 
 _SEPARATORS = "[;,|]"
 
@@ -26,9 +27,12 @@ class SeveralLabels(label_files.LabelFile):
 
     def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
         data = super().read(spec, class_names, skip_bad)
-        labels = {label_rows.identity(x.path): np.zeros(len(class_names), int) for x in self._good}
+        labels: dict[str, np.ndarray] = collections.defaultdict(
+            lambda: np.zeros(len(class_names), int)
+        )
         for example in self._labelled:
-            labels[label_rows.identity(example.path)][class_names.index(example.label)] = 1
+            for page in pages.of(example.path):
+                labels[label_rows.identity(Path(page))][class_names.index(example.label)] = 1
 
         def relabelled(split: Split) -> Any:
             files = () if split.files is None else split.files

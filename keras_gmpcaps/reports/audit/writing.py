@@ -37,8 +37,8 @@ def audit(
     _claim(out := Path(out).expanduser(), overwrite)
     ownership.spare(data, out / TABLE)  # an earlier audit's table is a label file too
     classifier = Classifier.load(model)
-    if classifier.multi_label:
-        raise UserError("The audit needs one label an image, and this model gives several.")
+    if classifier.multi_label or classifier.verifies:
+        raise UserError("The audit needs a model that gives each image one label.")
     _check_apart(out, source := evaluation.source_for(classifier, data))
     dataset, names = _load(classifier, source, skip_bad)
     judged = verdicts.judge(classifier, dataset, names)

@@ -14,13 +14,15 @@ def learning_curve(history: Sequence[dict[str, float]], path: Path) -> None:
     figure = Figure((9, 3.4), layout="constrained")
     loss, error = figure.subplots(1, 2)
     epochs = range(1, len(history) + 1)
-    for prefix, label in (
-        ("", "training, with augmentation and competition"),
-        ("val_", "validation"),
-    ):
-        if f"{prefix}loss" in history[0]:
-            loss.plot(epochs, [row[f"{prefix}loss"] for row in history], ".-", label=label)
-            error.plot(epochs, 1 - np.array([row[f"{prefix}accuracy"] for row in history]), ".-")
+    lines = {"": "training, with augmentation and competition", "val_": "validation"}
+    for number, (prefix, label) in enumerate(lines.items()):
+        losses, accuracies = (
+            np.array([row.get(prefix + key, np.nan) for row in history])
+            for key in ("loss", "accuracy")
+        )
+        if not np.isnan([losses, accuracies]).all():
+            loss.plot(epochs, losses, f"C{number}.-", label=label)
+            error.plot(epochs, 1 - accuracies, f"C{number}.-")
     loss.set(title="Loss", xlabel="epoch", yscale="log")
     error.set(title="Error", xlabel="epoch")
     error.set_yscale("symlog", linthresh=0.01)  # logarithmic, but with room for no errors at all

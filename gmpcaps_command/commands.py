@@ -1,20 +1,31 @@
-"""The `gmpcaps` command's options. It lies outside the package, whose import takes seconds.
+"""Each command's arguments."""
 
-`--help`, `--version` and `list` are answered here. Every other command goes, with its arguments,
-to its namesake in `keras_gmpcaps.cli.commands`.
-"""
-
-import contextlib
 import gc
-import io
-import json
 import logging
 import os
-import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
+
+from gmpcaps_command import listing
+from gmpcaps_command.options import (
+    Csv,
+    Data,
+    Files,
+    Json,
+    Model,
+    Overwrite,
+    Picture,
+    Recipe,
+    Settings,
+    SkipBad,
+    Stored,
+    Threshold,
+    Verbose,
+    Version,
+    flag,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -27,40 +38,6 @@ app = typer.Typer(
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "GRPC_VERBOSITY": "ERROR", "GLOG_minloglevel": "2"}
 
 
-def _flag(name: str, help: str) -> Any:
-    return typer.Option(name, help=help)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        import importlib.metadata
-
-        print("gmpcaps", importlib.metadata.version("keras-gmpcaps"))
-        raise typer.Exit
-
-
-Model = Annotated[
-    str, typer.Argument(help="A zoo name, a model folder, hf://user/repo or a .keras file.")
-]
-Stored = Annotated[str, typer.Argument(help="A zoo name, a model folder or hf://user/repo.")]
-Recipe = Annotated[str, typer.Argument(help="A zoo name, a model folder or a recipe file.")]
-Data = Annotated[
-    str | None,  # a Path would alter tfds:NAME/config
-    typer.Option(metavar="PATH", help="A folder, a label file (.csv), an .npz file or tfds:NAME."),
-]
-Settings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe.")
-]
-Picture = Annotated[Path, typer.Option(help="The picture to write: .png, .svg or .pdf.")]
-Json = Annotated[bool, _flag("--json", "Print JSON, one object a line.")]
-Overwrite = Annotated[bool, _flag("--overwrite", "Replace what gmpcaps wrote there.")]
-SkipBad = Annotated[bool, _flag("--skip-bad", "Go on without bad files, or bad rows.")]
-Verbose = Annotated[bool, _flag("--verbose", "Show the backend's notes, and tracebacks.")]
-Version = Annotated[
-    bool, typer.Option("--version", help="Print the version.", callback=_print_version)
-]
-
-
 @app.callback()
 def options(context: typer.Context, version: Version = False, verbose: Verbose = False) -> None:
     """Train, inspect and export deep multi-prototype capsule networks."""
@@ -70,13 +47,7 @@ def options(context: typer.Context, version: Version = False, verbose: Verbose =
 @app.command("list")
 def list_entries(verbose: Verbose = False) -> None:
     """List the zoo's entries."""
-    rows = [("name", "parameters", "test accuracy", "description")]
-    for path in sorted(_zoo().glob("*/recipe.json")):
-        about = json.loads(path.read_bytes()).get("description", "")
-        rows.append((path.parent.name, *_figures(path.with_name("metrics.json")), about))
-    width = max(len(row[0]) for row in rows)
-    for name, parameters, accuracy, about in rows:
-        print(f"{name:{width}}  {parameters:>10}  {accuracy:>13}  {' '.join(about.split())}")
+    listing.print_entries()
 
 
 @app.command()
@@ -141,14 +112,40 @@ def evaluate(
 def predict(
     context: typer.Context,
     model: Model,
-    files: Annotated[list[str], typer.Argument(help="Picture files, or folders of them.")],
-    reject_unknown: Annotated[bool, _flag("--reject-unknown", "Give strangers no label.")] = False,
+    files: Files,
+    reject_unknown: Annotated[bool, flag("--reject-unknown", "Give strangers no label.")] = False,
+    threshold: Threshold = None,
     top_k: Annotated[int, typer.Option(min=1, help="Give this many labels, likeliest first.")] = 1,
     as_json: Json = False,
-    as_csv: Annotated[bool, _flag("--csv", "Print a table, with a row for each file.")] = False,
+    as_csv: Csv = False,
     verbose: Verbose = False,
 ) -> None:
     """Label pictures. A bad file gets an error, and the rest still get answers."""
+    _run(**locals())
+
+
+@app.command()
+def verify(
+    context: typer.Context,
+    model: Model,
+    files: Files,
+    reference: Annotated[
+        list[str], typer.Option(metavar="PATH", help="A genuine scan, or a folder. Repeat it.")
+    ],
+    threshold: Threshold = None,
+    as_json: Json = False,
+    as_csv: Csv = False,
+    verbose: Verbose = False,
+) -> None:
+    """Score signatures against one person's genuine ones, for someone to check."""
+    _run(**locals())
+
+
+@app.command()
+def preview(
+    context: typer.Context, model: Model, files: Files, out: Picture, verbose: Verbose = False
+) -> None:
+    """Draw each file beside what the network is given."""
     _run(**locals())
 
 
@@ -257,13 +254,6 @@ def reproduce(
     _run(**locals())
 
 
-def main() -> None:
-    for stream in sys.stdout, sys.stderr:  # redirected on Windows, they lack most characters
-        if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
-            stream.reconfigure(errors="backslashreplace")
-    app(prog_name="gmpcaps")
-
-
 def _run(context: typer.Context, verbose: bool, **arguments: Any) -> None:
     if not (verbose := verbose or context.obj):
         os.environ.update(_QUIET | dict(os.environ))
@@ -273,25 +263,3 @@ def _run(context: typer.Context, verbose: bool, **arguments: Any) -> None:
     from keras_gmpcaps import cli
 
     cli.run(str(context.command.name), arguments, verbose)
-
-
-def _zoo() -> Path:
-    """A wheel carries it inside the package; a checkout has it beside the package."""
-    packaged = Path(__file__).with_name("keras_gmpcaps") / "zoo_data"
-    return packaged if packaged.is_dir() else Path(__file__).with_name("zoo")
-
-
-def _figures(path: Path) -> tuple[str, str]:
-    """Parameters and test accuracy. A model that a user saved may have neither."""
-    if not path.exists():
-        return "", "recipe only"
-    parameters = accuracy = ""
-    with contextlib.suppress(KeyError, TypeError, ValueError):
-        parameters = f"{json.loads(path.read_bytes())['parameters']:,}"
-    with contextlib.suppress(KeyError, TypeError, ValueError):
-        accuracy = f"{json.loads(path.read_bytes())['test']['accuracy']:.2%}"
-    return parameters, accuracy
-
-
-if __name__ == "__main__":
-    main()

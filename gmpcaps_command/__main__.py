@@ -1,0 +1,3 @@
+from gmpcaps_command import main
+
+main()
