@@ -28,7 +28,8 @@ def _jobs(name: str, methods: Sequence[str], seeds: range, folder: Path | None) 
     load = functools.cache(lambda: recipe.load_data(folder))
 
     def measure(method: str, recipe: Recipe) -> Figures:
-        return _measure(controls.variant(recipe, method), load())
+        # The decoder changes no answer.
+        return _measure(controls.variant(recipe.replace(decoder=False), method), load())
 
     for seed in seeds:
         for method in methods:

@@ -39,8 +39,8 @@ class Classifier:
         keras_model: Any functional or sequential model from pixels in 0 to 255 to class
             probabilities, or to the lengths of class capsules.
         class_names: By default "0", "1" and so on.
-        preprocessing: How a picture is fitted to the model: "resize", "photo", "ink", "strokes" or
-            "digit". A verifier's is "strokes" unless it is "ink".
+        preprocessing: How a picture is fitted to the model: "resize", "photo", "ink", "strokes",
+            "signature" or "digit". For a verifier the default means "signature".
 
     Attributes:
         model: The Keras model.
@@ -55,7 +55,9 @@ class Classifier:
     ) -> None:
         shape = probes.input_shape(keras_model)
         self.verifies = verifier.strokes(keras_model) is not None
-        preprocessing = "strokes" if self.verifies and preprocessing != "ink" else preprocessing
+        preprocessing = (
+            "signature" if self.verifies and preprocessing == "resize" else preprocessing
+        )
         fields = {"input_shape": shape, "preprocessing": preprocessing}
         self.spec = schemas.convert(fields, InputSpec, "Invalid argument")
         self.model, self.counts = keras_model, () if self.verifies else probes.counts(keras_model)

@@ -21,14 +21,14 @@ class Reconstruction(keras.layers.Layer):
         labels: The class whose capsule is decoded. By default, the predicted one.
     """
 
-    units: tuple[int, ...] = 512, 1024
-
     def build(self, capsules_shape: Shape, images_shape: Shape) -> None:
         self.image_shape = tuple(images_shape[1:])
         pixels = math.prod(self.image_shape)
-        check_size("The decoder", "the size of the images", units=self.units[-1], pixels=pixels)
-        sizes = [*((units, "relu") for units in self.units), (pixels, "sigmoid")]
-        self.stages = [keras.layers.Dense(*size, dtype=self.dtype_policy) for size in sizes]
+        check_size("The decoder", "the size of the images", units=1024, pixels=pixels)
+        self.stages = [
+            keras.layers.Dense(units, activation, dtype=self.dtype_policy)
+            for units, activation in ((512, "relu"), (1024, "relu"), (pixels, "sigmoid"))
+        ]
         width = math.prod(capsules_shape[1:])
         for stage in self.stages:
             stage.build((None, width))
@@ -36,15 +36,8 @@ class Reconstruction(keras.layers.Layer):
 
     def decode(self, capsules: Tensor, chosen: Tensor) -> Tensor:
         """Images with pixels from 0 to 1, each from the capsule that one-hot `chosen` marks."""
-        return self._draw(capsules * ops.cast(chosen, capsules.dtype)[..., None])
-
-    def _reconstruct(self, lengths: Tensor, capsules: Tensor, labels: Tensor) -> Tensor:
-        if labels is None:
-            return self.decode(capsules, groups.first_largest(ops.stop_gradient(lengths)))
-        return self.decode(capsules, ops.one_hot(labels, lengths.shape[1]))
-
-    def _draw(self, masked: Tensor) -> Tensor:
-        x = ops.reshape(masked, (-1, math.prod(masked.shape[1:])))
+        masked = capsules * ops.cast(chosen, capsules.dtype)[..., None]
+        x = ops.reshape(masked, (-1, math.prod(capsules.shape[1:])))
         for stage in self.stages:
             x = stage(x)
         return ops.reshape(x, (-1, *self.image_shape))
@@ -58,7 +51,11 @@ class Reconstruction(keras.layers.Layer):
         training: bool | None = None,
     ) -> Tensor:
         if training:
-            decoded = ops.cast(self._reconstruct(lengths, capsules, labels), "float32")
+            if labels is None:
+                chosen = groups.first_largest(ops.stop_gradient(lengths))
+            else:
+                chosen = ops.one_hot(labels, lengths.shape[1])
+            decoded = ops.cast(self.decode(capsules, chosen), "float32")
             errors = ops.sum(ops.square(decoded - ops.cast(images, "float32")), axis=(1, 2, 3))
             self.add_loss(WEIGHT * ops.mean(errors))
         return lengths

@@ -75,6 +75,10 @@ class RoutedLayer(FullPrecisionLayer):
         votes = self._votes(widen(children))
         return self.routing.couple(votes, self.num_iterations, **self._learned())
 
+    def agreement(self, children: Tensor, parents: Tensor) -> Tensor:
+        """Each vote's dot product with its parent, `(batch, children, parents)`."""
+        return self._votes(children).agreement(parents)
+
     def _votes(self, children: Tensor) -> Votes:
         return Votes(self._scaled(children), widen(self.kernel), self.gain, self.offset)
 

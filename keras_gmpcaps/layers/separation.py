@@ -1,42 +1,61 @@
+import math
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_gmpcaps.layers.base import Shape
-from keras_gmpcaps.layers.reconstruction import Reconstruction
+from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_size
+from keras_gmpcaps.layers.routed import RoutedLayer
 from keras_gmpcaps.ops import groups
-from keras_gmpcaps.ops.answers import PRESENT
 from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.vectors import length
+
+_UNITS = 128  # few, since it runs once for each class
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
-class Separation(Reconstruction):
-    """A decoder for several labels. It draws each class by itself, and the sum must be the image.
+class Separation(FullPrecisionLayer):
+    """A decoder that draws each of an image's classes by itself. As a layer, it passes scores on.
 
-    So it needs no picture of a class alone. Its `labels` are multi-hot.
+    It reads a class's winner, and how far each child agrees with that. The capsule alone would
+    give a blur: where positions share their matrices, it does not know where its class is.
     """
 
-    units = 64, 128  # small, since it runs once for each class
-
-    def __init__(self, num_prototypes: groups.Prototypes, **kwargs: Any) -> None:
+    def __init__(self, image_shape: Shape, num_features: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.num_prototypes = groups.checked(num_prototypes)
+        self.image_shape, self.num_features = tuple(image_shape), num_features
 
-    def build(self, capsules_shape: Shape, images_shape: Shape) -> None:
-        self.counts = groups.partition(self.num_prototypes, capsules_shape[1])
-        super().build((None, len(self.counts), capsules_shape[2]), images_shape)
+    def build(self, input_shape: Shape) -> None:
+        pixels, width = math.prod(self.image_shape), self.num_features
+        check_size("The decoder", "the images, or the classes", units=_UNITS, sides=pixels + width)
+        sizes = (_UNITS, "relu"), (_UNITS, "relu"), (pixels, "sigmoid")
+        self.stages = [keras.layers.Dense(*size, dtype="float32") for size in sizes]
+        for stage in self.stages:
+            stage.build((None, width))
+            width = stage.units
 
-    def apart(self, capsules: Tensor) -> Tensor:
-        """`(batch, classes, rows, columns, channels)`: what each class's winner draws."""
-        winners, count = groups.select_winners(capsules, tuple(self.counts)), len(self.counts)
-        each = ops.reshape(winners[:, None] * ops.eye(count)[..., None], (-1, *winners.shape[1:]))
-        return ops.reshape(self._draw(each), (-1, count, *self.image_shape))
+    def call(self, scores: Tensor) -> Tensor:
+        return scores
 
-    def _reconstruct(self, scores: Tensor, capsules: Tensor, labels: Tensor) -> Tensor:
-        drawn = self.apart(capsules)
-        present = ops.cast(scores > PRESENT if labels is None else labels, drawn.dtype)
-        return ops.minimum(ops.sum(drawn * present[..., None, None, None], axis=1), 1)
+    def apart(self, routed: RoutedLayer, children: Tensor, capsules: Tensor) -> Tensor:
+        """`(batch, classes, rows, columns, channels)`. No gradient reaches what it reads."""
+        counts = groups.partition(routed.num_prototypes, routed.num_parents)
+        lengths = length(capsules)
+        agreement = routed.agreement(children, capsules / (lengths[..., None] + 1e-12))
+        seen = ops.concatenate([capsules, ops.transpose(agreement, (0, 2, 1))], axis=2)
+        winners = groups.first_largest(groups.by_group(lengths, counts))[..., None]
+        seen = ops.stop_gradient(ops.sum(groups.by_group(seen, counts) * winners, axis=2))
+        own, agreement = seen[..., : routed.capsule_dim], seen[..., routed.capsule_dim :]
+        own = own[:, None] * ops.eye(len(counts))[..., None]  # each in its class's own place
+        own = ops.reshape(own, (-1, len(counts), len(counts) * routed.capsule_dim))
+        x = ops.concatenate([own, ops.rms_normalization(agreement)], axis=2)
+        for stage in self.stages:
+            x = stage(x)
+        return ops.reshape(x, (-1, len(counts), *self.image_shape))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"num_prototypes": self.num_prototypes}
+        own = {"image_shape": self.image_shape, "num_features": self.num_features}
+        return super().get_config() | own

@@ -7,22 +7,11 @@ import numpy as np
 from keras import ops
 
 from keras_gmpcaps.layers.reconstruction import Reconstruction
-from keras_gmpcaps.layers.separation import Separation
-from keras_gmpcaps.models import probes
-from keras_gmpcaps.ops.backend import Tensor
-from keras_gmpcaps.ops.groups import select_winners
+from keras_gmpcaps.models import probes, separating
 from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.utils.errors import UserError
 
 OFFSETS = (-0.25, -0.2, -0.15, -0.1, -0.05, 0.0, 0.05, 0.1, 0.15, 0.2, 0.25)
-
-
-def separating(model: keras.Model) -> keras.Model:
-    """The layers of a `model` for several labels, and a decoder that draws the classes apart."""
-    routed, pixels = probes.routed_layers(model)[-1], model.get_layer("rescaling").output
-    layer = Separation(routed.num_prototypes, name="decoder", autocast=False)
-    scores = layer(model.outputs[0], routed.output, pixels)
-    return keras.Model(model.inputs[0], scores, name=model.name)
 
 
 def with_labels(model: keras.Model) -> keras.Model:
@@ -31,9 +20,10 @@ def with_labels(model: keras.Model) -> keras.Model:
     Its decoder is trained on the true class's capsule. Compile it with `MarginLoss`, and call
     `fit([images, labels], labels)`. For several labels an image, they are multi-hot.
     """
+    if separating.has_decoder(model):
+        return separating.with_labels(model)
     layer = _decoder(model)
-    shape = model.output_shape[1:] if isinstance(layer, Separation) else ()
-    labels = keras.Input(shape, dtype="int32", name="labels")
+    labels = keras.Input((), dtype="int32", name="labels")
     lengths = layer(*layer.input, labels)
     return keras.Model([model.inputs[0], labels], lengths, name=f"{model.name}_with_labels")
 
@@ -43,10 +33,9 @@ def reconstruct(model: keras.Model, images: np.ndarray) -> np.ndarray:
 
     A model for several labels draws every class: `(images, classes, rows, columns, channels)`.
     """
-    layer, capsules = _decoder(model), _capsules(model, images)
-    if isinstance(layer, Separation):
-        return _pixels(layer.apart(ops.convert_to_tensor(capsules)))
-    return _decode(model, capsules)
+    if separating.has_decoder(model):
+        return 255 * Runner(separating.drawing(model))(probes.checked_images(model, images))
+    return _decode(model, _capsules(model, images))
 
 
 def vary(model: keras.Model, image: np.ndarray, offsets: Sequence[float] = OFFSETS) -> np.ndarray:
@@ -55,8 +44,6 @@ def vary(model: keras.Model, image: np.ndarray, offsets: Sequence[float] = OFFSE
     Returns `(dimensions, offsets, rows, columns, channels)`, from 0 to 255.
     """
     capsules = _capsules(model, np.asarray(image)[None])
-    if isinstance(layer := _decoder(model), Separation):
-        capsules = ops.convert_to_numpy(select_winners(capsules, tuple(layer.counts)))
     dim = capsules.shape[2]
     changes = np.eye(dim)[:, None] * np.asarray(offsets)[:, None]
     decoded = _decode(model, capsules, changes.reshape(-1, 1, dim))
@@ -67,8 +54,8 @@ def _decoder(model: keras.Model) -> Reconstruction:
     for layer in probes.of_type(model, Reconstruction):
         return layer
     raise UserError(
-        f"The model '{model.name}' has no decoder. Train a capsnet with decoder=True, such as the "
-        "recipe mnist_capsnet."
+        f"The model '{model.name}' has no decoder for one label. Train a capsnet with "
+        "decoder=True, such as the recipe mnist_capsnet."
     )
 
 
@@ -82,8 +69,4 @@ def _decode(
 ) -> np.ndarray:
     chosen = np.eye(capsules.shape[1])[np.linalg.norm(capsules, axis=2).argmax(axis=1)]
     inputs = (ops.convert_to_tensor(x, "float32") for x in (capsules + changes, chosen))
-    return _pixels(_decoder(model).decode(*inputs))
-
-
-def _pixels(decoded: Tensor) -> np.ndarray:
-    return 255 * ops.convert_to_numpy(ops.cast(decoded, "float32"))
+    return 255 * ops.convert_to_numpy(ops.cast(_decoder(model).decode(*inputs), "float32"))

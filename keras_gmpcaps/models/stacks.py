@@ -59,7 +59,8 @@ class Stack:
     ) -> KerasTensor:
         """The `hidden` layers and then the class layer, which also takes `own`. Gives lengths."""
         sharing = {"num_child_parts": self._per_position} if shared else {}
-        _, count, dim = self._capsules.shape
+        placed = self._capsules
+        _, count, dim = placed.shape
         _check_sizes(self._per_position if shared else count, dim, hidden, last)
         for parts in hidden:
             layer = _layer(**self._hidden(parts), **sharing)
@@ -68,8 +69,12 @@ class Stack:
             if not competition and layer.num_parents > layer.num_groups:
                 lengths = layers.CapsuleLength(name=f"{layer.name}_lengths")(capsules)
                 self.contests.append((layer.name, parts.num_prototypes, lengths))
+        x = self._capsules
+        if self._deep and hidden and not shared and x.shape[2] == dim:
+            # The first hidden layer is narrower than its children, so it can have no shortcut.
+            x = keras.layers.Concatenate(1, dtype="float32", name="all_parts")([placed, x])
         layer = _layer(**_sizes(last), **self._options, **sharing, **own, name="class_capsules")
-        return layers.CapsuleLength(name="prototype_lengths")(layer(self._capsules))
+        return layers.CapsuleLength(name="prototype_lengths")(layer(x))
 
     def _hidden(self, parts: Parts) -> dict[str, Any]:
         self._depth += 1

@@ -12,12 +12,12 @@ from keras_gmpcaps.losses import CompetitiveCrossEntropy, ForgeryLoss, MarginLos
 from keras_gmpcaps.models import (
     calibration,
     controls,
-    decoder,
     gmp,
     head,
     inputs,
     original,
     primary,
+    separating,
     verifier,
 )
 from keras_gmpcaps.ops.routings import ROUTINGS
@@ -124,7 +124,7 @@ def build(spec: NetworkSpec, backbone_weights: str | None = None) -> keras.Model
         )
     model = spec.kind.build(spec, backbone_weights)
     if spec.decoder and spec.multi_label:
-        model = decoder.separating(model)
+        model = separating.attached(model)
     return calibration.calibrated(model) if spec.calibrates else model
 
 

@@ -8,7 +8,8 @@ from keras_gmpcaps.ops.vectors import length
 
 _REACH = 1.0  # of the grid's shorter side: a part that far away costs as much as an unrelated one
 _STEADIEST = 2.5  # times: the most that references count as more or less varied than is usual
-_TINY = 1e-6
+_FAVOUR = 4.0  # a mean of distances to the power of minus this favours the nearest references
+_TINY = 1e-2
 
 
 @fused
@@ -52,4 +53,5 @@ def scores(to_references: Tensor, among: Tensor, usual: Tensor) -> Tensor:
     own = ops.sum(among) / ops.maximum(count * (count - 1), 1)
     allowance = ops.log(ops.clip(own / usual, 1 / _STEADIEST, _STEADIEST))
     trust = (count - 1) / (count + 1.5)
-    return trust * allowance - ops.log(ops.mean(to_references, axis=1) / usual + _TINY)
+    nearness = ops.mean(ops.power(to_references / usual + _TINY, -_FAVOUR), axis=1)
+    return trust * allowance + ops.log(nearness) / _FAVOUR

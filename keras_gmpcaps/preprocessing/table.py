@@ -11,7 +11,7 @@ from PIL import Image
 
 from keras_gmpcaps.layers import InkCentering
 from keras_gmpcaps.layers.centre_crop import CentreCrop
-from keras_gmpcaps.layers.ink_portrait import InkPortrait
+from keras_gmpcaps.layers.ink_portrait import InkPortrait, LevelInkPortrait
 from keras_gmpcaps.preprocessing import numerals, photos, scans, stretching
 from keras_gmpcaps.utils.fields import Count, Positive, check_name, refuse
 
@@ -48,6 +48,7 @@ PREPROCESSINGS = {
     "photo": Preprocessing(photos.fit, False, photos.clean, CentreCrop, drafts=True),
     "ink": _of_scans(InkCentering),
     "strokes": _of_scans(InkPortrait),
+    "signature": _of_scans(LevelInkPortrait),
     "digit": Preprocessing(numerals.fit, True),
 }
 

@@ -13,6 +13,7 @@ from keras_gmpcaps.datasets.augmentation import Augmentation
 from keras_gmpcaps.datasets.readers.published import DATASETS
 from keras_gmpcaps.datasets.source import task_of
 from keras_gmpcaps.models import NetworkSpec
+from keras_gmpcaps.preprocessing import PREPROCESSINGS
 from keras_gmpcaps.recipes import formats, schemas
 from keras_gmpcaps.utils.fields import Count, Fraction, Positive, Weight, Whole, check_name, refuse
 
@@ -54,6 +55,7 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
     balance_classes: bool = False
     balance_kinds: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
     focus: Fraction = 0.0
+    optimizer: Literal["adam", "muon"] = "adam"
     learning_rate: Positive = 4e-3
     weight_decay: Weight = 0.0
     schedule: Literal["cosine", "constant"] = "cosine"
@@ -80,8 +82,8 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
                 f"a verifier takes none of {', '.join(_NOT_FOR_VERIFIERS)}",
             ),
             (
-                self.kind.verifies and self.preprocessing not in ("strokes", "ink"),
-                "a verifier needs preprocessing=strokes or ink",
+                self.kind.verifies and not PREPROCESSINGS[self.preprocessing].personal,
+                "a verifier needs preprocessing=signature, strokes or ink",
             ),
             (self.multi_label and self.protocol, "a `protocol` needs one label an image"),
             (

@@ -104,7 +104,7 @@ class StageTrainer:
         makers = {CLASSES: recipe.kind.loss, **self.lesson.further_losses}
         losses = {output: make() for output, make in makers.items()}
         weights = dict.fromkeys(makers, self.lesson.weight(recipe, len(self.batches.train)))
-        optimizer, metrics = networks.adam(recipe, self.steps), {CLASSES: "accuracy"}
+        optimizer, metrics = networks.optimizer(recipe, self.steps), {CLASSES: "accuracy"}
         trainer.compile(optimizer, losses, weights | {CLASSES: 1.0}, metrics)
         return trainer
 

@@ -19,7 +19,7 @@ Space: TypeAlias = dict[str, tuple[Any, ...]]  # a number's lowest and highest v
 PROTOTYPES = "num_prototypes", "part_prototypes"
 _NEEDS = dict.fromkeys(("part_prototypes", "depth", "deep"), "has_parts")
 _NEEDS["num_prototypes"] = "has_prototypes"
-_CHOICES = "routing", "backbone", "schedule"  # which all trials' images can share
+_CHOICES = "routing", "backbone", "schedule", "optimizer"  # which all trials' images can share
 
 
 def of(recipe: Recipe, vary: Iterable[str] = (), chosen: Iterable[str] = ()) -> Space:

@@ -8,6 +8,7 @@ import keras
 from keras_gmpcaps import models
 from keras_gmpcaps.losses import ExactMatch
 from keras_gmpcaps.models import probes, verifier
+from keras_gmpcaps.ops.muon import Muon
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.zoo.contents import WEIGHTS
 from keras_gmpcaps.zoo.entries import Entry, find_recipe, trained
@@ -69,16 +70,16 @@ def for_input(recipe: Recipe, model: keras.Model) -> keras.Model:
 
 
 def compiled(model: keras.Model, recipe: Recipe, total_steps: int | None = None) -> keras.Model:
-    """`model`, compiled with Adam."""
+    """`model`, compiled with its optimizer."""
     if strokes := verifier.strokes(model):
-        model.compile(adam(recipe, total_steps), recipe.kind.loss(strokes.grid))
+        model.compile(optimizer(recipe, total_steps), recipe.kind.loss(strokes.grid))
     else:
         metric = ExactMatch() if recipe.multi_label else "accuracy"
-        model.compile(adam(recipe, total_steps), recipe.kind.loss(), metrics=[metric])
+        model.compile(optimizer(recipe, total_steps), recipe.kind.loss(), metrics=[metric])
     return model
 
 
-def adam(recipe: Recipe, total_steps: int | None) -> keras.Optimizer:
+def optimizer(recipe: Recipe, total_steps: int | None) -> keras.Optimizer:
     """Given `total_steps`, its rate follows the recipe's schedule."""
     rate: Any = recipe.learning_rate
     if total_steps and recipe.schedule == "cosine":
@@ -86,4 +87,5 @@ def adam(recipe: Recipe, total_steps: int | None) -> keras.Optimizer:
         rate = keras.optimizers.schedules.CosineDecay(
             rate / 20, max(total_steps - warmup, 1), warmup_target=rate, warmup_steps=warmup
         )
-    return keras.optimizers.Adam(rate, epsilon=1e-8, weight_decay=recipe.weight_decay or None)
+    kind = {"adam": keras.optimizers.Adam, "muon": Muon}[recipe.optimizer]
+    return kind(rate, epsilon=1e-8, weight_decay=recipe.weight_decay or None)

@@ -47,7 +47,7 @@ def test_the_error_rates_are_counted_without_trying_a_reference_against_itself()
     assert equal_error(np.array([1.0, 3, 4, 5]), np.array([0, 0.5, 0.7, 2])) == (0.25, 1.5)
     writer = Writer(1 - np.eye(7), np.full((3, 7), np.e), np.full((2, 7), 9.0))
     trials = Trials.of([writer], 3, 1.0)
-    assert_close(np.concatenate(trials[:2]), [0] * 8 + [-1] * 6)
+    assert_close(np.concatenate(trials[:2]), [0] * 8 + [-1] * 6, 0.02)
     assert trials.errors(-1.5) == {"false_reject": 0, "false_accept": 1, "others_accepted": 0}
 
 

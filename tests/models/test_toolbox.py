@@ -82,7 +82,9 @@ def test_weights_do_not_load_under_an_edited_recipe(change, digits_model, tmp_pa
 def test_a_deep_stack_does_not_amplify_noise_as_a_plain_one_does(digits):
     def drift(deep):
         model = small_model(parts=[(4, 2, 8), *[(8, 2, 8)] * 10], deep=deep, num_iterations=1)
-        embed, images = gmp.Classifier(model).features, digits.test.images[:50].astype("float32")
+        last = model.get_layer("parts_11_shortcut" if deep else "parts_11_winners").output
+        embed = keras.Model(model.inputs[0], last).predict_on_batch
+        images = digits.test.images[:50].astype("float32")
         clean, noisy = embed(images), embed(images + random(*images.shape))
         return np.linalg.norm(noisy - clean) / np.linalg.norm(clean)
 

@@ -83,12 +83,19 @@ def test_the_pictures_and_a_keras_file_work_and_the_audit_says_why_not(sheet, mo
     for command in ("reconstruct", "prototypes"):
         assert gmpcaps(command, str(model.folder), "--data", str(sheet), "--out", "a.png")[0] == 0
     network = gmp.zoo.load(model.folder)
-    assert gmp.decoder.reconstruct(network, IMAGES[:2]).shape == (2, 3, 8, 8, 3)
+    drawn = gmp.decoder.reconstruct(network, IMAGES[[4, 2, 1]]).mean(axis=(2, 3))
+    assert [drawn[n, n].argmax() for n in range(3)] == [2, 1, 0]  # blue, green and red
     assert network.evaluate(IMAGES, MIXES, verbose=0)[1] == 1
     network.save("mixes.keras")
     assert gmp.predict("mixes.keras", IMAGES[5])[0]["labels"] == ["0", "2"]
     with pytest.raises(ValueError, match="one label"):
         gmp.audit(model.folder, sheet, "report")
+
+
+def test_the_decoder_changes_no_answer(sheet, model, tmp_path):
+    plain = gmp.train("digits_gmp", tmp_path, sheet, verbose=False, **SETTINGS)
+    ours, theirs = (gmp.zoo.load(x.folder).predict_on_batch(IMAGES) for x in (model, plain))
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 @pytest.mark.parametrize("network", ["dense_head", "capsule_head", "capsnet"])
@@ -115,7 +122,7 @@ def dots(first):
 
 def test_multi_mnist_lays_two_classes_of_one_split_over_each_other():
     data = canvases.multi(Dataset(dots(10), dots(50)))
-    assert [len(x) for x in data.splits().values()] == [550, 10, 240]
+    assert [len(x) for x in data.splits().values()] == [770, 10, 240]
     for split, first in ((data.train, 10), (data.test, 50)):
         assert (split.labels.sum(axis=1) == 2).all()
         np.testing.assert_array_equal(

@@ -11,7 +11,7 @@ _MARGIN = 6  # of a 40x40 canvas
 _ROTATION, _SHEAR, _SCALE = 20, 0.2, 0.2  # the ranges of affNIST
 _SHIFT = 4  # of MultiMNIST, whose canvas is 36x36
 _HELD_OUT = 1 / 12
-_PAIRS = {"train": 5, "validation": 1, "test": 2}  # for each digit
+_PAIRS = {"train": 7, "validation": 1, "test": 2}  # for each digit
 
 
 def affine(digits: Dataset) -> Dataset:

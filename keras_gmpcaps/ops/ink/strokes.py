@@ -16,7 +16,7 @@ from keras_gmpcaps.ops.ink.grids import Extent, masked, total
 _FAINTEST, _MARK = 20, 40
 _ACROSS = 0.92  # of the page, which a ruled line spans
 # In mean absolute deviations of the ink from its centre:
-_FRAME, _STRAY = 2.8, 5.0  # half of the frame, and where a mark counts as a speck
+FRAME, _STRAY = 2.8, 5.0  # half of the frame, and where a mark counts as a speck
 _UNDERLINE = 6.5  # a level line that is clearly longer than the writing; a flourish is not
 _FLATTEST = 8  # the most that one axis is stretched beyond the other
 # Dust, and not writing: a spread below this share of the page, or ink on this share of its frame.
@@ -123,7 +123,7 @@ def writing(ink: Tensor, page: Extent) -> tuple[Tensor, list[tuple[Tensor, Tenso
             columns * ops.matmul(rows[:, None], ink)[:, 0],
         )
     side = ops.sqrt(page.area)[:, 0]
-    cover = ops.sum(masses[0], axis=1, keepdims=True) / (4 * _FRAME**2 * height * width)
+    cover = ops.sum(masses[0], axis=1, keepdims=True) / (4 * FRAME**2 * height * width)
     written = (ops.maximum(height, width) > _SMALLEST * side) & (cover > _SPARSEST)
     kept = ops.expand_dims(rows * ops.cast(written, ink.dtype), 2) * columns[:, None]
     return ink * kept, [(down, height), (across, width)]
@@ -161,6 +161,6 @@ def _offsets(mass: Tensor) -> tuple[Tensor, Tensor]:
 
 def _resampling(offsets: Tensor, spread: Tensor, side: int) -> Tensor:
     """`(b, side, n)`: linear weights, widened when shrinking so that no thin stroke is missed."""
-    step = (2 * _FRAME / side * spread)[:, None]
+    step = (2 * FRAME / side * spread)[:, None]
     targets = step * (ops.cast(ops.arange(side), offsets.dtype)[:, None] - (side - 1) / 2)
     return ops.relu(1 - ops.abs(offsets[:, None] - targets) / ops.maximum(step, 1.0))
