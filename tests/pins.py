@@ -23,9 +23,10 @@ def strokes(rows, columns, channels):
 
 
 def predictions(name):
-    """Log-probabilities, so that the unlikely classes count too."""
+    """Log-probabilities, so that the unlikely classes count too. Of a verifier, some capsules."""
     model = gmp.zoo.load(name)
-    return np.log(model.predict_on_batch(strokes(*model.input_shape[1:]).astype("float32")))
+    outputs = model.predict_on_batch(strokes(*model.input_shape[1:]).astype("float32"))
+    return outputs[:, 138:148, 0] if outputs.ndim == 3 else np.log(outputs)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import ast
+import importlib.util
 import re
 import runpy
 import sys
@@ -18,6 +19,8 @@ each_example = pytest.mark.parametrize(
 
 @each_example
 def test_example_runs_and_is_accurate(path, tmp_path, monkeypatch, capsys):
+    if "aeon" in path.read_text() and not importlib.util.find_spec("aeon"):
+        pytest.skip("its data comes with aeon")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [path.name])
     # An export starts TensorFlow in another process, and has its own tests.

@@ -46,12 +46,12 @@ def summary(metrics: Metrics) -> None:
 def evaluation(result: Mapping[str, Any]) -> None:
     for bad in result["skipped"]:
         note(f"Warning: Skipped: {bad['error']}")
+    count, seen = result["images"], result["trained_on"]
     if "rates" in result:
         print(*tables.rates(result), sep="\n")
-        return
-    count, seen = result["images"], result["trained_on"]
-    title = "Test" if result["split"] == "test" else "Overall"
-    score(title, Score(result["accuracy"], result["errors"], count))
+    else:
+        title = "Test" if result["split"] == "test" else "Overall"
+        score(title, Score(result["accuracy"], result["errors"], count))
     if seen:
         print(
             f"The model was trained on {seen:,} of these {count:,} images, so that is not its "
@@ -59,6 +59,11 @@ def evaluation(result: Mapping[str, Any]) -> None:
         )
     elif seen is None and result["split"] != "test":
         print("If the model was trained on these images, that is not its accuracy on new ones.")
+    if "rates" not in result:
+        _classification(result)
+
+
+def _classification(result: Mapping[str, Any]) -> None:
     for key, name in _SHARES.items():
         if key in result:
             print(f"{name}: {result[key]:.1%}")

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -36,7 +37,11 @@ class Served:
         self._prepare(classifier)
 
     def _prepare(self, classifier: Classifier) -> None:
-        memory = classifier.remembered() if classifier.damage else classifier.memory
+        if classifier.damage:
+            warnings.warn(
+                f"The export will not refuse strangers. {classifier.damage}", stacklevel=1
+            )
+        memory = classifier.memory
         self._memory = memory if memory and memory.threshold is not None else None
         pick = probes.readings_and_features if self._memory else probes.readings
         self.network = probes.probe(classifier.model, pick)

@@ -29,8 +29,8 @@ class ServedVerifier(Served):
             ops.expand_dims(self.network(x, training=False), 0) for x in (images, references)
         )
         grid = tuple(self._verifier.strokes.grid)
-        distances = (matching.distances(x, theirs, grid)[0] for x in (ours, theirs))
-        score = matching.scores(*distances, self._usual)
+        to, among = (matching.distances(x, theirs, grid)[0] for x in (ours, theirs))
+        score = matching.scores(to, among, self._usual)
         accepted = (score >= self._threshold) & has_ink(images) & ops.all(has_ink(references))
         return {
             "score": score,

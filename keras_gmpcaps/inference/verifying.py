@@ -45,8 +45,10 @@ class Verifier:
 
     def scores(self, scans: np.ndarray, references: np.ndarray) -> np.ndarray:
         """Both are `capsules`."""
-        pair = (ops.convert_to_tensor(self.distances(x, references)) for x in (scans, references))
-        return ops.convert_to_numpy(matching.scores(*pair, self.usual))
+        to, among = (
+            ops.convert_to_tensor(self.distances(x, references)) for x in (scans, references)
+        )
+        return ops.convert_to_numpy(matching.scores(to, among, self.usual))
 
     def writers(self, split: Split) -> list[verification.Writer]:
         return verification.compared(self.capsules(split.images), split, self.distances)

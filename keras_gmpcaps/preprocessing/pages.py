@@ -19,8 +19,11 @@ _TIFF = tuple(TiffImagePlugin.PREFIXES)
 def of(name: str | Path) -> list[str]:
     """A PDF's pages, or those of a TIFF that has several. Of any other file, only its `name`.
 
-    That includes one that cannot be read, or has too many pages: opening it says why.
+    That includes one that cannot be read, or has too many pages: opening it says why. A pipe
+    can be read only once, so it is not looked into.
     """
+    if not os.path.isfile(name):  # noqa: PTH113
+        return [str(name)]
     with contextlib.suppress(Exception), Path(name).open("rb") as file:
         if file.read(4) in _TIFF:
             file.seek(0)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from keras_gmpcaps.preprocessing.limits import MOST_PIXELS, Refusal, too_large
 
-_DPI = 200  # of a page that is not one scan
+_DPI = 200  # at least, for a page that holds anything but a scan
 _COVERED = 0.5  # of a page, by the picture that sets its resolution
 _HEADER_WITHIN = 1024  # bytes
 
@@ -53,11 +53,17 @@ def _scale(page: Any) -> float:
     """Pixels for each point: a scan's own, so that they come out as they went in."""
     import pypdfium2
 
-    scales, (width, height) = [], page.get_size()
-    for picture in page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE]):
-        (columns, rows), (left, bottom, right, top) = picture.get_px_size(), picture.get_bounds()
+    (width, height), scales = page.get_size(), []
+    drawn = pypdfium2.raw.FPDFPage_GetAnnotCount(page) > 0
+    for thing in page.get_objects():
+        if thing.type != pypdfium2.raw.FPDF_PAGEOBJ_IMAGE:
+            drawn = True
+            continue
+        (columns, rows), (left, bottom, right, top) = thing.get_px_size(), thing.get_bounds()
         if columns * rows > MOST_PIXELS:
             raise too_large(MOST_PIXELS)
         if (area := (right - left) * (top - bottom)) >= _COVERED * width * height:
             scales.append((columns * rows / area) ** 0.5)
-    return max(scales, default=_DPI / 72)
+        else:
+            drawn = True
+    return max(scales + [_DPI / 72] * (drawn or not scales))

@@ -1,6 +1,7 @@
 """Scans of writing, cleaned once by the layer that a served model has in front."""
 
 import functools
+from collections.abc import Callable
 
 import keras
 import numpy as np
@@ -9,7 +10,7 @@ from PIL import Image
 from keras_gmpcaps.layers import InkCentering
 from keras_gmpcaps.utils.mapped import allocate
 
-Cleaning = type[InkCentering]
+Cleaning = Callable[[tuple[int, int]], keras.Layer]
 
 # JAX compiles for each size, so there scans are padded to a multiple of this.
 _STEP = 256 if keras.backend.backend() == "jax" else 1

@@ -34,19 +34,17 @@ def evaluate(model: Model, data: Data = None, *, skip_bad: bool = False) -> dict
     classifier = Classifier.load(model)
     dataset, names = labelled(classifier, source_for(classifier, data), skip_bad)
     split, seen = dataset.test or joined(dataset.train, dataset.validation), classifier.trained_on()
-    if classifier.verifies:
-        return verification.evaluate(classifier.verifying(), split) | {
-            "skipped": [*dataset.skipped]
-        }
-    survey = prototypes.survey(classifier.model, split.images, split.labels)
-    figures = _of_several if classifier.multi_label else _of_one
-    return {
+    about = {
         "split": "test" if dataset.test else "train" if split.files is None else "folder",
-        **figures(survey.probabilities, split.labels, names),
-        **health.figures(classifier.model, survey),
         "trained_on": None if seen is None else int(np.isin(split.marks(), seen).sum()),
         "skipped": list(dataset.skipped),
     }
+    if classifier.verifies:
+        return about | verification.evaluate(classifier.verifying(), split)
+    survey = prototypes.survey(classifier.model, split.images, split.labels)
+    figures = _of_several if classifier.multi_label else _of_one
+    own = figures(survey.probabilities, split.labels, names)
+    return about | own | health.figures(classifier.model, survey)
 
 
 def _of_one(probabilities: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> dict[str, Any]:

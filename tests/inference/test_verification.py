@@ -111,6 +111,27 @@ def test_the_command_takes_files_folders_and_pages(verifier, gmpcaps, tmp_path):
 
 
 @pytest.mark.once
+def test_predict_shows_what_decides_a_refusal_and_takes_another_threshold(gmpcaps):
+    signature(1).save("a.png")
+    classifier = gmp.Classifier.load("cedar_gmp")
+    (plain,), (refused,) = (classifier.predict("a.png", reject) for reject in (False, True))
+    assert list(plain) == ["file", "label", "probability", "prototype"]
+    assert (refused["label"], refused["nearest"]) == (None, plain["label"])
+    assert refused["resemblance"] < refused["threshold"] == classifier.memory.threshold
+    assert (
+        classifier.predict("a.png", threshold=refused["resemblance"])[0]["label"] == plain["label"]
+    )
+    assert (
+        f"nearest {plain['label']}"
+        in gmpcaps("predict", "cedar_gmp", "a.png", "--reject-unknown")[1]
+    )
+    (row,) = csv.DictReader(
+        io.StringIO(gmpcaps("predict", "cedar_gmp", "a.png", "--threshold=-1", "--csv")[1])
+    )
+    assert (row["label"], row["threshold"]) == (plain["label"], "-1.0")
+
+
+@pytest.mark.once
 def test_it_goes_by_the_ink_of_real_scans_and_not_by_their_paper(verifier, data_folder):
     cedar = data_folder("cedar")  # writer 1 is one of its test writers
     genuine = [Image.open(cedar / f"full_org/original_1_{n}.png") for n in range(1, 11)]

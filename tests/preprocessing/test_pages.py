@@ -122,6 +122,16 @@ def test_strokes_keep_a_1_a_0_and_an_o_apart(width):
     assert np.ptp(across) / np.ptp(down) == pytest.approx(width / 70, abs=0.06)
 
 
+def test_a_signature_is_turned_most_of_the_way_to_level():
+    def slope(name, angle):
+        turned = SCANS[0].rotate(angle, Image.Resampling.BILINEAR, expand=True, fillcolor=245)
+        down, across = np.nonzero(read_picture(turned, (96, 256, 1), name)[..., 0] > 60)
+        return np.polyfit(across, down, 1)[0]
+
+    strokes, level = (slope(name, -25) - slope(name, 25) for name in ("strokes", "signature"))
+    assert 0 < level < strokes / 2
+
+
 def test_strokes_keep_the_pressure_and_lose_the_paper():
     scan = np.asarray(SCANS[0], float)
     scan[:, 150:] = np.maximum(scan[:, 150:], 100)

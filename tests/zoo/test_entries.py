@@ -9,9 +9,10 @@ import keras_gmpcaps as gmp
 import pins
 from helpers import read_picture
 from keras_gmpcaps.datasets import Dataset, Split, protocols
-from keras_gmpcaps.datasets.readers import signatures
+from keras_gmpcaps.datasets.readers import canvases, mnist, signatures
 from keras_gmpcaps.datasets.readers.folders import Tree
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.reports import several_labels
 
 
 @pytest.fixture
@@ -21,8 +22,10 @@ def folder(tmp_path):
 
 def held_out(recipe, data_folder):
     if recipe.dataset != "cedar":
-        downloaded = recipe.dataset in ("mnist", "fashion_mnist")
-        return recipe.load_data(data_folder(recipe.dataset) if downloaded else None).test
+        downloaded = recipe.dataset in ("mnist", "fashion_mnist", "affine_mnist")
+        return recipe.load_data(
+            data_folder(recipe.dataset.removeprefix("affine_")) if downloaded else None
+        ).test
     # The split is drawn on the files' numbers, so that only the test scans need cleaning.
     paths, labels = signatures.files("cedar", Tree(data_folder("cedar")))
     numbers = Dataset(Split(np.arange(len(paths)), np.array(labels)))
@@ -43,7 +46,7 @@ def test_every_entry_scores_what_it_says(name, data_folder):
             gmp.zoo.load(name)
         return
     assert (entry.folder / "model.weights.h5").stat().st_size <= 5e6
-    if name == "mnist_gmp":  # test_mnist_gmp_meets_its_targets does this on the way
+    if name in ("mnist_gmp", "multi_mnist_gmp", "signature_verifier"):  # which have their own
         return
     test, model = held_out(entry.recipe, data_folder), gmp.zoo.load(name)
     accuracy = model.evaluate(test.images, test.labels, 200, verbose=0)[1]
@@ -71,6 +74,31 @@ def test_mnist_gmp_meets_its_targets(data_folder):
     assert accuracy >= 0.996
     assert np.min(survey.classes.usage()) >= 0.01  # a kind may be rare, but none is empty
     assert all(len(level.dead()) <= 0.2 * sum(level.counts) for level in survey.parts.values())
+
+
+@pytest.mark.once
+def test_multi_mnist_gmp_misses_few_digits_of_fresh_pairs_and_draws_them_apart(data_folder):
+    digits = mnist.load(data_folder("mnist")).test.sample(2000)
+    pairs = canvases.overlaid(digits, 1, np.random.default_rng(9))
+    classifier = gmp.Classifier.load("multi_mnist_gmp")
+    missed = several_labels.misses(classifier.answers(pairs.images).probabilities, pairs.labels)
+    assert missed["labels_missed"] < 0.052 + 0.011  # three standard errors of 4,000 digits
+    drawn = gmp.decoder.reconstruct(classifier.model, pairs.images[:100])[pairs.labels[:100] > 0]
+    alone = classifier.answers(drawn).class_id == np.nonzero(pairs.labels[:100])[1]
+    assert alone.mean() > 0.8
+
+
+@pytest.mark.once
+def test_cedar_gmp_accepts_the_share_of_forgeries_that_its_card_gives(data_folder):
+    files = [
+        data_folder("cedar") / f"full_forg/forgeries_{n % 55 + 1}_{n % 24 + 1}.png"
+        for n in range(110)
+    ]
+    accepted = [
+        row["label"] is not None for row in gmp.predict("cedar_gmp", files, reject_unknown=True)
+    ]
+    counts = gmp.zoo.info("cedar_gmp").metrics["forgeries"]
+    assert np.mean(accepted) == pytest.approx(counts["accepted"] / counts["images"], abs=0.1)
 
 
 @pytest.mark.once

@@ -77,7 +77,8 @@ def _parted(split: Split) -> Split:
 
 
 def _scan(path: Path, root: Path) -> Scan:
-    words, forged, is_test = [], False, False
+    words: list[str] = []
+    forged = is_test = False
     for name in path.relative_to(root).parent.parts:
         if mark := _MARK.fullmatch(name):
             forged |= bool(mark["forged"])
