@@ -50,7 +50,7 @@ def check_images(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 def check_labels(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray:
     """`labels` as one class index for each of `count` images."""
     labels = plain(labels)
-    if labels.shape == (count, num_classes) and is_multi_hot(labels):
+    if is_multi_hot(labels) and (labels.sum(axis=1) != 1).any():
         raise UserError(ONE_CLASS)
     if labels.shape not in ((count,), (count, 1)):
         raise UserError(

@@ -52,7 +52,7 @@ def seek(image: Image.Image, number: int | None) -> None:
     frames = [0]
     if image.format not in ("JPEG", "MPO") and getattr(image, "is_animated", False):
         if image.format != "TIFF":
-            raise Refusal("it has several frames. Save each as a file of its own")
+            raise Refusal("it has several pages or frames. Save each as a file of its own")
         frames = _frames(image) or frames
     image.seek(frames[_index(len(frames), number)])
 

@@ -133,7 +133,7 @@ class _Sampled(keras.utils.PyDataset):
         return self._memory.sample_features(labels, rng).reshape(-1, *self._shape), labels
 
 
-def _newcomers(data: str | Path, scans: bool) -> ClassFolders:
+def _newcomers(data: str | Path, scans: bool = False) -> ClassFolders:
     source = open_source(data, scans=scans)
     if not (isinstance(source, ClassFolders) and source.layout.train):
         raise UserError(f"{data} must be a folder with a folder of pictures for each new class.")

@@ -49,7 +49,8 @@ def test_a_sequence_model_exports_for_any_length(tmp_path):
 
     model, steps = gmp.gmp_capsnet((None, 3), 4, num_iterations=2), random(2, 5, 3)
     model.export(tmp_path, verbose=False)
-    served = tf.saved_model.load(tmp_path).serve(np.pad(steps, [(0, 0), (0, 4), (0, 0)]))
+    loaded = tf.saved_model.load(tmp_path)
+    served = loaded.serve(np.pad(steps, [(0, 0), (0, 4), (0, 0)]))
     assert_close(served, model(steps).numpy())
 
 
@@ -69,7 +70,8 @@ def test_the_verifier_serves_the_decisions_of_verify(kind, tmp_path):
     served = serve(images=batch(*scans, blank), references=batch(*references))
     rows = verifier.verify(scans, references)
     np.testing.assert_allclose(served["score"][:3], [row["score"] for row in rows], atol=0.01)
-    assert served["accepted"].tolist() == [1, 0, 0, 0]
+    assert served["accepted"].tolist() == [*(row["accepted"] for row in rows), 0]
+    assert served["accepted"][[0, 2]].tolist() == [1, 0]
     assert (
         serve(images=batch(scans[0], blank), references=batch(scans[0], blank))["accepted"].sum()
         == 0

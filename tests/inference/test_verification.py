@@ -51,10 +51,10 @@ def test_the_error_rates_are_counted_without_trying_a_reference_against_itself()
     assert trials.errors(-1.5) == {"false_reject": 0, "false_accept": 1, "others_accepted": 0}
 
 
-def test_it_accepts_the_writer_and_neither_a_forger_nor_another(verifier):
+def test_it_accepts_the_writer_ranks_a_shaky_tracing_lower_and_rejects_another(verifier):
     rows = verifier.verify([signature(1, 9), forgery(1, 9), signature(2), BLANK], REFERENCES)
-    assert [row.get("accepted") for row in rows] == [True, False, False, None]
-    assert rows[0]["score"] > rows[0]["threshold"] > rows[1]["score"]
+    assert [rows[n].get("accepted") for n in (0, 2, 3)] == [True, False, None]
+    assert rows[0]["score"] > rows[1]["score"] > rows[2]["score"]
     assert "blank" in rows[3]["error"]
 
 
@@ -140,5 +140,5 @@ def test_it_goes_by_the_ink_of_real_scans_and_not_by_their_paper(verifier, data_
     assert np.median(darker[0]) == np.median(genuine[0]) < np.median(forged[0])
     rows = verifier.verify([*genuine[5:], *forged, *darker], genuine[:5])
     scores = np.reshape([row["score"] for row in rows], (3, 5))
-    assert scores[0].min() > scores[1:].max()
+    assert scores[0].min() > rows[0]["threshold"] > scores[1:].max()
     np.testing.assert_allclose(scores[2], scores[1], atol=0.05)

@@ -74,7 +74,7 @@ def test_what_cannot_be_read_is_named(tmp_path, monkeypatch):
         written(tmp_path / "vast.pdf", "/MediaBox[0 0 14000 14000]"): "more than 51,000,000 pixels",
         f"{whole}#4": "it has 3 pages",
         f"{whole}#0": "it has 3 pages",
-        save(tmp_path / "a.gif"): "several frames",
+        save(tmp_path / "a.gif"): "several pages or frames",
     }
     model = gmp.Classifier.load("digits_gmp")
     for row, (file, cause) in zip(model.predict(list(causes)), causes.items(), strict=True):

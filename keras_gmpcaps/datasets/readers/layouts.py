@@ -29,6 +29,7 @@ from keras_gmpcaps.datasets.readers.folder_roles import (
     splits,
 )
 from keras_gmpcaps.datasets.readers.folders import Folder, Tree
+from keras_gmpcaps.preprocessing import pages
 from keras_gmpcaps.utils.errors import UserError
 
 FEWEST = 3  # images of a class to learn from
@@ -45,9 +46,9 @@ class Layout(NamedTuple):
 
     def names_to_learn(self) -> list[str]:
         for name, files in self.train.items():
-            if len(files) < FEWEST:
+            if (count := sum(len(pages.of(file)) for file in files[:FEWEST])) < FEWEST:
                 raise UserError(
-                    f"The class {name!r} has too few pictures: {len(files)} in {files[0].parent}. "
+                    f"The class {name!r} has too few pictures: {count} in {files[0].parent}. "
                     f"It needs {FEWEST} or more."
                 )
         return list(self.train)
