@@ -30,7 +30,7 @@ class StrokeCapsules(FullPrecisionLayer):
         self.threshold = self.add_weight((), "zeros", trainable=False, name="threshold")
 
     def call(self, features: Tensor, ink: Tensor) -> Tensor:
-        cell: Any = [math.ceil(a / b) for a, b in zip(ink.shape[1:3], self.grid, strict=True)]
+        cell: Any = tuple(math.ceil(a / b) for a, b in zip(ink.shape[1:3], self.grid, strict=True))
         shares = ops.average_pool(ops.mean(ink, axis=3, keepdims=True), cell, cell, "same")
         lengths = ops.maximum(shares / (shares + _HALF), _BLANK)
         capsules = features * lengths / (length(features)[..., None] + 1e-12)
