@@ -128,7 +128,8 @@ def _figures(entry: zoo.Entry, metrics: zoo.Metrics) -> str:
     if not rows:
         return "None were stored with these weights."
     warnings = [f"Warning: {_plain(warning)}" for warning in metrics.warnings or ()]
-    return "\n\n".join([_table(("of these weights", ""), rows), *warnings])
+    exact = ["An image is right if it gets all its labels and no other."] * entry.recipe.multi_label
+    return "\n\n".join([_table(("of these weights", ""), rows), *exact, *warnings])
 
 
 def _rates(metrics: zoo.Metrics) -> str:
