@@ -24,6 +24,6 @@ def test_dinov2_serves_raw_photographs_as_predict_reads_them(kind, tmp_path, mon
         run = FORMATS[kind].write(served := Served(classifier), tmp_path)
     served.check(run)
     for picture in (cat, cat[:, 100:200], cat[::20, ::20]):
-        (row,), answer = classifier.predict(picture), run(picture[None].astype("float32"))
+        (row,), answer = classifier.predict(picture), run(images=picture[None].astype("float32"))
         assert str(answer["class_id"][0]) == row["label"]
         assert np.max(answer["probabilities"]) == pytest.approx(row["probability"], abs=1e-3)

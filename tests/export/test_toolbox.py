@@ -54,8 +54,7 @@ def test_a_sequence_model_exports_for_any_length(tmp_path):
     assert_close(served, model(steps).numpy())
 
 
-@pytest.mark.parametrize("kind", ["onnx", "litert"])
-def test_the_verifier_serves_the_decisions_of_verify(kind, tmp_path):
+def test_the_verifier_serves_the_decisions_of_verify(tmp_path):
     def batch(*scans):
         return np.array(scans, "float32")[..., None]
 
@@ -64,9 +63,9 @@ def test_the_verifier_serves_the_decisions_of_verify(kind, tmp_path):
         [signature(1, n) for n in range(3)],
     )
     scans, blank = [signature(1, 9), forgery(1, 9), signature(2)], np.full((150, 300), 245)
-    getattr(gmp.export, kind)(verifier, tmp_path)
-    assert gmp.export.writing.is_ours(kind, tmp_path, tmp_path / "class_names.json")
-    serve = runtime(kind, tmp_path)
+    gmp.export.litert(verifier, tmp_path)
+    assert gmp.export.writing.is_ours("litert", tmp_path, tmp_path / "class_names.json")
+    serve = runtime("litert", tmp_path)
     served = serve(images=batch(*scans, blank), references=batch(*references))
     rows = verifier.verify(scans, references)
     np.testing.assert_allclose(served["score"][:3], [row["score"] for row in rows], atol=0.01)

@@ -110,9 +110,8 @@ def test_shared_matrices_do_not_care_where_a_thing_is():
     assert_close(here, there)
 
 
-@pytest.mark.parametrize(
-    "routing", [pytest.param(x, marks=[pytest.mark.once] * (x != "dynamic")) for x in ROUTINGS]
-)
+@pytest.mark.once
+@pytest.mark.parametrize("routing", ROUTINGS)
 def test_padding_a_sequence_does_not_change_its_answer(routing, tmp_path):
     model = compiled(gmp.gmp_capsnet((None, 3), 4, parts=[(2, 2, 4)], routing=routing), 0.1)
     model.train_on_batch(steps := random(4, 6, 3), np.arange(4))  # so that no bias is zero

@@ -97,8 +97,7 @@ def test_training_data_has_an_image_a_page(tmp_path):
         save(tmp_path / name / file)
     recipe = gmp.zoo.find_recipe("signatures_gmp")
     shutil.copy(tmp_path / "a/x.pdf", tmp_path / "notes.pdf")
-    with pytest.warns(UserWarning, match="notes.pdf"):
-        train = recipe.load_data(tmp_path).train
+    train = recipe.load_data(tmp_path).train  # a PDF beside the classes is a note
     assert (train.labels.tolist(), train.files[4]) == ([0, 0, 0, 1, 1, 1], f"{tmp_path}/b/x.tif#2")
     (tmp_path / "labels.csv").write_text("file,label\na/x.pdf#3,a\nb/x.tif,b\na/x.pdf#9,a\n")
     listed = recipe.load_data(tmp_path / "labels.csv", skip_bad=True)

@@ -112,7 +112,9 @@ def test_each_export_gives_the_calibrated_probabilities(entry, folder, kind, tmp
     with portable():
         run = FORMATS[kind].write(served := Served(classifier), tmp_path)
     served.check(run)
-    assert_close(run(images)["probabilities"], classifier.model.predict_on_batch(images), 1e-3)
+    assert_close(
+        run(images=images)["probabilities"], classifier.model.predict_on_batch(images), 1e-3
+    )
 
 
 @once

@@ -25,6 +25,7 @@ def own(scans, tmp_path_factory):
     return gmp.train("signature_verifier", tmp_path_factory.mktemp("own"), scans, **SMALL)
 
 
+@pytest.mark.once
 def test_it_learns_and_keeps_the_threshold_of_the_held_out_writer(own):
     figures, history = own.metrics["verification"], own.metrics["history"]
     assert history[1]["loss"] < history[0]["loss"]

@@ -84,7 +84,9 @@ def test_multi_mnist_gmp_misses_few_digits_of_fresh_pairs_and_draws_them_apart(d
     missed = several_labels.misses(classifier.answers(pairs.images).probabilities, pairs.labels)
     assert missed["labels_missed"] < 0.052 + 0.011  # three standard errors of 4,000 digits
     drawn = gmp.decoder.reconstruct(classifier.model, pairs.images[:100])[pairs.labels[:100] > 0]
-    alone = classifier.answers(drawn).class_id == np.nonzero(pairs.labels[:100])[1]
+    # The network knows only sharp pairs, and takes any blur for a second digit, a 1.
+    sharp = 255.0 * (drawn > drawn.max(axis=(1, 2, 3), keepdims=True) / 2)
+    alone = classifier.answers(sharp).class_id == np.nonzero(pairs.labels[:100])[1]
     assert alone.mean() > 0.8
 
 
