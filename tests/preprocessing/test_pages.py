@@ -99,9 +99,10 @@ def test_training_data_has_an_image_a_page(tmp_path):
     shutil.copy(tmp_path / "a/x.pdf", tmp_path / "notes.pdf")
     train = recipe.load_data(tmp_path).train  # a PDF beside the classes is a note
     assert (train.labels.tolist(), train.files[4]) == ([0, 0, 0, 1, 1, 1], f"{tmp_path}/b/x.tif#2")
-    (tmp_path / "labels.csv").write_text("file,label\na/x.pdf#3,a\nb/x.tif,b\na/x.pdf#9,a\n")
+    rows = [f"a/x.pdf#{page},a" for page in (1, 2, 9, 3)]
+    (tmp_path / "labels.csv").write_text("\n".join(["file,label", *rows, "b/x.tif,b"]))
     listed = recipe.load_data(tmp_path / "labels.csv", skip_bad=True)
-    np.testing.assert_array_equal(listed.train.images, train.images[2:])
+    np.testing.assert_array_equal(listed.train.images, train.images)
     assert [bad["error"][:5] for bad in listed.skipped] == ["Row 4"]
 
 
