@@ -48,7 +48,8 @@ def coupled_sum(children: Tensor, kernel: Tensor, history: Tensor, exact: bool) 
     def routed(children: Tensor, kernel: Tensor, history: Tensor) -> tuple[Tensor, Callable]:
         def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, ...]:
             upstream = args[0] if upstream is None else upstream  # torch passes it by name
-            step = functools.partial(_backward, history, upstream, exact)
+            # Unless they wait for `upstream`, XLA holds all rounds' couplings at once.
+            step = functools.partial(_backward, history + 0 * upstream, upstream, exact)
             zeros = ops.zeros_like(history)
             d_history, (d_children, d_kernel) = scan(step, zeros, (children, kernel))
             return d_children, d_kernel, d_history
