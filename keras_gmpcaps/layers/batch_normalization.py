@@ -1,33 +1,53 @@
+import math
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_gmpcaps.ops.backend import Tensor
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class BatchNormalization(keras.layers.BatchNormalization):
-    """Keras's layer, with its weights and values, trained by TensorFlow's fused kernel.
+    """Keras's layer, with its weights and values, trained by TensorFlow's or torch's fused kernel.
 
-    That takes a fifth off a small network's step. Weight files know a layer by its class's name,
-    so this one has the name of the layer that it stands in for.
+    That takes a fifth off a small network's step on the first, and half on the second. Weight
+    files know a layer by its class's name, so this one has the name of the layer that it replaces.
     """
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
         if not (training and mask is None and self._fusable(inputs)):
             return super().call(inputs, training=training, mask=mask)
-        import tensorflow as tf
-
-        outputs, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
-            inputs, self.gamma.value, self.beta.value, epsilon=self.epsilon
-        )
-        count = tf.cast(tf.size(inputs) // inputs.shape[3], inputs.dtype)
-        variance = unbiased * (count - 1) / count
+        kernel = _KERNELS[keras.backend.backend()]
+        outputs, mean, variance = kernel(inputs, self.gamma.value, self.beta.value, self.epsilon)
         for moving, now in (self.moving_mean, mean), (self.moving_variance, variance):
             moving.assign(moving * self.momentum + now * (1 - self.momentum))
         return outputs
 
     def _fusable(self, inputs: Tensor) -> bool:
         ordinary = self.trainable and self.center and self.scale and not self.synchronized
-        form = keras.backend.backend(), self.compute_dtype, len(inputs.shape), self.axis
-        return ordinary and form == ("tensorflow", "float32", 4, -1)
+        form = self.variable_dtype, len(inputs.shape), self.axis
+        known = keras.backend.backend() in _KERNELS and self.compute_dtype != "float16"
+        return ordinary and known and form == ("float32", 4, -1)
+
+
+def _tensorflow(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> tuple[Tensor, ...]:
+    import tensorflow as tf
+
+    outputs, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(x, gamma, beta, epsilon=epsilon)
+    count = tf.cast(tf.size(x) // x.shape[3], mean.dtype)
+    return outputs, mean, unbiased * (count - 1) / count
+
+
+def _torch(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> tuple[Tensor, ...]:
+    import torch
+
+    # With a momentum of one, the kernel leaves the batch's own statistics in these two.
+    mean, unbiased = ops.zeros_like(gamma), ops.zeros_like(gamma)
+    first = x.permute(0, 3, 1, 2)  # a view: the channels stay last in memory
+    outputs = torch.batch_norm(first, gamma, beta, mean, unbiased, True, 1.0, epsilon, True)
+    count = math.prod(x.shape[:3])
+    return outputs.permute(0, 2, 3, 1), mean, torch.nan_to_num(unbiased) * (count - 1) / count
+
+
+_KERNELS = {"tensorflow": _tensorflow, "torch": _torch}

@@ -5,7 +5,7 @@ from helpers import BACKEND, assert_close, numpy, random, value_and_gradients
 from keras_gmpcaps.layers.batch_normalization import BatchNormalization
 
 
-@pytest.mark.skipif(BACKEND != "tensorflow", reason="elsewhere it is Keras's layer")
+@pytest.mark.skipif(BACKEND == "jax", reason="there it is Keras's layer")
 @pytest.mark.parametrize("shape", [(2, 3, 2, 4), (1, 1, 1, 4)])
 @pytest.mark.parametrize("trainable", [True, False])
 def test_the_fused_kernel_gives_what_keras_does(shape, trainable):
@@ -14,7 +14,9 @@ def test_the_fused_kernel_gives_what_keras_does(shape, trainable):
         layer.build(shape)
         layer.set_weights([1 + random(4, seed=n, scale=0.2) for n in range(4)])
         value, (gradient,) = value_and_gradients(
-            lambda x: keras.ops.sum(layer(x, training=True) * random(*shape, seed=9)),
+            lambda x: keras.ops.sum(
+                layer(x, training=True) * keras.ops.array(random(*shape, seed=9))
+            ),
             random(*shape),
         )
         return [value, *gradient.flat, *numpy(layer.moving_mean), *numpy(layer.moving_variance)]
