@@ -56,6 +56,7 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
     balance_kinds: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
     focus: Fraction = 0.0
     optimizer: Literal["adam", "muon"] = "adam"
+    mixed_precision: bool = False
     learning_rate: Positive = 4e-3
     weight_decay: Weight = 0.0
     schedule: Literal["cosine", "constant"] = "cosine"

@@ -11,7 +11,7 @@ from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.models.teaching import CLASSES
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.training import devices
+from keras_gmpcaps.training import devices, precision
 from keras_gmpcaps.training.callbacks import Divergence, PlainAccuracy, Shuffling
 from keras_gmpcaps.training.checkpoints import Checkpoint
 from keras_gmpcaps.training.lessons import LESSONS
@@ -60,7 +60,8 @@ class StageTrainer:
         keras.utils.set_random_seed(recipe.seed)
         replicas = devices.replicas(batches.batch_size)
         with replicas.scope():
-            model = self._network(recipe, earlier)
+            with precision.of_training(recipe) as is_mixed:
+                model = self._network(recipe, earlier)
             replicas.adapt(model)
             trainer = self._compiled(self.lesson.trainer(model), recipe)
             trainer.optimizer.build(trainer.trainable_variables)
@@ -69,7 +70,7 @@ class StageTrainer:
             progress.say(
                 f"Training {model.name}, {model.count_params():,} parameters, on "
                 f"{len(batches.train):,} images, with {len(self.held_out):,} held out, using "
-                f"{', '.join(devices.in_use(batches.batch_size))}."
+                f"{', '.join(devices.in_use(batches.batch_size))}{' in bfloat16' * is_mixed}."
                 + f" Resuming after epoch {done}."
                 * (done > 0)
             )
@@ -80,7 +81,11 @@ class StageTrainer:
                 with progress.showing(place[0] + done * len(batches), place[1]):
                     listeners = [*ours, *callbacks, checkpoint, progress]
                     fit_network(trainer, batches, range(done, recipe.epochs), listeners, replicas)
-        return classifier
+        if not is_mixed:
+            return classifier
+        whole = self.lesson.network(recipe)
+        whole.set_weights(model.get_weights())
+        return Classifier.of(networks.compiled(whole, recipe), recipe)
 
     def _prepare(self, earlier: keras.Model | None, progress: Progress) -> Recipe:
         """Study the images with the `earlier` network. Returns the recipe with the counts found."""

@@ -1,9 +1,11 @@
 """The machine: what a figure was measured on, and how it hands out memory."""
 
 import ctypes
+import functools
 import importlib
 import os
 import platform
+from pathlib import Path
 
 import keras
 
@@ -13,6 +15,13 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def has_amx() -> bool:
+    """Whether the CPU has Intel's matrix units for bfloat16. Only Linux is asked."""
+    info = Path("/proc/cpuinfo")
+    return info.exists() and "amx_bf16" in info.read_text()
+
+
+@functools.cache
 def keep_freed_memory() -> None:
     """Have glibc keep what a training step frees, for the rest of the process.
 

@@ -1,0 +1,28 @@
+"""Convolutions in bfloat16, where the machine is faster at those."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import keras
+
+from keras_gmpcaps.ops.backend import on_cpu
+from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.utils import machine
+
+
+@contextlib.contextmanager
+def of_training(recipe: Recipe) -> Iterator[bool]:
+    """Layers that are made inside compute as the recipe trains them. Yields whether it mixes."""
+    policy, is_mixed = keras.config.dtype_policy(), recipe.mixed_precision and _pays()
+    keras.config.set_dtype_policy("mixed_bfloat16" if is_mixed else policy)
+    try:
+        yield is_mixed
+    finally:
+        keras.config.set_dtype_policy(policy)
+
+
+def _pays() -> bool:
+    """A CPU's matrix units are reached through oneDNN. Without them, bfloat16 is far slower."""
+    has_onednn = {"tensorflow": os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0", "torch": True}
+    return not on_cpu() or (machine.has_amx() and has_onednn.get(keras.backend.backend(), False))

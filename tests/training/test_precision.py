@@ -1,0 +1,40 @@
+import keras
+import pytest
+
+import keras_gmpcaps as gmp
+from helpers import BACKEND, TINY
+from keras_gmpcaps import training
+from keras_gmpcaps.datasets import Dataset
+from keras_gmpcaps.ops.backend import on_cpu
+from keras_gmpcaps.training import precision
+from keras_gmpcaps.utils import machine
+
+
+def mixed(**changes):
+    return gmp.zoo.info("digits_gmp").recipe.replace(mixed_precision=True, **changes)
+
+
+@pytest.mark.once
+def test_a_run_trains_in_bfloat16_and_keeps_float32(digits, monkeypatch):
+    monkeypatch.setattr(precision, "_pays", lambda: True)
+    seen = []
+
+    class Watch(keras.callbacks.Callback):
+        def on_train_end(self, logs=None):
+            seen.append((self.model.get_layer("backbone").compute_dtype, self.model.get_weights()))
+
+    run = training.fit(mixed(**TINY, epochs=1), Dataset(digits.train.sample(100)), [Watch()])
+    ((dtype, weights),), model = seen, run.classifier.model
+    assert (dtype, model.get_layer("backbone").compute_dtype) == ("bfloat16", "float32")
+    assert all((a == b).all() for a, b in zip(weights, model.get_weights(), strict=True))
+    assert keras.config.dtype_policy().name == "float32"
+
+
+@pytest.mark.skipif(not on_cpu(), reason="an accelerator always mixes")
+@pytest.mark.parametrize("has_amx", [False, True])
+def test_a_cpu_mixes_only_where_that_is_faster(monkeypatch, has_amx):
+    monkeypatch.setattr(machine, "has_amx", lambda: has_amx)
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS", raising=False)
+    with precision.of_training(mixed()) as is_mixed:
+        assert is_mixed == (has_amx and BACKEND != "jax")
+        assert keras.layers.Dense(1).compute_dtype == ("bfloat16" if is_mixed else "float32")
