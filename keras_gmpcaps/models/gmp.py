@@ -1,5 +1,6 @@
 """The deep multi-prototype capsule network."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ import keras
 from keras import KerasTensor
 
 from keras_gmpcaps import layers
+from keras_gmpcaps.layers.sharpening import Sharpening
 from keras_gmpcaps.models import inputs, primary, stacks
 from keras_gmpcaps.models.stacks import Parts as Parts
 from keras_gmpcaps.ops import groups, routings
@@ -31,6 +33,7 @@ def gmp_capsnet(
     num_iterations: int = 3,
     competition: float = 1.0,
     normalize: bool = True,
+    sharpness: float = 1.0,
     exact_gradients: bool = True,
     output: Literal["probabilities", "lengths"] = "probabilities",
 ) -> keras.Model:
@@ -61,11 +64,16 @@ def gmp_capsnet(
         competition: The strength of the training loss that makes prototypes specialise. The
             paper's is 0.
         normalize: Keep lengths mid-range at any depth. The paper does not.
+        sharpness: The power to which the prototypes' lengths are raised before Eq. 5. Above the
+            paper's 1, a class can be sure without all others being near zero. Scores for several
+            labels, and `output="lengths"`, are not raised.
         exact_gradients: `False` lets only the last round of routing carry gradients.
         output: `"lengths"` gives each prototype's, for `CompetitiveCrossEntropy(num_prototypes)`.
     """
     if output not in ("probabilities", "lengths"):
         raise UserError(f"`output` must be 'probabilities' or 'lengths'. Received: {output!r}")
+    if not 0 < sharpness < math.inf:
+        raise UserError(f"`sharpness` must be above zero. Received: {sharpness}")
     rule, conv_parts = routings.get(routing), stacks.checked("conv_parts", conv_parts, 0)
     if inputs.is_sequence(input_shape):
         first = primary.of_steps(input_shape, num_classes, backbone, parts)
@@ -94,7 +102,8 @@ def gmp_capsnet(
         x = layers.ClassScores(num_prototypes, competition=unaided, name="scores")(lengths)
     else:
         last = layers.ClassProbabilities(num_prototypes, competition=unaided, name="probabilities")
-        x = last(lengths)
+        x = lengths if sharpness == 1 else Sharpening(sharpness, name="prototype_shares")(lengths)
+        x = last(x)
     if competition and not unaided:
         contests = [(*contest, "part") for contest in stack.contests]
         if lengths.shape[1] > num_classes:

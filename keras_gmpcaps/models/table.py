@@ -22,7 +22,7 @@ from keras_gmpcaps.models import (
 )
 from keras_gmpcaps.ops.routings import ROUTINGS
 from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.utils.fields import Count, Weight, check_name, refuse
+from keras_gmpcaps.utils.fields import Count, Positive, Weight, check_name, refuse
 
 
 class NetworkSpec(BackboneSpec, frozen=True, kw_only=True):
@@ -46,6 +46,7 @@ class NetworkSpec(BackboneSpec, frozen=True, kw_only=True):
     share_positions: bool = False
     multi_label: bool = False
     head_filters: Count = controls.HEAD_FILTERS
+    sharpness: Positive = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -138,8 +139,8 @@ def _counts(spec: NetworkSpec) -> int | tuple[int, ...]:
 
 
 def _gmp(spec: NetworkSpec, weights: str | None) -> keras.Model:
-    options = _options(spec, "parts", "conv_parts", "deep", "share_positions", "normalize")
-    backbone = backbones.build(spec, weights)
+    own = "parts", "conv_parts", "deep", "share_positions", "normalize", "sharpness"
+    backbone, options = backbones.build(spec, weights), _options(spec, *own)
     return gmp.gmp_capsnet(spec.input_shape, len(spec.class_names), backbone=backbone, **options)
 
 

@@ -147,3 +147,12 @@ def test_the_lengths_output_keeps_every_competition_and_trains_the_same_weights(
     reloaded = gmp.Classifier.load(tmp_path / "lengths.keras")
     assert reloaded.model.output_shape == (None, 30)
     assert_close(reloaded.answers(images).probabilities, numpy(models[0](images)), 1e-3)
+
+
+@pytest.mark.once
+def test_sharpness_raises_the_lengths_to_its_power():
+    model = gmp.gmp_capsnet((8, 8, 1), 3, num_prototypes=2, parts=[(2, 1, 4)], sharpness=4)
+    both = keras.Model(model.input, [model.output, model.get_layer("prototype_lengths").output])
+    probabilities, lengths = map(numpy, both(pixels(5, 8, 8, 1).astype("float32"), training=True))
+    powers = (lengths.astype(float) ** 4).reshape(5, 3, 2).sum(axis=2)
+    assert_close(probabilities, powers / powers.sum(axis=1, keepdims=True))
