@@ -225,7 +225,9 @@ def export(
     context: typer.Context,
     model: Model,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write.")],
-    format: Annotated[Literal["saved_model", "onnx", "litert"], typer.Option()] = "saved_model",
+    format: Annotated[
+        Literal["saved_model", "onnx", "litert", "litert_int8"], typer.Option()
+    ] = "saved_model",
     overwrite: Overwrite = False,
     verbose: Verbose = False,
 ) -> None:

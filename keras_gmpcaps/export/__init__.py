@@ -22,6 +22,8 @@ def onnx(name: Model, folder: str | Path, *, overwrite: bool = False) -> Report:
     return write("onnx", name, Path(folder), overwrite)
 
 
-def litert(name: Model, folder: str | Path, *, overwrite: bool = False) -> Report:
-    """Write `folder/model.tflite`. Needs the extra `litert`."""
-    return write("litert", name, Path(folder), overwrite)
+def litert(
+    name: Model, folder: str | Path, *, overwrite: bool = False, int8: bool = False
+) -> Report:
+    """Write `folder/model.tflite`, with weights of 8 bits if `int8`. Needs the extra `litert`."""
+    return write("litert_int8" if int8 else "litert", name, Path(folder), overwrite)

@@ -5,6 +5,7 @@ import json
 import os
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ class Format(NamedTuple):
     graph: str  # the file that holds the computation
     modules: tuple[str, ...]  # that it needs, beside TensorFlow
     others: str = ""  # a pattern for the paths of its other files
+    slack: float = 0.0  # by which its figures may differ from the model's, beyond rounding
 
 
 def _archive(served: Served, folder: Path) -> None:
@@ -63,13 +65,14 @@ def _onnx(served: Served, folder: Path) -> Runtime:
     return lambda **inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def _litert(served: Served, folder: Path) -> Runtime:
+def _litert(served: Served, folder: Path, int8: bool = False) -> Runtime:
     import tensorflow as tf
     from ai_edge_litert.interpreter import Interpreter
 
     with tempfile.TemporaryDirectory(dir=folder) as source:
         _archive(served, Path(source))
         converter = tf.lite.TFLiteConverter.from_saved_model(source, ["serving_default"])
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
         (folder / "model.tflite").write_bytes(converter.convert())
     return Interpreter(model_content=(folder / "model.tflite").read_bytes()).get_signature_runner()
 
@@ -86,3 +89,5 @@ FORMATS = {
     "onnx": Format(_onnx, _NAMES, "model.onnx", ("tf2onnx", "onnxruntime")),
     "litert": Format(_litert, _NAMES, "model.tflite", ("ai_edge_litert",)),
 }
+# Eight bits shift a probability little for a real picture, but more for the check's noise.
+FORMATS["litert_int8"] = FORMATS["litert"]._replace(write=partial(_litert, int8=True), slack=0.2)

@@ -63,7 +63,7 @@ class Served:
             answers |= {"resemblance": resemblance, "accepted": ops.cast(known, "int32")}
         return {name: x for name, x in answers.items() if name not in ("lengths", "features")}
 
-    def check(self, run: Runtime) -> None:
+    def check(self, run: Runtime, slack: float = 0.0) -> None:
         """Compare an export with the model, on one image and on several."""
         images = self._samples(7, (90, 150))
         expected = self._classifier.answers(ops.convert_to_numpy(self._cleaned(images)))
@@ -82,7 +82,7 @@ class Served:
             if self._memory:
                 own = self._memory.to_own(expected.features[:count], label)
                 gaps.append(np.abs(served["resemblance"] - own))
-            if not all(gap.max() <= _TOLERANCE for gap in gaps):
+            if not all(gap.max() <= _TOLERANCE + slack for gap in gaps):
                 raise UserError(DISAGREES)
 
     def milliseconds(self, run: Runtime) -> float:

@@ -38,11 +38,12 @@ class ServedVerifier(Served):
             "accepted": ops.cast(accepted, "int32"),
         }
 
-    def check(self, run: Runtime) -> None:
+    def check(self, run: Runtime, slack: float = 0.0) -> None:
         scans = self._samples(6, (90, 150))
         capsules = self._verifier.capsules(ops.convert_to_numpy(self._cleaned(scans)))
+        most = _TOLERANCE + slack
         for count in (1, 3):
             served: Any = run(images=scans[:count], references=scans[-count:])["score"]
             expected = self._verifier.scores(capsules[:count], capsules[-count:])
-            if served.shape != expected.shape or not np.allclose(served, expected, 0, _TOLERANCE):
+            if served.shape != expected.shape or not np.allclose(served, expected, 0, most):
                 raise UserError(DISAGREES)

@@ -39,7 +39,8 @@ def write(kind: str, model: Model, folder: Path, overwrite: bool) -> Report:
     claim(kind, folder, overwrite)
     for module in ("tensorflow", *FORMATS[kind].modules):
         if importlib.util.find_spec(module) is None:
-            package = module if module == "tensorflow" else f"'keras-gmpcaps[{kind}]'"
+            extra = kind.removesuffix("_int8")
+            package = module if module == "tensorflow" else f"'keras-gmpcaps[{extra}]'"
             raise ModuleNotFoundError(f"This export needs {module}: pip install {package}")
     if keras.backend.backend() == "tensorflow" and on_cpu():
         return _write(kind, Classifier.load(model), folder, overwrite)
@@ -98,7 +99,7 @@ def _write(kind: str, classifier: Classifier, folder: Path, overwrite: bool) -> 
         (draft / form.class_names).write_text(json.dumps(served.class_names) + "\n")
         with portable(), contextlib.redirect_stdout(sys.stderr):
             run = form.write(served, draft)
-        served.check(run)
+        served.check(run, form.slack)
         size = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file())
         report = Report(size / 1e6, served.milliseconds(run))
         claim(kind, folder, overwrite)  # again, since that took a while

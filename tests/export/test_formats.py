@@ -125,6 +125,17 @@ def test_other_runtimes_serve_real_images(documented, digits_model, digits, kind
 
 
 @IN_PROCESS
+def test_eight_bits_are_smaller_and_give_the_same_classes(documented, digits_model, digits):
+    from ai_edge_litert.interpreter import Interpreter
+
+    exact, small = (documented[0] / name / "model.tflite" for name in ("served_lite", "served_8"))
+    assert small.stat().st_size < exact.stat().st_size / 2
+    images = digits.test.images.astype("float32")
+    served = Interpreter(str(small)).get_signature_runner()(images=images)
+    assert np.mean(served["class_id"] == gmp.Classifier(digits_model).answers(images).labels) > 0.99
+
+
+@IN_PROCESS
 def test_the_docs_read_ink_on_transparency_as_predict_does(documented):
     folder, names = documented
     (row,) = gmp.predict("cedar_gmp", folder / "letter.png")

@@ -12,7 +12,7 @@ from keras_gmpcaps.ops.backend import portable
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="the journey exports from every backend")
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", ["saved_model", "onnx", "litert"])
 def test_dinov2_serves_raw_photographs_as_predict_reads_them(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(dinov2, "_DEPTH", 1)
     monkeypatch.setattr(dinov2, "_WIDTH", 12)
