@@ -156,6 +156,26 @@ def scan(step: Step, carry: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, S
     return carry, [stack.stack() for stack in stacks]
 
 
+def each_product(vectors: Tensor, matrices: Tensor) -> Tensor:
+    """`einsum("bid,ijde->bije")` for a small batch, without first rearranging the `matrices`."""
+    i, j, d, e = matrices.shape
+    if is_portable():  # an export's matrices are constant, and are rearranged once
+        by_child = ops.reshape(ops.transpose(matrices, (0, 2, 1, 3)), (i, d, j * e))
+        products = ops.transpose(vectors, (1, 0, 2)) @ by_child
+        return ops.reshape(ops.transpose(products, (1, 0, 2)), (-1, i, j, e))
+    if keras.backend.backend() != "torch":  # XLA makes one loop of this
+        return sum(vectors[:, :, n, None, None] * matrices[:, :, n] for n in range(d))
+    import torch
+
+    # A weighted sum of rows is what this kernel is for. It is four times as fast as `matmul`.
+    rows = torch.arange(i * j * d, device=vectors.device).reshape(-1, d).repeat(len(vectors), 1)
+    weights = vectors[:, :, None].expand(-1, i, j, d).reshape(-1, d)
+    sums = torch.nn.functional.embedding_bag(
+        rows, matrices.reshape(-1, e), mode="sum", per_sample_weights=weights
+    )
+    return sums.reshape(-1, i, j, e)
+
+
 def require(condition: Tensor, message: str) -> None:
     """Raise with `message` unless the scalar `condition` holds, also from a compiled step."""
 

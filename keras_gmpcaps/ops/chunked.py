@@ -2,7 +2,8 @@
 
 The votes are never formed: both of their uses are matrix products with the kernel. Children are
 taken a cache-sized chunk at a time, and the backward pass recomputes each chunk's couplings.
-Within a chunk the children `i` are the last axis, so that all other arithmetic is vectorised.
+The batch `b` is the last axis, so that all other arithmetic is vectorised however few children a
+chunk has, and the kernel is never copied whole.
 """
 
 import functools
@@ -13,90 +14,129 @@ from keras import ops
 
 from keras_gmpcaps.ops.backend import Tensor, on_cpu, scan
 
-# The most numbers, for each image, in a chunk's (j,b,d,i) intermediates.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 12_288, 262_144
-_FEWEST_CHILDREN = 32  # in a chunk; below this, vector units run half empty
+# The most numbers in a chunk's (j,i,d,b) intermediates.
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**18, 2**24
+_FEWEST_CHILDREN = 8  # in a chunk; with fewer, adding up its parents is most of the work
+_USUAL_BATCH = 64  # where its size is not known
 
 
 def split(children: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
-    """`(b,i,d)` and `(i,j,d,e)` as `n` chunks, `(n,b,d,i)` and `(n,j,e,d·i)`."""
+    """`(b,i,d)` and `(i,j,d,e)` as `n` chunks, `(n,i,d,b)` and `(n,i,j,d,e)`."""
     i, j, d, e = kernel.shape
+    batch = children.shape[0] if isinstance(children.shape[0], int) else _USUAL_BATCH
     budget = _CPU_CHUNK if on_cpu() else _ACCELERATOR_CHUNK
-    n = math.ceil(i / max(budget // (j * d), _FEWEST_CHILDREN))
-    size = i if n == 1 else 8 * math.ceil(i / n / 8)
-    n = math.ceil(i / size)
-    if spare := n * size - i:  # zero children cast zero votes
+    most = min(max(budget // max(j * d * batch, 1), _FEWEST_CHILDREN), i)
+    size = next((size for size in range(most, most // 2, -1) if i % size == 0), most)
+    if spare := -i % size:  # zero children cast zero votes
         children = ops.pad(children, ((0, 0), (0, spare), (0, 0)))
         kernel = ops.pad(kernel, ((0, spare), (0, 0), (0, 0), (0, 0)))
-    children = ops.transpose(ops.reshape(children, (-1, n, size, d)), (1, 0, 3, 2))
+    n = math.ceil(i / size)
     # On torch a transpose is a strided view, and merging its axes is what lays it out anew.
-    children = ops.reshape(ops.reshape(children, (n, -1, d * size)), (n, -1, d, size))
-    kernel = ops.transpose(ops.reshape(kernel, (n, size, j, d, e)), (0, 2, 4, 3, 1))
-    return children, ops.reshape(kernel, (n, j, e, d * size))
+    children = ops.reshape(ops.transpose(children, (1, 2, 0)), (-1,))
+    return ops.reshape(children, (n, size, d, -1)), ops.reshape(kernel, (n, size, j, d, e))
 
 
 def even_sum(children: Tensor, kernel: Tensor) -> Tensor:
-    """Eq. 1 in the first round, where every coupling is `1/j`. Returns `(j,b,e)`."""
-    n, j, _, width = kernel.shape
-    return ops.einsum("nbw,njew->jbe", ops.reshape(children, (n, -1, width)), kernel) / j
+    """Eq. 1 in the first round, where every coupling is `1/j`. Returns `(j,e,b)`."""
+    _, _, j, _, e = kernel.shape
+    zeros = ops.zeros((j, e, 1), kernel.dtype) * ops.stop_gradient(children[0, 0, 0])
+    return _summed(_even_forward, _even_backward, children, kernel, zeros) / j
 
 
 def coupled_sum(children: Tensor, kernel: Tensor, history: Tensor, exact: bool) -> Tensor:
-    """Eq. 1 and 2, with the votes' agreement with `history` `(j,b,e)` as the logits."""
+    """Eq. 1 and 2, with the votes' agreement with `history` `(j,e,b)` as the logits."""
+    return _summed(_forward, functools.partial(_backward, exact), children, kernel, history)
+
+
+def _summed(forward: Callable, backward: Callable, *tensors: Tensor) -> Tensor:
+    """The sum of `forward` over the chunks, with `backward` for each chunk's gradients."""
 
     @ops.custom_gradient
-    def routed(children: Tensor, kernel: Tensor, history: Tensor) -> tuple[Tensor, Callable]:
+    def summed(children: Tensor, kernel: Tensor, history: Tensor) -> tuple[Tensor, Callable]:
         def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, ...]:
             upstream = args[0] if upstream is None else upstream  # torch passes it by name
             # Unless they wait for `upstream`, XLA holds all rounds' couplings at once.
-            step = functools.partial(_backward, history + 0 * upstream, upstream, exact)
+            step = functools.partial(backward, history + 0 * upstream, upstream)
             zeros = ops.zeros_like(history)
             d_history, (d_children, d_kernel) = scan(step, zeros, (children, kernel))
             return d_children, d_kernel, d_history
 
-        step = functools.partial(_forward, history)
+        def step(total: Tensor, chunk: Sequence[Tensor]) -> tuple[Tensor, list]:
+            return total + forward(history, *chunk), []
+
         return scan(step, ops.zeros_like(history), (children, kernel))[0], gradient
 
-    return routed(children, kernel, history)
+    return summed(*tensors)
 
 
-def _forward(history: Tensor, total: Tensor, chunk: Sequence[Tensor]) -> tuple[Tensor, list]:
+def _even_forward(_: Tensor, children: Tensor, kernel: Tensor) -> Tensor:
+    i, j, d, e = kernel.shape
+    sums = ops.transpose(_by_child(kernel)) @ ops.reshape(children, (i * d, -1))
+    return ops.reshape(sums, (j, e, -1))
+
+
+def _even_backward(
+    _: Tensor, d_sum: Tensor, unused: Tensor, chunk: Sequence[Tensor]
+) -> tuple[Tensor, list]:
     children, kernel = chunk
+    i, j, d, e = kernel.shape
+    d_sum = ops.reshape(d_sum, (j * e, -1))
+    d_children = ops.reshape(_by_child(kernel) @ d_sum, (i, d, -1))
+    d_kernel = ops.reshape(ops.reshape(children, (i * d, -1)) @ ops.transpose(d_sum), (i, d, j, e))
+    return unused, [d_children, ops.transpose(d_kernel, (0, 2, 1, 3))]
+
+
+def _forward(history: Tensor, children: Tensor, kernel: Tensor) -> Tensor:
+    kernel = _by_parent(kernel)
     couplings = _softmax(_dot(_expect(history, kernel, children), children))
-    return total + ops.matmul(_weigh(couplings, children), _flip(kernel)), []
+    return _flip(kernel) @ _weigh(couplings, children)
 
 
 def _backward(
-    history: Tensor, d_sum: Tensor, exact: bool, d_history: Tensor, chunk: Sequence[Tensor]
+    exact: bool, history: Tensor, d_sum: Tensor, d_history: Tensor, chunk: Sequence[Tensor]
 ) -> tuple[Tensor, list]:
-    children, kernel = chunk
+    children, kernel = chunk[0], _by_parent(chunk[1])
     expected, d_weighted = _expect(history, kernel, children), _expect(d_sum, kernel, children)
     couplings = _softmax(_dot(expected, children))
     d_children = couplings[:, :, None] * d_weighted
-    d_kernel = ops.matmul(_flip(d_sum), _weigh(couplings, children))
+    d_kernel = _weigh(couplings, children) @ _flip(d_sum)
     if exact:
         d_couplings = _dot(d_weighted, children)
         d_logits = couplings * (d_couplings - _total(couplings * d_couplings))
         d_expected = _weigh(d_logits, children)
         d_children = d_children + d_logits[:, :, None] * expected
-        d_kernel = d_kernel + ops.matmul(_flip(history), d_expected)
-        d_history = d_history + ops.matmul(d_expected, _flip(kernel))
+        d_kernel = d_kernel + d_expected @ _flip(history)
+        d_history = d_history + _flip(kernel) @ d_expected
+    i, j, d, e = chunk[1].shape
+    d_kernel = ops.transpose(ops.reshape(d_kernel, (j, i, d, e)), (1, 0, 2, 3))
     return d_history, [_total(d_children), d_kernel]
 
 
+def _by_child(kernel: Tensor) -> Tensor:
+    """`(i,j,d,e)` as `(i·d, j·e)`."""
+    i, j, d, e = kernel.shape
+    return ops.reshape(ops.transpose(kernel, (0, 2, 1, 3)), (i * d, j * e))
+
+
+def _by_parent(kernel: Tensor) -> Tensor:
+    """`(i,j,d,e)` as `(j, i·d, e)`."""
+    i, j, d, e = kernel.shape
+    return ops.reshape(ops.transpose(kernel, (1, 0, 2, 3)), (j, i * d, e))
+
+
 def _expect(parents: Tensor, kernel: Tensor, children: Tensor) -> Tensor:
-    """The parents `(j,b,e)` carried back into each child's space, `(j,b,d,i)`."""
-    return ops.reshape(ops.matmul(parents, kernel), (kernel.shape[0], -1, *children.shape[1:]))
+    """The parents `(j,e,b)` carried back into each child's space, `(j,i,d,b)`."""
+    return ops.reshape(kernel @ parents, (kernel.shape[0], *children.shape[:2], -1))
 
 
 def _weigh(weights: Tensor, children: Tensor) -> Tensor:
-    """Weights `(j,b,i)` times children `(b,d,i)`, as `(j,b,d·i)`."""
-    _, d, i = children.shape
-    return ops.reshape(weights[:, :, None] * children, (weights.shape[0], -1, d * i))
+    """Weights `(j,i,b)` times children `(i,d,b)`, as `(j, i·d, b)`."""
+    i, d, _ = children.shape
+    return ops.reshape(weights[:, :, None] * children, (weights.shape[0], i * d, -1))
 
 
 def _dot(expected: Tensor, children: Tensor) -> Tensor:
-    """`(j,b,d,i)` and `(b,d,i)` to `(j,b,i)`."""
+    """`(j,i,d,b)` and `(i,d,b)` to `(j,i,b)`."""
     return ops.sum(expected * children, axis=2)
 
 
@@ -108,8 +148,8 @@ def _softmax(logits: Tensor) -> Tensor:
 def _total(x: Tensor) -> Tensor:
     """The sum over the parents, as a matrix product: XLA's reduction is ten times slower here."""
     j = x.shape[0]
-    total = ops.matmul(ops.ones((1, j), x.dtype), ops.reshape(x, (j, -1)))
-    return ops.reshape(total, (-1, *x.shape[2:]))
+    total = ops.ones((1, j), x.dtype) @ ops.reshape(x, (j, -1))
+    return ops.reshape(total, (*x.shape[1:-1], -1))
 
 
 def _flip(x: Tensor) -> Tensor:

@@ -3,9 +3,11 @@
 from keras import ops
 
 from keras_gmpcaps.ops import chunked
-from keras_gmpcaps.ops.backend import Tensor, fused
+from keras_gmpcaps.ops.backend import Tensor, each_product, fused, is_portable
 from keras_gmpcaps.ops.vectors import squash, widen
 from keras_gmpcaps.utils.errors import UserError
+
+_FEW_IMAGES, _FEW_VOTES, _FEW_DIMENSIONS = 4, 2**20, 32
 
 
 def plain_routing(
@@ -65,7 +67,15 @@ def dynamic_routing(
         )
     if num_iterations < 1:
         raise UserError(f"`num_iterations` must be at least 1. Received: {num_iterations}")
-    return _route(children, kernel, num_iterations, float(gain), float(offset), exact_gradients)
+    route = _route_votes if _is_light(*shapes) else _route_chunks
+    return route(children, kernel, num_iterations, float(gain), float(offset), exact_gradients)
+
+
+def _is_light(children: tuple, kernel: tuple) -> bool:
+    """Whether it pays to form the votes: for a few images, and in an export, which serves few."""
+    (batch, _, d), (i, j, _, e) = children, kernel
+    is_few = is_portable() or (isinstance(batch, int) and batch <= _FEW_IMAGES)
+    return is_few and i * j * e <= _FEW_VOTES and d <= _FEW_DIMENSIONS
 
 
 def _parents(sums: Tensor, gain: float, offset: float) -> Tensor:
@@ -74,17 +84,34 @@ def _parents(sums: Tensor, gain: float, offset: float) -> Tensor:
 
 
 @fused
-def _route(
+def _route_votes(
     children: Tensor, kernel: Tensor, rounds: int, gain: float, offset: float, exact: bool
 ) -> Tensor:
+    """One pass over the kernel, where `_route_chunks` makes two in each round."""
+    votes = ops.transpose(each_product(children, kernel), (0, 2, 1, 3))  # Eq. 1, (b,j,i,e)
+    history = parents = _parents(ops.sum(votes, 2) / votes.shape[1], gain, offset)
+    for _ in range(rounds - 1):
+        logits = ops.expand_dims(history, 2) @ ops.transpose(votes, (0, 1, 3, 2))
+        couplings = ops.softmax(logits if exact else ops.stop_gradient(logits), axis=1)
+        parents = _parents((couplings @ votes)[:, :, 0], gain, offset)
+        history = history + parents
+    return parents
+
+
+@fused
+def _route_chunks(
+    children: Tensor, kernel: Tensor, rounds: int, gain: float, offset: float, exact: bool
+) -> Tensor:
+    def squashed(sums: Tensor) -> Tensor:  # (j,e,b)
+        return ops.swapaxes(_parents(ops.swapaxes(sums, 1, 2), gain, offset), 1, 2)
+
     children, kernel = chunked.split(children, kernel)
-    parents = _parents(chunked.even_sum(children, kernel), gain, offset)
     # Agreement is linear in the parents, so the logits of any round are the votes' agreement
     # with the sum of all earlier parents. Nothing of size (b,i,j) has to outlive a chunk.
-    history = parents
+    history = parents = squashed(chunked.even_sum(children, kernel))
     for _ in range(rounds - 1):
         if not exact:
             history = ops.stop_gradient(history)
-        parents = _parents(chunked.coupled_sum(children, kernel, history, exact), gain, offset)
+        parents = squashed(chunked.coupled_sum(children, kernel, history, exact))
         history = history + parents
-    return ops.transpose(parents, (1, 0, 2))
+    return ops.transpose(parents, (2, 0, 1))

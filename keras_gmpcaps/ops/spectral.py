@@ -13,6 +13,7 @@ import numpy as np
 from keras import backend, ops
 
 from keras_gmpcaps.ops.backend import Tensor, is_portable, on_cpu
+from keras_gmpcaps.utils import machine
 
 Pair = tuple[int, int]
 
@@ -27,6 +28,7 @@ def convolve(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
         return ops.conv(images, kernel, stride, data_format="channels_last")
 
     def spectral() -> Tensor:
+        machine.keep_freed_memory()  # the transformed kernel is large, and made anew in each step
         return spectral_convolution(images, kernel, stride)
 
     fixed = None not in tuple(images.shape)[1:]
@@ -38,7 +40,9 @@ def convolve(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
         return direct()
     batch = ops.shape(images)[0]
     if isinstance(batch, int):
-        return spectral() if batch >= threshold else direct()
+        if batch >= threshold:
+            return spectral()
+        return patch_convolution(images, kernel, stride)
     if backend.backend() == "jax":  # a symbolic size, in shape inference or export
         return direct()
     return ops.cond(batch >= threshold, spectral, direct)
@@ -56,6 +60,18 @@ def break_even_batch(size: Pair, kernel_shape: tuple[int, ...], stride: int) -> 
     if direct < 2 * spectral:
         return None
     return math.ceil(products * phases * filters * (taps + _MEMORY_COST) / (direct - spectral))
+
+
+def patch_convolution(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
+    """For a few images: one matrix product. A backend's own would first rearrange the kernel."""
+    *window, channels, filters = kernel.shape
+    _, rows, columns, _ = images.shape
+    places = np.arange(rows * columns, dtype="int32").reshape(rows, columns)
+    places = np.lib.stride_tricks.sliding_window_view(places, window)[::stride, ::stride]
+    patches = ops.take(ops.reshape(images, (-1, rows * columns, channels)), places.ravel(), axis=1)
+    patches = ops.reshape(patches, (-1, math.prod(window) * channels))
+    outputs = patches @ ops.reshape(kernel, (-1, filters))
+    return ops.reshape(outputs, (-1, *places.shape[:2], filters))
 
 
 def spectral_convolution(images: Tensor, kernel: Tensor, stride: int) -> Tensor:

@@ -16,7 +16,12 @@ def plain(*args, **kwargs):
     return plain_routing(*args, **kwargs)[0]
 
 
-@pytest.mark.parametrize("routing", [dynamic_routing, plain])
+def in_chunks(children, *args, **kwargs):
+    """A few images have their votes formed. Copies of them make a batch that does not."""
+    return dynamic_routing(ops.tile(children, (3, 1, 1)), *args, **kwargs)[: children.shape[0]]
+
+
+@pytest.mark.parametrize("routing", [dynamic_routing, in_chunks, plain])
 @pytest.mark.parametrize(
     ("rounds", "gain", "exact"), [(1, 1.0, True), (3, 1.0, True), (4, 0.7, True), (3, 1.5, False)]
 )
@@ -40,11 +45,11 @@ def test_values_and_gradients_match_the_equations(routing, rounds, gain, exact):
 
 @pytest.mark.parametrize("exact", [True, False])
 def test_uneven_chunks_give_the_plain_result(exact):
-    children, kernel = random(3, 301, 8, scale=0.3), random(301, 25, 8, 5, seed=1, scale=0.5)
-    chunks, _, _, size = chunked.split(children, kernel)[0].shape
+    children, kernel = random(13, 307, 8, scale=0.3), random(307, 25, 8, 5, seed=1, scale=0.5)
+    chunks, size, _, _ = chunked.split(children, kernel)[0].shape
     assert chunks > 2
-    assert chunks * size > 301
-    probe = ops.array(random(3, 25, 5, seed=2))
+    assert chunks * size > 307
+    probe = ops.array(random(13, 25, 5, seed=2))
     fast, slow = (
         value_and_gradients(
             lambda u, w, f=routing: ops.sum(f(u, w, exact_gradients=exact) * probe),
@@ -65,9 +70,10 @@ def test_a_child_shares_itself_among_the_parents():
 
 
 @pytest.mark.parametrize("scale", [0.0, 1e-30, 1e-12, 1e12, 1e25])
-def test_extreme_children_give_finite_values_and_gradients(scale):
+@pytest.mark.parametrize("routing", [dynamic_routing, in_chunks])
+def test_extreme_children_give_finite_values_and_gradients(routing, scale):
     value, gradients = value_and_gradients(
-        lambda u, w: ops.sum(dynamic_routing(u, w) * ops.array(PROBE)),
+        lambda u, w: ops.sum(routing(u, w) * ops.array(PROBE)),
         CHILDREN * np.float32(scale),
         KERNEL,
     )

@@ -9,14 +9,15 @@ from keras_gmpcaps.ops import spectral
     ("size", "window", "stride"),
     [((20, 20), (9, 9), 2), ((13, 18), (5, 7), 1), ((17, 22), (8, 4), 3), ((9, 9), (9, 9), 2)],
 )
-def test_values_and_gradients_match_the_direct_convolution(size, window, stride):
+@pytest.mark.parametrize("method", [spectral.spectral_convolution, spectral.patch_convolution])
+def test_values_and_gradients_match_the_direct_convolution(method, size, window, stride):
     images, kernel = random(2, *size, 3), random(*window, 3, 5, seed=1)
     expected = ops.convert_to_numpy(ops.conv(images, kernel, stride))
-    assert_close(spectral.spectral_convolution(images, kernel, stride), expected)
+    assert_close(method(images, kernel, stride), expected)
     probe = ops.array(random(*expected.shape, seed=2))
     ours, direct = (
         value_and_gradients(lambda x, w, f=f: ops.sum(f(x, w, stride) * probe), images, kernel)[1]
-        for f in (spectral.spectral_convolution, ops.conv)
+        for f in (method, ops.conv)
     )
     for got, wanted in zip(ours, direct, strict=True):
         assert_close(got, wanted)
