@@ -10,11 +10,11 @@ import keras
 import numpy as np
 from PIL import Image
 
-from keras_gmpcaps import preprocessing
 from keras_gmpcaps.datasets import Split, checks
 from keras_gmpcaps.datasets.readers import folders
 from keras_gmpcaps.models import probes
-from keras_gmpcaps.preprocessing import PREPROCESSINGS, InputSpec, pages
+from keras_gmpcaps.preprocessing import InputSpec, pages, reading
+from keras_gmpcaps.preprocessing.reading import Pending, failing
 from keras_gmpcaps.utils.errors import BadFiles, UserError
 
 Row: TypeAlias = dict[str, Any]
@@ -59,13 +59,11 @@ def read(pictures: Pictures, spec: InputSpec, model: keras.Model) -> Iterator[Qu
             (row | {"file": file}, x) for file, (row, x) in zip(files, queries, strict=True)
         )
         return
-    for number, picture in enumerate(_each(pictures, spec)):
-        if not isinstance(picture, str | os.PathLike):
-            yield _query(picture, f"Image {number}", spec, model)
-        elif names := pages_of(picture):
-            yield from (_query(name, name, spec, model) for name in names)
-        else:
-            yield {"file": str(picture), "error": f"The folder {picture} has no pictures."}, None
+    for file, pixels in reading.together(_begun(pictures, spec, model), spec):
+        try:
+            yield {"file": file}, pixels()
+        except UserError as error:
+            yield {"file": file, "error": str(error)}, None
 
 
 def pages_of(path: str | os.PathLike) -> list[str]:
@@ -89,32 +87,33 @@ def _each(pictures: Pictures, spec: InputSpec) -> Iterable[Any]:
     return pictures
 
 
-def _query(picture: Any, name: str, spec: InputSpec, model: keras.Model) -> Query:
-    row: Row = {"file": name if isinstance(picture, str | os.PathLike) else None}
-    try:
-        if isinstance(picture, str | os.PathLike):
-            return row, preprocessing.read(name, spec)
+def _begun(
+    pictures: Pictures, spec: InputSpec, model: keras.Model
+) -> Iterator[tuple[str | None, Pending]]:
+    for number, picture in enumerate(_each(pictures, spec)):
         if isinstance(picture, Image.Image):
-            return row, preprocessing.read(picture, spec, name)
-        return row, _from_array(_array(picture), name, spec, model)
-    except UserError as error:
-        return row | {"error": str(error)}, None
+            yield None, reading.begun(picture, spec, f"Image {number}")
+        elif not isinstance(picture, str | os.PathLike):
+            yield None, _from_array(picture, f"Image {number}", spec, model)
+        elif names := pages_of(picture):
+            yield from ((name, reading.begun(name, spec)) for name in names)
+        else:
+            yield str(picture), failing(UserError(f"The folder {picture} has no pictures."))
 
 
-def _from_array(array: np.ndarray, name: str, spec: InputSpec, model: keras.Model) -> np.ndarray:
+def _from_array(picture: Any, name: str, spec: InputSpec, model: keras.Model) -> Pending:
     """It means what a file of its pixels would. One that needs no fitting keeps its fractions."""
-    shape = (*array.shape, 1) if array.ndim == 2 else array.shape
     try:
-        if shape == spec.input_shape and not PREPROCESSINGS[spec.preprocessing].finds_ink:
-            return probes.checked_images(model, array[None])[0]
+        array = _array(picture)
+        shape = (*array.shape, 1) if array.ndim == 2 else array.shape
+        if shape == spec.input_shape and not spec.reads_scans:
+            return probes.checked_images(model, array[None])[0].view
         if len(shape) != 3 or shape[2] not in (1, 3, 4):
             raise UserError(f"Expected (rows, columns) and 1, 3 or 4 channels. Received: {shape}")
         pixels = checks.check_images(array[None], shape)[0].round().astype("uint8")
     except UserError as error:
-        raise UserError(f"{name}: {error}") from None
-    return preprocessing.read(
-        Image.fromarray(pixels[..., 0] if shape[2] == 1 else pixels), spec, name
-    )
+        return failing(UserError(f"{name}: {error}"))
+    return reading.begun(Image.fromarray(pixels[..., 0] if shape[2] == 1 else pixels), spec, name)
 
 
 def _array(x: Any) -> np.ndarray:

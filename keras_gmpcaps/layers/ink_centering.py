@@ -1,11 +1,11 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, Sides, pair
 from keras_gmpcaps.ops.backend import Tensor
 from keras_gmpcaps.ops.ink import strokes
+from keras_gmpcaps.ops.ink.arrays import ops
 from keras_gmpcaps.utils.errors import UserError
 
 _LUMA = (0.299, 0.587, 0.114)

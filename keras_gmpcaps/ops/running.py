@@ -1,5 +1,6 @@
 """A model over many images, compiled once."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -34,15 +35,6 @@ class Runner:
         return keras.tree.map_structure(lambda *x: np.concatenate(x)[: len(images)], *outputs)
 
 
-def for_any_page(function: Callable) -> Callable:
-    """A function of `(1, rows, columns)`. TensorFlow runs one graph, whatever the page's size."""
-    if keras.backend.backend() != "tensorflow":
-        return function
-    import tensorflow as tf
-
-    return tf.function(function, [tf.TensorSpec((1, None, None))], autograph=False)
-
-
 def compiled(function: Callable) -> Callable:
     """A function of arrays, compiled once for each of their shapes."""
     if keras.backend.backend() == "jax":
@@ -60,8 +52,13 @@ def _tensorflow(model: keras.Model, then: Callable) -> Callable:
     import tensorflow as tf
 
     function = tf.function(lambda x: then(model(x, training=False)), autograph=False)
-    traced = function.get_concrete_function(tf.TensorSpec((None, *model.inputs[0].shape[1:])))
-    return lambda images: traced(tf.constant(images))
+
+    @functools.cache
+    def traced(batch: int | None) -> Callable:
+        return function.get_concrete_function(tf.TensorSpec((batch, *model.inputs[0].shape[1:])))
+
+    # Layers have a quicker way for one image, if they are told that it is one.
+    return lambda images: traced(1 if len(images) == 1 else None)(tf.constant(images))
 
 
 def _jax(model: keras.Model, then: Callable) -> Callable:

@@ -1,12 +1,9 @@
 """A photograph or scan of one digit, set as MNIST's are."""
 
 import numpy as np
-from keras import ops
 from PIL import Image, ImageFilter, ImageOps
 
-from keras_gmpcaps.ops.backend import Tensor
-from keras_gmpcaps.ops.ink import strokes
-from keras_gmpcaps.ops.running import for_any_page
+from keras_gmpcaps.ops.ink import arrays, strokes
 
 _BOX, _STROKE = 20 / 28, 2.5 / 28  # of the frame: MNIST's longer side, and its usual pen
 _LARGEST = 1024  # pixels a side, to which a photograph is reduced first
@@ -64,13 +61,9 @@ def _digit(image: Image.Image) -> Image.Image:
 
 
 def _ink(image: Image.Image) -> Image.Image:
-    grey = ops.convert_to_tensor(np.asarray(image, "float32")[None])
-    return Image.fromarray(255 * ops.convert_to_numpy(_writing(grey))[0].astype("uint8"))
-
-
-@for_any_page
-def _writing(grey: Tensor) -> Tensor:
-    return strokes.writing(*strokes.threshold(grey, underlines=False))[0]
+    with arrays.in_numpy():
+        ink = strokes.threshold(np.asarray(image, "float32")[None], underlines=False)
+        return Image.fromarray(255 * strokes.writing(*ink)[0][0].astype("uint8"))
 
 
 def _fitted(image: Image.Image, longest: float) -> Image.Image:

@@ -1,30 +1,78 @@
 """One picture, decoded and fitted."""
 
+import collections
 import contextlib
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NoReturn, TypeVar
 
 import numpy as np
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 from keras_gmpcaps.preprocessing import decoding, depths, pages
 from keras_gmpcaps.preprocessing.opening import Picture, name_of, opened
 from keras_gmpcaps.preprocessing.table import PREPROCESSINGS, InputSpec
+from keras_gmpcaps.utils import machine
 from keras_gmpcaps.utils.errors import UserError
 
+T = TypeVar("T")
+Pending = Callable[[], np.ndarray]
+
+_LARGEST_SHARED = 5_000_000  # pixels; larger pages are fitted one by one, for their memory
+_MOST_WORKERS = 8
 _OVERSAMPLING = 2  # of a draft, whose own coarse filter then hardly shows
 
 
 def read(picture: Picture, spec: InputSpec, name: str | None = None) -> np.ndarray:
     """A file or an open image as `uint8` pixels. An error calls it `name`, or by its path."""
+    return begun(picture, spec, name)()
+
+
+def begun(picture: Picture, spec: InputSpec, name: str | None = None) -> Pending:
+    """`read`, as far as must be done in one thread. What it returns gives the pixels, or raises."""
     kind, name = PREPROCESSINGS[spec.preprocessing], name or name_of(picture)
-    image = decoding.decode(
-        picture,
-        spec.input_shape[2],
-        spec.white_level,
-        any_scale=kind.finds_ink,
-        least_side=_OVERSAMPLING * max(spec.input_shape[:2]) if kind.drafts else None,
-        name=name,
-    )
+    try:
+        image = decoding.decode(
+            picture,
+            spec.input_shape[2],
+            spec.white_level,
+            any_scale=kind.finds_ink,
+            least_side=_OVERSAMPLING * max(spec.input_shape[:2]) if kind.drafts else None,
+            name=name,
+        )
+        if image.width * image.height <= _LARGEST_SHARED:
+            return functools.partial(_fitted, image, spec, name)
+        return _fitted(image, spec, name).view
+    except UserError as error:
+        return failing(error)
+
+
+def failing(error: UserError) -> Pending:
+    def fail() -> NoReturn:
+        raise error
+
+    return fail
+
+
+def together(pictures: Iterable[tuple[T, Pending]], spec: InputSpec) -> Iterator[tuple[T, Pending]]:
+    """The same pairs in the same order. Scans are cleaned a few ahead, on all cores."""
+    if not spec.reads_scans:
+        yield from pictures
+        return
+    workers = min(machine.cores(), _MOST_WORKERS)
+    waiting: collections.deque[tuple[T, Pending]] = collections.deque()
+    with ThreadPoolExecutor(workers) as pool, threadpool_limits(1, "blas"):
+        for key, pixels in pictures:
+            waiting.append((key, pool.submit(pixels).result))
+            if len(waiting) > 2 * workers:
+                yield waiting.popleft()
+        yield from waiting
+
+
+def _fitted(image: Image.Image, spec: InputSpec, name: str) -> np.ndarray:
+    kind = PREPROCESSINGS[spec.preprocessing]
     pixels = kind.fit(image, spec.input_shape)
     if pixels.max() <= 1 and kind.finds_ink:
         raise UserError(f"{name} is blank: no ink was found, but for any specks and ruled lines.")

@@ -8,14 +8,13 @@ import numpy as np
 from PIL import Image
 
 from keras_gmpcaps.layers import InkCentering
+from keras_gmpcaps.ops.ink import arrays
+from keras_gmpcaps.utils import machine
 from keras_gmpcaps.utils.mapped import allocate
 
 Cleaning = Callable[[tuple[int, int]], keras.Layer]
 
-# JAX compiles for each size, so there scans are padded to a multiple of this.
-_STEP = 256 if keras.backend.backend() == "jax" else 1
-# Pixels. A compiled graph keeps many copies of a page alive, and one step at a time keeps few.
-_LARGEST_COMPILED = 12_000_000
+_PIXELS_AT_ONCE = 2**17
 
 
 def fit(image: Image.Image, shape: tuple[int, ...], layer: Cleaning = InkCentering) -> np.ndarray:
@@ -24,29 +23,15 @@ def fit(image: Image.Image, shape: tuple[int, ...], layer: Cleaning = InkCenteri
 
 def clean(scans: np.ndarray, shape: tuple[int, ...], layer: Cleaning = InkCentering) -> np.ndarray:
     """Scans `(count, rows, columns, channels)` of one size as a model's input, of `shape`."""
-    sides = np.array(scans.shape[1:3])
-    if sides.prod() > _LARGEST_COMPILED:
-        return np.stack([_clean_stepwise(scan, shape, layer) for scan in scans])
-    spare = np.where(sides > _STEP // 2, -sides % _STEP, 0)
-    count = max(2**19 // int(np.prod(sides + spare)), 1)
-    padding = (0, 0), (0, spare[0]), (0, spare[1]), (0, 0)
-    model = _model(shape[0], shape[1], scans.shape[3], layer)
-    cleaned = allocate((len(scans), *shape), "uint8")
-    for start in range(0, len(scans), count):
-        pages = np.pad(scans[start : start + count].astype("float32"), padding, constant_values=-1)
-        cleaned[start : start + count] = model.predict_on_batch(pages).round()
+    count = max(_PIXELS_AT_ONCE // (scans.shape[1] * scans.shape[2]), 1)
+    cleaning, cleaned = _made(layer, shape[0], shape[1]), allocate((len(scans), *shape), "uint8")
+    machine.keep_freed_memory()
+    with arrays.in_numpy():
+        for start in range(0, len(scans), count):
+            cleaned[start : start + count] = cleaning.call(scans[start : start + count]).round()
     return cleaned
 
 
-def _clean_stepwise(scan: np.ndarray, shape: tuple[int, ...], layer: Cleaning) -> np.ndarray:
-    cleaned = layer((shape[0], shape[1]))(scan[None].copy())  # torch wants it writable
-    return keras.ops.convert_to_numpy(cleaned)[0].round().astype("uint8")
-
-
 @functools.cache
-def _model(rows: int, columns: int, channels: int, layer: Cleaning) -> keras.Model:
-    pages = keras.Input((None, None, channels))
-    model = keras.Model(pages, layer((rows, columns))(pages))
-    if keras.backend.backend() == "tensorflow":
-        model.jit_compile = False  # one graph takes every size, and XLA would compile for each
-    return model
+def _made(layer: Cleaning, rows: int, columns: int) -> keras.Layer:
+    return layer((rows, columns))

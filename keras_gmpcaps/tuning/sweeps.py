@@ -60,7 +60,7 @@ def search(
             tuners.check_hyperband(wanted.vary, resolved.epochs)
         if leads:
             _check_folder(out, resumes=earlier is not None)
-        # Cleaning scans, or even counting GPUs, would hold the GPUs' memory in this process.
+        # Even counting the GPUs would hold their memory in this process.
         job = recipe, data, skip_bad, wanted, earlier, images
         wanted, devices, num_gpus = Call(_prepare, *job).result()
         shares = workers.shares(num_workers, num_gpus)

@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from helpers import SHALLOW, assert_close, numpy, pixels, scan, small_model, tree
+from helpers import SHALLOW, assert_close, numpy, pixels, scan, signature, small_model, tree
+from keras_gmpcaps.utils import machine
 
 once = pytest.mark.once
 
@@ -145,3 +146,25 @@ def test_a_keras_file_runs_no_code(gmpcaps, tmp_path):
 def test_a_mistake_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_one_image_takes_its_own_path_to_the_same_answer_from_the_current_weights():
+    model = gmp.capsnet((28, 28, 1), 3, filters=64)
+    classifier, images = gmp.Classifier(model), pixels(40, 28, 28, 1)
+    before = classifier.answers(images[:1]).lengths
+    model.set_weights([2 * weights for weights in model.get_weights()])
+    after = classifier.answers(images[:1]).lengths
+    assert_close(after, classifier.answers(images).lengths[:1])
+    assert (after > 1.5 * before).all()
+
+
+@once
+def test_scans_that_are_cleaned_side_by_side_keep_their_order_and_their_errors(monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 3)
+    classifier = gmp.Classifier(small_model((16, 16, 1)), preprocessing="ink")
+    scans = [np.array(signature(n))[n:] for n in range(12)]
+    scans[4], scans[9] = np.full((50, 50), 255), "missing.png"
+    rows, alone = classifier.predict(scans), [classifier.predict([x])[0] for x in scans]
+    assert [n for n, row in enumerate(rows) if "error" in row] == [4, 9]
+    assert "Image 4 is blank" in rows[4]["error"]
+    assert_close(*([row.get("probability", 0) for row in each] for each in (rows, alone)))

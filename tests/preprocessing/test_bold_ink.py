@@ -5,7 +5,7 @@ from PIL import Image, ImageDraw
 
 from helpers import numpy, read_picture, signature
 from keras_gmpcaps.ops.ink import strokes
-from keras_gmpcaps.preprocessing import scans
+from keras_gmpcaps.preprocessing import PREPROCESSINGS
 
 pytestmark = pytest.mark.once
 
@@ -46,7 +46,14 @@ def test_a_shadow_in_the_middle_of_writing_is_not_bold_ink():
     assert np.array_equal(found(page * np.where(shadow, 0.6, 1)), page < 128)
 
 
-def test_a_large_page_is_cleaned_step_by_step_to_the_same_result(monkeypatch):
-    compiled = read_picture(signature(0), (32, 32, 1), "ink")
-    monkeypatch.setattr(scans, "_LARGEST_COMPILED", 0)
-    assert np.array_equal(read_picture(signature(0), (32, 32, 1), "ink"), compiled)
+@pytest.mark.parametrize("name", ["ink", "signature"])
+def test_a_file_is_cleaned_as_by_the_layer_of_an_export(name):
+    """In NumPy, the search for lines and edges is left out where there can be none."""
+    kind, plain = PREPROCESSINGS[name], np.array(signature(0))
+    ruled, edged = plain.copy(), plain.copy()
+    ruled[-30:-28], edged[:, :6], edged[:4] = 60, 20, 20
+    pages = np.stack([plain, ruled, edged, 255 - plain])[..., None]
+    by_layer = numpy(kind.layer((32, 32))(pages.astype("float32")))
+    in_numpy = np.stack([kind.clean(page[None], (32, 32, 1))[0] for page in pages])
+    assert in_numpy.max() > 200
+    assert np.abs(in_numpy - by_layer).max() < 0.6

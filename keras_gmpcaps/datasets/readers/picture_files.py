@@ -1,20 +1,18 @@
 """Picture files as splits. Each bad one is named, and not only the first."""
 
-import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_gmpcaps import preprocessing
 from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
-from keras_gmpcaps.preprocessing import InputSpec, pages
+from keras_gmpcaps.preprocessing import InputSpec, pages, reading
 from keras_gmpcaps.utils import mapped
 from keras_gmpcaps.utils.errors import BadFiles, UserError
 
 Labelled = Sequence[tuple[Path, int]]
-Waiting = tuple[str, int, Callable[[], np.ndarray]]  # a picture's name, label and reader
+Waiting = tuple[str, int, reading.Pending]  # a picture's name, label and reader
 
 
 def read(splits: Mapping[str, Labelled], spec: InputSpec, skip_bad: bool) -> Dataset:
@@ -27,12 +25,9 @@ def decoded(splits: Mapping[str, Labelled], spec: InputSpec) -> Dataset:
     bad: list[dict[str, str]] = []
     found: dict[str, Any] = {}
     for name, files in splits.items():
-        waiting = [
-            (page, label, functools.partial(preprocessing.read, page, spec))
-            for path, label in files
-            for page in pages.of(path)
-        ]
-        found[name] = collected(waiting, len(waiting), spec, bad)
+        labelled = [(page, label) for path, label in files for page in pages.of(path)]
+        waiting = ((page, label, reading.begun(page, spec)) for page, label in labelled)
+        found[name] = collected(waiting, len(labelled), spec, bad)
     return Dataset(**found, skipped=tuple(bad))
 
 
@@ -53,7 +48,7 @@ def collected(
     images = mapped.allocate((most, *spec.input_shape), "uint8")
     names: list[str] = []
     labels: list[int] = []
-    for name, label, pixels in pictures:
+    for (name, label), pixels in reading.together(((x[:2], x[2]) for x in pictures), spec):
         try:
             images[len(names)] = pixels()
         except UserError as error:

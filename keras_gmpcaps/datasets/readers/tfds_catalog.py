@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import difflib
-import functools
 import io
 import re
 import sys
@@ -21,7 +20,7 @@ from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
 from keras_gmpcaps.datasets.readers import picture_files
 from keras_gmpcaps.datasets.readers.folder_names import SPLITS
 from keras_gmpcaps.datasets.source import Source
-from keras_gmpcaps.preprocessing import InputSpec
+from keras_gmpcaps.preprocessing import InputSpec, reading
 from keras_gmpcaps.utils.errors import UserError
 
 PREFIX = "tfds:"
@@ -59,7 +58,7 @@ class Catalogued(Source):
 
         def split(role: str) -> Split:
             waiting = (
-                (name, labels[label], functools.partial(_pixels, encoded, spec, name))
+                (name, labels[label], _pixels(encoded, spec, name))
                 for name, encoded, label in self._examples(role)
             )
             most = sum(info.splits[name].num_examples for name in self._splits[role])
@@ -179,12 +178,12 @@ def _distinct(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(f"{x} ({number})" if counts[x] > 1 else x for number, x in enumerate(names))
 
 
-def _pixels(encoded: bytes, spec: InputSpec, name: str) -> np.ndarray:
+def _pixels(encoded: bytes, spec: InputSpec, name: str) -> reading.Pending:
     try:
         image = Image.open(io.BytesIO(encoded))
-    except (OSError, Image.DecompressionBombError) as error:
-        raise UserError(f"Cannot read {name}: it is damaged, or too large.") from error
-    return preprocessing.read(image, spec, name)
+    except (OSError, Image.DecompressionBombError):
+        return reading.failing(UserError(f"Cannot read {name}: it is damaged, or too large."))
+    return reading.begun(image, spec, name)
 
 
 def _reason(error: Exception) -> str:

@@ -3,9 +3,9 @@
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from keras import ops
 
 from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.ink.arrays import is_numpy, ops
 
 Tents: TypeAlias = list[Tensor]
 
@@ -22,6 +22,9 @@ class Extent(NamedTuple):
 def extent(grey: Tensor) -> Extent:
     """Padding is negative."""
     inside = grey >= 0
+    if is_numpy() and inside.all():
+        rows, columns = np.ones_like(grey[:, :, 0]), np.ones_like(grey[:, 0])
+        return Extent(inside, rows, columns, np.full_like(grey[:, :1, :1], grey[0].size))
     ones = ops.cast(inside, grey.dtype)
     return Extent(inside, ops.max(ones, axis=2), ops.max(ones, axis=1), total(ones))
 
@@ -49,7 +52,7 @@ def expanded(grid: Tensor, weights: Tents) -> Tensor:
 
 
 def nearby(x: Tensor, reach: int, axis: int) -> Tensor:
-    """The sum of the values within `reach` along `axis`, which is 1 or 2.
+    """How much of a mask, or of such counts, is within `reach` along `axis`, which is 1 or 2.
 
     Runs are doubled in length, which on a CPU is several times quicker than a running sum.
     """
@@ -57,6 +60,7 @@ def nearby(x: Tensor, reach: int, axis: int) -> Tensor:
     def cut(x: Tensor, start: int, spare: int) -> Tensor:
         return x[:, start : -spare or None] if axis == 1 else x[:, :, start : -spare or None]
 
+    x = ops.cast(x, "int16" if is_numpy() else "float32")  # not all runtimes have the first
     runs = ops.pad(x, [(reach, reach) if a == axis else (0, 0) for a in range(3)])
     side, run, done, sums = 2 * reach + 1, 1, 0, 0
     while done < side:
@@ -84,7 +88,7 @@ def column(values: np.ndarray, like: Tensor) -> Tensor:
 
 
 def masked(x: Tensor, mask: Tensor) -> Tensor:
-    return x * ops.cast(mask, x.dtype)
+    return x * (mask if is_numpy() else ops.cast(mask, x.dtype))
 
 
 def turned(x: Tensor) -> Tensor:

@@ -1,9 +1,9 @@
 """People sign at any angle, and scanners add their own."""
 
 import numpy as np
-from keras import ops
 
 from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.ink.arrays import ops
 from keras_gmpcaps.ops.ink.grids import total
 from keras_gmpcaps.ops.ink.strokes import FRAME
 

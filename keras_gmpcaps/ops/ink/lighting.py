@@ -1,9 +1,9 @@
 """Ink told from paper, under any light. Grids are `(b, cells, cells)`."""
 
 import numpy as np
-from keras import ops
 
 from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.ink.arrays import ops
 from keras_gmpcaps.ops.ink.grids import Extent, Tents, cells, expanded, masked, tents, total
 
 _CELLS, _WIDEST_STROKE = 64, 7  # cells along a side, and how many of them a pen's stroke covers

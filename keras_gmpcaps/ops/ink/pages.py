@@ -5,9 +5,9 @@ resolution does not matter.
 """
 
 import numpy as np
-from keras import ops
 
 from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.ink.arrays import is_numpy, ops
 from keras_gmpcaps.ops.ink.grids import Extent, column, nearby, places, total, turned
 
 _SEGMENTS = 32  # along a ruled line
@@ -27,7 +27,10 @@ def ruled(marks: Tensor, page: Extent, shortest: Tensor, *, upright: bool = Fals
     filled = filled / ops.maximum(ops.sum(segments, axis=2), 1)[:, None]  # (b, rows, segments)
     filled = ops.cumsum(ops.pad(filled, ((0, 0), (2, 1), (0, 0))), 1)
     full = ops.cast(filled[:, 3:] - filled[:, :-3] > 0.9, place.dtype)  # over three rows
-    found = nearby(turned(_straight(full, width, shortest)), 1, axis=1)
+    needed = ops.maximum(ops.maximum(shortest, _SHORTEST_LINE) / width * _SEGMENTS, 5)
+    if is_numpy() and (full.any(axis=1).sum(axis=1, keepdims=True) < needed).all():
+        return np.zeros(marks.shape, bool)
+    found = ops.cast(nearby(turned(_straight(full, width, needed)) > 0, 1, axis=1), place.dtype)
     if upright:
         return ops.matmul(turned(segments), turned(found)) > 0
     return ops.matmul(found, segments) > 0
@@ -37,21 +40,21 @@ def edges(marks: Tensor, page: Extent, axis: int) -> Tensor:
     """True on and beside the bands and wedges that lie along the page at either end of `axis`."""
     dtype, side = page.area.dtype, page.columns if axis == 1 else page.rows
     shortest = ops.maximum(_SHORTEST_EDGE * total(side[:, None]), _SHORTEST_LINE)
+    if is_numpy() and page.inside.all():
+        touching = marks.take([0, -1], axis).sum(3 - axis, keepdims=True)
+        if (touching < shortest).all():
+            return np.zeros_like(marks)
     found = []
     for untouched in _margins(page.inside & ops.logical_not(marks), dtype, axis):
         band = marks & untouched
         length = total(ops.max(ops.cast(band, dtype), axis=axis, keepdims=True))
         found.append(band & (length >= shortest))
-    return nearby(ops.cast(found[0] | found[1], dtype), 2, axis) > 0
+    return nearby(found[0] | found[1], 2, axis) > 0
 
 
-def despeckled(ink: Tensor, dtype: str) -> Tensor:
-    close = _square_sums(ink, _CLOSE, dtype)
-    return ink & (_square_sums(ink, _AROUND, dtype) - close > _FEW) & (close > _FEW)
-
-
-def _square_sums(mask: Tensor, reach: int, dtype: str) -> Tensor:
-    return nearby(nearby(ops.cast(mask, dtype), reach, axis=1), reach, axis=2)
+def despeckled(ink: Tensor) -> Tensor:
+    close, around = (nearby(nearby(ink, n, axis=1), n, axis=2) for n in (_CLOSE, _AROUND))
+    return ink & (around - close > _FEW) & (close > _FEW)
 
 
 def _margins(paper: Tensor, dtype: str, axis: int) -> tuple[Tensor, Tensor]:
@@ -66,15 +69,14 @@ def _margins(paper: Tensor, dtype: str, axis: int) -> tuple[Tensor, Tensor]:
     return remaining > first, place >= last
 
 
-def _straight(full: Tensor, width: Tensor, shortest: Tensor) -> Tensor:
-    """For `full` `(b, rows, segments)`, one along each line of them: `(b, segments, rows)`."""
+def _straight(full: Tensor, width: Tensor, needed: Tensor) -> Tensor:
+    """`(b, segments, rows)`: one along each line that has `needed` segments which are `full`."""
     # For each slope, the rows by which a line has fallen in each segment: (b, slopes, segments).
     middles = (np.arange(_SEGMENTS) + 0.5) / _SEGMENTS - 0.5
     falls = ops.cast(
         ops.round(width[..., None] * ops.cast(np.outer(_SLOPES, middles), width.dtype)), "int32"
     )
     along = _shifted(full, falls)  # (b, slopes, segments, rows)
-    needed = ops.maximum(ops.maximum(shortest, _SHORTEST_LINE) / width * _SEGMENTS, 5)
     lines = ops.cast(ops.sum(along, axis=2) >= needed[..., None], full.dtype)
     return ops.max(_shifted(turned(lines), -turned(falls)), axis=2)
 

@@ -6,10 +6,9 @@ No step depends on a size being known, so that it exports for scans of any size.
 A large page takes 200 MB in floats, so masks are boolean and few floats are alive at a time.
 """
 
-from keras import ops
-
 from keras_gmpcaps.ops.backend import Tensor
 from keras_gmpcaps.ops.ink import grids, lighting, pages
+from keras_gmpcaps.ops.ink.arrays import ops
 from keras_gmpcaps.ops.ink.grids import Extent, masked, total
 
 # In grey levels from the paper: anything fainter is its grain, and what may be part of a line.
@@ -61,10 +60,9 @@ def _dark(darkness: Tensor, bold: Tensor, page: Extent, underlines: bool) -> tup
 
 
 def _ink(dark: Tensor, lines: Tensor, page: Extent) -> Tensor:
-    dtype = page.area.dtype
-    ink = pages.despeckled(dark & ops.logical_not(lines), dtype)
-    crossings = lines & (grids.nearby(ops.cast(ink, dtype), 3, axis=1) > 0)
-    return ops.cast(dark & (ink | crossings), dtype)
+    ink = pages.despeckled(dark & ops.logical_not(lines))
+    crossings = lines & (grids.nearby(ink, 3, axis=1) > 0)
+    return ops.cast(dark & (ink | crossings), page.area.dtype)
 
 
 def _lines(marks: Tensor, page: Extent, underlines: bool) -> Tensor:
