@@ -58,11 +58,17 @@ def _plain_parents(children: Any, kernel: Any) -> Any:
 
 def _step(build: Callable[[], keras.Model], loss: Any, batch: int) -> Step:
     """A step of Adam or, without a loss, a prediction."""
-    model, rng = build(), np.random.default_rng(0)
+    model = build()
+    if loss is not None:
+        model.compile("adam", loss)
+    return _fed(model, batch)
+
+
+def _fed(model: keras.Model, batch: int) -> Step:
+    rng = np.random.default_rng(0)
     images = rng.uniform(0, 255, (batch, *model.input_shape[1:])).astype("float32")
-    if loss is None:
+    if not model.compiled:
         return partial(model.predict_on_batch, images)
-    model.compile("adam", loss)
     return partial(model.train_on_batch, images, rng.integers(model.output_shape[1], size=batch))
 
 
@@ -80,6 +86,16 @@ def _trained(build: Callable[[], keras.Model], batch: int = 64) -> Variant:
 def _routing(**changes: Any) -> Variant:
     """The networks of `gmpcaps reproduce routings`."""
     return _trained(lambda: models.build(toolbox.routed(**changes)))
+
+
+def _beside_a_dense_head(name: str, **changes: Any) -> dict[str, Variant]:
+    """A step of a zoo recipe, with its own optimizer and batch size."""
+
+    def prepare(network: str) -> Step:
+        recipe = gmp.zoo.info(name).recipe.replace(network=network, **changes)
+        return _fed(gmp.zoo.build(recipe), recipe.batch_size)
+
+    return {x: Variant(partial(prepare, x)) for x in ("dense_head", "gmp_capsnet")}
 
 
 def _convolutional(routing: str, rounds: int) -> Variant:
@@ -126,6 +142,8 @@ CASES: dict[str, dict[str, Variant]] = {
         "10x-parents": _routed(64, 1152, 100),
         "10x-batch": _routed(640, 1152, 10),
     },
+    "mnist_gmp": _beside_a_dense_head("mnist_gmp"),
+    "signatures_gmp": _beside_a_dense_head("signatures_gmp", class_names=list(map(str, range(55)))),
     "routings": {name: _routing(routing=name) for name in ROUTINGS}
     | {
         "dynamic_convolutional": _routing(**toolbox.CONVOLUTIONAL),

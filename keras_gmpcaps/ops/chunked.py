@@ -15,7 +15,7 @@ from keras import ops
 from keras_gmpcaps.ops.backend import Tensor, on_cpu, scan
 
 # The most numbers in a chunk's (j,i,d,b) intermediates.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**18, 2**24
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**19, 2**24
 _FEWEST_CHILDREN = 8  # in a chunk; with fewer, adding up its parents is most of the work
 _USUAL_BATCH = 64  # where its size is not known
 

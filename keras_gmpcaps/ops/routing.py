@@ -83,12 +83,11 @@ def _parents(sums: Tensor, gain: float, offset: float) -> Tensor:
     return squash(gain * sums + offset / sums.shape[-1] ** 0.5 if offset else gain * sums)
 
 
-@fused
 def _route_votes(
     children: Tensor, kernel: Tensor, rounds: int, gain: float, offset: float, exact: bool
 ) -> Tensor:
     """One pass over the kernel, where `_route_chunks` makes two in each round."""
-    votes = ops.transpose(each_product(children, kernel), (0, 2, 1, 3))  # Eq. 1, (b,j,i,e)
+    votes = _votes(children, kernel)
     history = parents = _parents(ops.sum(votes, 2) / votes.shape[1], gain, offset)
     for _ in range(rounds - 1):
         logits = ops.expand_dims(history, 2) @ ops.transpose(votes, (0, 1, 3, 2))
@@ -96,6 +95,12 @@ def _route_votes(
         parents = _parents((couplings @ votes)[:, :, 0], gain, offset)
         history = history + parents
     return parents
+
+
+@fused
+def _votes(children: Tensor, kernel: Tensor) -> Tensor:
+    """Eq. 1, as `(b,j,i,e)`."""
+    return ops.transpose(each_product(children, kernel), (0, 2, 1, 3))
 
 
 @fused

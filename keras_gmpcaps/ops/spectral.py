@@ -63,7 +63,7 @@ def break_even_batch(size: Pair, kernel_shape: tuple[int, ...], stride: int) -> 
 
 
 def patch_convolution(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
-    """For a few images: one matrix product. A backend's own would first rearrange the kernel."""
+    """As one matrix product. A backend's own would first rearrange the kernel."""
     *window, channels, filters = kernel.shape
     _, rows, columns, _ = images.shape
     places = np.arange(rows * columns, dtype="int32").reshape(rows, columns)

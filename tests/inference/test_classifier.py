@@ -151,7 +151,7 @@ def test_a_mistake_is_named(call, message):
 def test_one_image_takes_its_own_path_to_the_same_answer_from_the_current_weights():
     model = gmp.capsnet((28, 28, 1), 3, filters=64)
     classifier, images = gmp.Classifier(model), pixels(40, 28, 28, 1)
-    before = classifier.answers(images[:1]).lengths
+    *_, before = (classifier.answers(images[n : n + 1]).lengths for n in (2, 1, 0))  # torch traces
     model.set_weights([2 * weights for weights in model.get_weights()])
     after = classifier.answers(images[:1]).lengths
     assert_close(after, classifier.answers(images).lengths[:1])
@@ -168,3 +168,13 @@ def test_scans_that_are_cleaned_side_by_side_keep_their_order_and_their_errors(m
     assert [n for n, row in enumerate(rows) if "error" in row] == [4, 9]
     assert "Image 4 is blank" in rows[4]["error"]
     assert_close(*([row.get("probability", 0) for row in each] for each in (rows, alone)))
+
+
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="the others compile every model")
+def test_a_model_that_branches_on_its_input_is_not_traced():
+    def choose(x):
+        return keras.ops.softmax(x[:, 0, :2, 0] * (1 if x.max() > 100 else -1))
+
+    model = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Lambda(choose, (2,))])
+    classifier, ramp = gmp.Classifier(model), np.arange(64.0).reshape(1, 8, 8, 1)
+    assert [classifier.answers(ramp * n).class_id[0] for n in (1, 2) * 3] == [0, 1] * 3
