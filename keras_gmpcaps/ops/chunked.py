@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 from keras import ops
 
-from keras_gmpcaps.ops.backend import Tensor, on_cpu, scan
+from keras_gmpcaps.ops.backend import Tensor, fused, on_cpu, scan
 
 # The most numbers in a chunk's (j,i,d,b) intermediates.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**19, 2**24
@@ -40,33 +40,47 @@ def even_sum(children: Tensor, kernel: Tensor) -> Tensor:
     """Eq. 1 in the first round, where every coupling is `1/j`. Returns `(j,e,b)`."""
     _, _, j, _, e = kernel.shape
     zeros = ops.zeros((j, e, 1), kernel.dtype) * ops.stop_gradient(children[0, 0, 0])
-    return _summed(_even_forward, _even_backward, children, kernel, zeros) / j
+    return _summed(_EVEN, children, kernel, zeros) / j
 
 
 def coupled_sum(children: Tensor, kernel: Tensor, history: Tensor, exact: bool) -> Tensor:
     """Eq. 1 and 2, with the votes' agreement with `history` `(j,e,b)` as the logits."""
-    return _summed(_forward, functools.partial(_backward, exact), children, kernel, history)
+    return _summed(_COUPLED[bool(exact)], children, kernel, history)
 
 
-def _summed(forward: Callable, backward: Callable, *tensors: Tensor) -> Tensor:
-    """The sum of `forward` over the chunks, with `backward` for each chunk's gradients."""
+def _summed(steps: tuple[Callable, Callable], *tensors: Tensor) -> Tensor:
+    """`steps` give one chunk's share of the sum, and its gradients.
+
+    Each pass is compiled apart. A compiled whole would copy the kernel for its backward pass.
+    """
 
     @ops.custom_gradient
     def summed(children: Tensor, kernel: Tensor, history: Tensor) -> tuple[Tensor, Callable]:
         def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, ...]:
             upstream = args[0] if upstream is None else upstream  # torch passes it by name
-            # Unless they wait for `upstream`, XLA holds all rounds' couplings at once.
-            step = functools.partial(backward, history + 0 * upstream, upstream)
-            zeros = ops.zeros_like(history)
-            d_history, (d_children, d_kernel) = scan(step, zeros, (children, kernel))
-            return d_children, d_kernel, d_history
+            return _backward_pass(steps[1], children, kernel, history, upstream)
 
-        def step(total: Tensor, chunk: Sequence[Tensor]) -> tuple[Tensor, list]:
-            return total + forward(history, *chunk), []
-
-        return scan(step, ops.zeros_like(history), (children, kernel))[0], gradient
+        return _forward_pass(steps[0], children, kernel, history), gradient
 
     return summed(*tensors)
+
+
+@fused
+def _forward_pass(step: Callable, children: Tensor, kernel: Tensor, history: Tensor) -> Tensor:
+    def add(total: Tensor, chunk: Sequence[Tensor]) -> tuple[Tensor, list]:
+        return total + step(history, *chunk), []
+
+    return scan(add, ops.zeros_like(history), (children, kernel))[0]
+
+
+@fused
+def _backward_pass(
+    step: Callable, children: Tensor, kernel: Tensor, history: Tensor, d_sum: Tensor
+) -> tuple[Tensor, ...]:
+    # Unless they wait for `d_sum`, XLA holds all rounds' couplings at once.
+    step = functools.partial(step, history + 0 * d_sum, d_sum)
+    d_history, (d_children, d_kernel) = scan(step, ops.zeros_like(history), (children, kernel))
+    return d_children, d_kernel, d_history
 
 
 def _even_forward(_: Tensor, children: Tensor, kernel: Tensor) -> Tensor:
@@ -154,3 +168,7 @@ def _total(x: Tensor) -> Tensor:
 
 def _flip(x: Tensor) -> Tensor:
     return ops.transpose(x, (0, 2, 1))
+
+
+_EVEN = _even_forward, _even_backward
+_COUPLED = {exact: (_forward, functools.partial(_backward, exact)) for exact in (False, True)}

@@ -103,20 +103,23 @@ def _votes(children: Tensor, kernel: Tensor) -> Tensor:
     return ops.transpose(each_product(children, kernel), (0, 2, 1, 3))
 
 
-@fused
 def _route_chunks(
     children: Tensor, kernel: Tensor, rounds: int, gain: float, offset: float, exact: bool
 ) -> Tensor:
-    def squashed(sums: Tensor) -> Tensor:  # (j,e,b)
-        return ops.swapaxes(_parents(ops.swapaxes(sums, 1, 2), gain, offset), 1, 2)
-
     children, kernel = chunked.split(children, kernel)
     # Agreement is linear in the parents, so the logits of any round are the votes' agreement
     # with the sum of all earlier parents. Nothing of size (b,i,j) has to outlive a chunk.
-    history = parents = squashed(chunked.even_sum(children, kernel))
+    history = parents = _turned_parents(chunked.even_sum(children, kernel), gain, offset)
     for _ in range(rounds - 1):
         if not exact:
             history = ops.stop_gradient(history)
-        parents = squashed(chunked.coupled_sum(children, kernel, history, exact))
+        sums = chunked.coupled_sum(children, kernel, history, exact)
+        parents = _turned_parents(sums, gain, offset)
         history = history + parents
     return ops.transpose(parents, (2, 0, 1))
+
+
+@fused
+def _turned_parents(sums: Tensor, gain: float, offset: float) -> Tensor:
+    """`_parents` for `(j,e,b)`."""
+    return ops.swapaxes(_parents(ops.swapaxes(sums, 1, 2), gain, offset), 1, 2)
