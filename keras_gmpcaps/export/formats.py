@@ -20,7 +20,7 @@ class Format(NamedTuple):
     graph: str  # the file that holds the computation
     modules: tuple[str, ...]  # that it needs, beside TensorFlow
     others: str = ""  # a pattern for the paths of its other files
-    slack: float = 0.0  # by which its figures may differ from the model's, beyond rounding
+    slack: float = 0.0  # by which its figures may usually differ, if it is not in float32
 
 
 def _archive(served: Served, folder: Path) -> None:
@@ -89,5 +89,4 @@ FORMATS = {
     "onnx": Format(_onnx, _NAMES, "model.onnx", ("tf2onnx", "onnxruntime")),
     "litert": Format(_litert, _NAMES, "model.tflite", ("ai_edge_litert",)),
 }
-# Eight bits shift a probability little for a real picture, but more for the check's noise.
 FORMATS["litert_int8"] = FORMATS["litert"]._replace(write=partial(_litert, int8=True), slack=0.2)

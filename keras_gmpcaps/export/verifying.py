@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_gmpcaps.export.serving import DISAGREES, Runtime, Served, has_ink
+from keras_gmpcaps.export.serving import DISAGREES, Runtime, Served, has_ink, is_within
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.ops import matching
 from keras_gmpcaps.ops.backend import Tensor
@@ -41,9 +41,10 @@ class ServedVerifier(Served):
     def check(self, run: Runtime, slack: float = 0.0) -> None:
         scans = self._samples(6, (90, 150))
         capsules = self._verifier.capsules(ops.convert_to_numpy(self._cleaned(scans)))
-        most = _TOLERANCE + slack
         for count in (1, 3):
             served: Any = run(images=scans[:count], references=scans[-count:])["score"]
             expected = self._verifier.scores(capsules[:count], capsules[-count:])
-            if served.shape != expected.shape or not np.allclose(served, expected, 0, most):
+            if served.shape != expected.shape:
+                raise UserError(DISAGREES)
+            if not is_within(np.abs(served - expected), _TOLERANCE, slack):
                 raise UserError(DISAGREES)

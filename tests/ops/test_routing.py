@@ -45,11 +45,11 @@ def test_values_and_gradients_match_the_equations(routing, rounds, gain, exact):
 
 @pytest.mark.parametrize("exact", [True, False])
 def test_uneven_chunks_give_the_plain_result(exact):
-    children, kernel = random(13, 307, 8, scale=0.3), random(307, 25, 8, 5, seed=1, scale=0.5)
+    children, kernel = random(29, 307, 8, scale=0.3), random(307, 25, 8, 5, seed=1, scale=0.5)
     chunks, size, _, _ = chunked.split(children, kernel)[0].shape
     assert chunks > 2
     assert chunks * size > 307
-    probe = ops.array(random(13, 25, 5, seed=2))
+    probe = ops.array(random(29, 25, 5, seed=2))
     fast, slow = (
         value_and_gradients(
             lambda u, w, f=routing: ops.sum(f(u, w, exact_gradients=exact) * probe),
