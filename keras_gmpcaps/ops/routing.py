@@ -1,5 +1,6 @@
 """Dynamic routing (Eq. 1-3): the plain formulation, and the fast one that users get."""
 
+import numpy as np
 from keras import ops
 
 from keras_gmpcaps.ops import chunked
@@ -7,7 +8,7 @@ from keras_gmpcaps.ops.backend import Tensor, each_product, fused, is_portable
 from keras_gmpcaps.ops.vectors import squash, widen
 from keras_gmpcaps.utils.errors import UserError
 
-_FEW_IMAGES, _FEW_VOTES, _FEW_DIMENSIONS = 4, 2**20, 32
+_FEW_IMAGES, _FEW_PRODUCTS, _FEW_DIMENSIONS = 4, 2**24, 32
 
 
 def plain_routing(
@@ -75,7 +76,7 @@ def _is_light(children: tuple, kernel: tuple) -> bool:
     """Whether it pays to form the votes: for a few images, and in an export, which serves few."""
     (batch, _, d), (i, j, _, e) = children, kernel
     is_few = is_portable() or (isinstance(batch, int) and batch <= _FEW_IMAGES)
-    return is_few and i * j * e <= _FEW_VOTES and d <= _FEW_DIMENSIONS
+    return is_few and i * j * j * e <= _FEW_PRODUCTS and d <= _FEW_DIMENSIONS
 
 
 def _parents(sums: Tensor, gain: float, offset: float) -> Tensor:
@@ -83,24 +84,29 @@ def _parents(sums: Tensor, gain: float, offset: float) -> Tensor:
     return squash(gain * sums + offset / sums.shape[-1] ** 0.5 if offset else gain * sums)
 
 
+@fused
 def _route_votes(
     children: Tensor, kernel: Tensor, rounds: int, gain: float, offset: float, exact: bool
 ) -> Tensor:
-    """One pass over the kernel, where `_route_chunks` makes two in each round."""
-    votes = _votes(children, kernel)
-    history = parents = _parents(ops.sum(votes, 2) / votes.shape[1], gain, offset)
+    """One pass over the kernel, where `_route_chunks` makes two in each round.
+
+    All parents' votes are one matrix, and `own` picks each one's columns. That is `j` times the
+    multiplications, but one large product is quicker than `j` thin ones.
+    """
+    i, j, _, e = kernel.shape
+    votes = ops.reshape(each_product(children, kernel), (-1, i, j * e))  # Eq. 1
+    own = ops.cast(np.eye(j, dtype="float32").repeat(e, axis=1), votes.dtype)
+
+    def parents_of(sums: Tensor) -> Tensor:
+        return _parents(ops.reshape(sums, (-1, j, e)), gain, offset)
+
+    history = parents = parents_of(ops.full((1, 1, i), 1 / j, votes.dtype) @ votes)
     for _ in range(rounds - 1):
-        logits = ops.expand_dims(history, 2) @ ops.transpose(votes, (0, 1, 3, 2))
-        couplings = ops.softmax(logits if exact else ops.stop_gradient(logits), axis=1)
-        parents = _parents((couplings @ votes)[:, :, 0], gain, offset)
+        logits = (own * ops.reshape(history, (-1, 1, j * e))) @ ops.transpose(votes, (0, 2, 1))
+        couplings = ops.softmax(logits if exact else ops.stop_gradient(logits), axis=1)  # Eq. 2
+        parents = parents_of(ops.sum(own * (couplings @ votes), axis=1))
         history = history + parents
     return parents
-
-
-@fused
-def _votes(children: Tensor, kernel: Tensor) -> Tensor:
-    """Eq. 1, as `(b,j,i,e)`."""
-    return ops.transpose(each_product(children, kernel), (0, 2, 1, 3))
 
 
 def _route_chunks(

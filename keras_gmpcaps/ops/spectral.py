@@ -18,6 +18,7 @@ from keras_gmpcaps.utils import machine
 Pair = tuple[int, int]
 
 _MOST_NUMBERS = 2**28  # in the transformed kernel, or in a transform
+_MANY_CHANNELS = 64
 _MEMORY_COST = 64  # multiplications that take as long as writing and reading back one number
 
 
@@ -63,14 +64,23 @@ def break_even_batch(size: Pair, kernel_shape: tuple[int, ...], stride: int) -> 
 
 
 def patch_convolution(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
-    """As one matrix product. A backend's own would first rearrange the kernel."""
+    """As matrix products. A backend's own would first rearrange the kernel."""
     *window, channels, filters = kernel.shape
     _, rows, columns, _ = images.shape
     places = np.arange(rows * columns, dtype="int32").reshape(rows, columns)
     places = np.lib.stride_tricks.sliding_window_view(places, window)[::stride, ::stride]
-    patches = ops.take(ops.reshape(images, (-1, rows * columns, channels)), places.ravel(), axis=1)
-    patches = ops.reshape(patches, (-1, math.prod(window) * channels))
-    outputs = patches @ ops.reshape(kernel, (-1, filters))
+    # JAX and torch share a product for each tap among their threads, but not one thin product.
+    by_tap = channels >= _MANY_CHANNELS and backend.backend() != "tensorflow"
+    count = math.prod(window) if by_tap else 1
+    indices = places.reshape(math.prod(places.shape[:2]), count, -1).transpose(1, 0, 2)
+    patches = ops.take(ops.reshape(images, (-1, rows * columns, channels)), indices, axis=1)
+    kernel = ops.reshape(kernel, (count, -1, filters))
+    patches = ops.reshape(ops.swapaxes(patches, 0, 1), (count, -1, kernel.shape[1]))
+    outputs = (
+        ops.sum(patches @ kernel, axis=0)
+        if by_tap
+        else ops.squeeze(patches, 0) @ ops.squeeze(kernel, 0)
+    )
     return ops.reshape(outputs, (-1, *places.shape[:2], filters))
 
 

@@ -27,3 +27,9 @@ def test_only_large_kernels_and_batches_take_the_spectral_path():
     assert 1 < spectral.break_even_batch((20, 20), (9, 9, 256, 256), 2) < 32
     assert spectral.break_even_batch((7, 7), (3, 3, 64, 64), 2) is None
     assert spectral.break_even_batch((200, 200), (9, 9, 256, 256), 2) is None  # too much memory
+
+
+def test_patches_of_many_channels_match_the_direct_convolution():
+    images, kernel = random(2, 7, 9, 64), random(3, 4, 64, 5, seed=1, scale=0.1)
+    expected = ops.convert_to_numpy(ops.conv(images, kernel, 2))
+    assert_close(spectral.patch_convolution(ops.array(images), ops.array(kernel), 2), expected)

@@ -46,7 +46,7 @@ def work(prepared, gmpcaps, tmp_path, monkeypatch):
     class Served:
         def __init__(self, classifier):
             self.class_names = classifier.class_names
-            self.check = self.milliseconds = lambda _: 1
+            self.check = self.milliseconds = lambda *_: 1
 
     def write(served, folder):
         (folder / "model.onnx").write_text(f"prototype_id {len(served.class_names)}")
