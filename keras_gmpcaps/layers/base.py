@@ -11,7 +11,7 @@ from keras_gmpcaps.utils.errors import UserError
 Shape: TypeAlias = tuple[Any, ...]
 Sides: TypeAlias = int | tuple[int, int]
 
-MOST_WEIGHTS = 500_000_000  # in one kernel; 2 GB, and about twelve times that to train
+MOST_WEIGHTS = 500_000_000  # in one kernel; 2 GB, and about eight times that to train
 
 
 class FullPrecisionLayer(keras.layers.Layer):

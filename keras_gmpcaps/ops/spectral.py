@@ -76,11 +76,10 @@ def patch_convolution(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
     patches = ops.take(ops.reshape(images, (-1, rows * columns, channels)), indices, axis=1)
     kernel = ops.reshape(kernel, (count, -1, filters))
     patches = ops.reshape(ops.swapaxes(patches, 0, 1), (count, -1, kernel.shape[1]))
-    outputs = (
-        ops.sum(patches @ kernel, axis=0)
-        if by_tap
-        else ops.squeeze(patches, 0) @ ops.squeeze(kernel, 0)
-    )
+    if by_tap:
+        outputs = ops.sum(patches @ kernel, axis=0)
+    else:
+        outputs = ops.squeeze(patches, 0) @ ops.squeeze(kernel, 0)
     return ops.reshape(outputs, (-1, *places.shape[:2], filters))
 
 
