@@ -32,6 +32,17 @@ def is_portable() -> bool:
     return _portable.get()
 
 
+@contextlib.contextmanager
+def dtype_policy(policy: Any) -> Iterator[None]:
+    """Layers that are made inside have this policy."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(policy)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
 @functools.cache
 def local_devices() -> list[str]:
     """The backend's accelerators or, if it has none, its CPUs, by names such as `gpu:0`."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import keras
 
-from keras_gmpcaps.ops.backend import on_cpu
+from keras_gmpcaps.ops.backend import dtype_policy, on_cpu
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.utils import machine
 
@@ -14,12 +14,9 @@ from keras_gmpcaps.utils import machine
 @contextlib.contextmanager
 def of_training(recipe: Recipe) -> Iterator[bool]:
     """Layers that are made inside compute as the recipe trains them. Yields whether it mixes."""
-    policy, is_mixed = keras.config.dtype_policy(), recipe.mixed_precision and _pays()
-    keras.config.set_dtype_policy("mixed_bfloat16" if is_mixed else policy)
-    try:
+    is_mixed = recipe.mixed_precision and _pays()
+    with dtype_policy("mixed_bfloat16" if is_mixed else keras.config.dtype_policy()):
         yield is_mixed
-    finally:
-        keras.config.set_dtype_policy(policy)
 
 
 def _pays() -> bool:

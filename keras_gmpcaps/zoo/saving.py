@@ -12,6 +12,7 @@ from keras_gmpcaps import models
 from keras_gmpcaps.layers.routed import RoutedLayer
 from keras_gmpcaps.models import probes, verifier
 from keras_gmpcaps.open_set import Memory
+from keras_gmpcaps.ops.backend import dtype_policy
 from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.recipes import Recipe, schemas
 from keras_gmpcaps.utils import files, locks
@@ -88,12 +89,8 @@ def rebuilt(model: keras.Model, recipe: Recipe) -> keras.Model:
         shapes = [tuple(weights.shape) for weights in model.weights]
         return model.input_shape, shapes, [(x.num_iterations, x.normalize) for x in routed]
 
-    policy = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(model.dtype_policy)  # or the two would round differently
-    try:
+    with dtype_policy(model.dtype_policy):  # or the two would round differently
         copy = models.build(recipe)
-    finally:
-        keras.config.set_dtype_policy(policy)
     if computation(copy) != computation(model):
         raise UserError(_OTHER_NETWORK)
     copy.set_weights(model.get_weights())
