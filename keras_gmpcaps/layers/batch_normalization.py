@@ -11,8 +11,8 @@ from keras_gmpcaps.ops.backend import Tensor
 class BatchNormalization(keras.layers.BatchNormalization):
     """Keras's layer, with its weights and values, trained by TensorFlow's or torch's fused kernel.
 
-    That takes a fifth off a small network's step on the first, and half on the second. Weight
-    files know a layer by its class's name, so this one has the name of the layer that it replaces.
+    On TensorFlow that takes a fifth off a small network's step. Weight files know a layer by its
+    class's name, so this one has the name of the layer that it replaces.
     """
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:

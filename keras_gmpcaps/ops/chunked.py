@@ -3,7 +3,7 @@
 The votes are never formed: both of their uses are matrix products with the kernel. Children are
 taken a cache-sized chunk at a time, and the backward pass recomputes each chunk's couplings.
 The batch `b` is the last axis, so that all other arithmetic is vectorised however few children a
-chunk has, and the kernel is never copied whole.
+chunk has, and the kernel is rearranged only a chunk at a time.
 """
 
 import functools
