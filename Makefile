@@ -8,6 +8,9 @@ unexport PYTHONDONTWRITEBYTECODE
 QUICK := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 MALLOC_TOP_PAD_=268435456 \
 	XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 
+# On a GPU, keep every bit of float32, and leave memory for the processes that tests start.
+QUICK += NVIDIA_TF32_OVERRIDE=0 JAX_DEFAULT_MATMUL_PRECISION=highest XLA_PYTHON_CLIENT_PREALLOCATE=false
+
 # macOS ships a make that is too old for this.
 SYNC := $(if $(filter output-sync,$(.FEATURES)),--output-sync)
 

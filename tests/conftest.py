@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 import keras_gmpcaps as gmp
+from helpers import BACKEND, compile_sooner
 from keras_gmpcaps import cli
 
 gc.freeze()  # or each collection walks through all that the backends have imported
@@ -15,11 +16,9 @@ gc.set_threshold(100_000)
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 
-if keras.backend.backend() == "jax":
-    # The older code generator compiles three times sooner. JAX reads the flag once, and
-    # TensorFlow must not see it.
-    with pytest.MonkeyPatch.context() as _patch:
-        _patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false", prepend=" ")
+with pytest.MonkeyPatch.context() as _patch:  # JAX reads the flag once; TensorFlow must not see it
+    compile_sooner(_patch)
+    if BACKEND == "jax":
         keras.ops.ones(2) + 1
 
 

@@ -1,4 +1,6 @@
 import gzip
+import importlib.metadata
+import importlib.util
 import itertools
 import os
 import re
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 from PIL import Image, ImageColor, ImageDraw
 
 import keras_gmpcaps as gmp
@@ -23,7 +26,16 @@ TINY = {"backbone_width": 4, "backbone_depth": 1, "parts": [[2, 2, 4]], "num_ite
 BRIEF = TINY | {"epochs": 1, "steps_per_epoch": 2, "competition": 0, "verbose": False}
 SHALLOW = {"parts": [(2, 2, 4)], "num_iterations": 2}  # the same, for `small_model`
 
+HAS_TENSORFLOW = importlib.util.find_spec("tensorflow") is not None
+
+needs_tensorflow = pytest.mark.skipif(not HAS_TENSORFLOW, reason="needs TensorFlow")
 numpy = keras.ops.convert_to_numpy
+
+
+def compile_sooner(patch):
+    """JAX 0.10's older code generator compiles three times sooner. Later ones abort on the flag."""
+    if BACKEND == "jax" and importlib.metadata.version("jaxlib").startswith("0.10."):
+        patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false", prepend=" ")
 
 
 def random(*shape, seed=0, scale=1.0):
@@ -104,7 +116,7 @@ def value_and_gradients(function, *arrays):
     elif BACKEND == "torch":
         import torch
 
-        tensors = [torch.tensor(array, requires_grad=True) for array in arrays]
+        tensors = [keras.ops.copy(array).requires_grad_() for array in arrays]
         value = function(*tensors)
         gradients = torch.autograd.grad(value, tensors)
     else:

@@ -7,7 +7,7 @@ import keras
 import pytest
 
 import keras_gmpcaps as gmp
-from helpers import BACKEND, python, signature, write_signers
+from helpers import BACKEND, HAS_TENSORFLOW, python, signature, write_signers
 
 SMALL = {"input_shape": [16, 16, 1], "backbone_width": 8, "backbone_depth": 1, "parts": [[4, 2, 4]]}
 SMALL |= {"pretrain_epochs": 1, "epochs": 2, "finish_epochs": 0, "steps_per_epoch": 25}
@@ -30,6 +30,8 @@ def test_train_predict_enrol_and_export(tmp_path, monkeypatch, capsys, caplog):
     more = gmp.Classifier.load(gmp.enroll("signers", "new", "more").folder)
     assert [row["label"] for row in more.predict(unseen)] == ["Ada", "Ben", "Cy", "Di"]
 
+    if not HAS_TENSORFLOW:
+        pytest.skip("all but the export passed, and that needs TensorFlow")
     gmp.export.saved_model(more, "served")  # which runs what it wrote, and compares
     names = json.loads((tmp_path / "served/assets.extra/class_names.json").read_text())
     assert names == ["Ada", "Ben", "Cy", "Di"]

@@ -8,7 +8,7 @@ from PIL import Image
 from scipy.io import savemat
 
 import keras_gmpcaps as gmp
-from helpers import TINY, read_picture, run_snippets, scan, write_mnist
+from helpers import TINY, needs_tensorflow, read_picture, run_snippets, scan, write_mnist
 from keras_gmpcaps.datasets import Dataset, Split, protocols
 from keras_gmpcaps.datasets.readers import ccube, signatures, svhn
 from keras_gmpcaps.datasets.readers.folders import Tree
@@ -119,6 +119,7 @@ def test_each_recipe_learns_from_its_files(tmp_path, name):
     assert last["loss"] < first["loss"]
 
 
+@needs_tensorflow
 @pytest.mark.parametrize(
     ("name", "count"),
     [("mnist", 6), ("svhn", 10), ("ccube", 2), ("cedar", 12), ("mcyt", 12), ("utsig", 12)],
@@ -143,6 +144,7 @@ def test_tfds_builders(tmp_path, name, count, monkeypatch):
         assert any(np.array_equal(x[..., 0], scan(201)) and y == 1 for x, y in examples)
 
 
+@needs_tensorflow
 def test_the_docs_load_a_builder(tmp_path, monkeypatch):
     from tensorflow_datasets.core.utils import gcs_utils
 

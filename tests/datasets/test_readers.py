@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from helpers import BACKEND, IMAGES, LABELS, read_picture, write_mnist
+from helpers import BACKEND, IMAGES, LABELS, needs_tensorflow, read_picture, write_mnist
 from keras_gmpcaps.datasets import Split, open_source
 from keras_gmpcaps.datasets.readers import mnist
 from keras_gmpcaps.preprocessing import InputSpec
@@ -39,6 +39,7 @@ def test_missing_and_damaged_files_are_named(tmp_path):
         mnist.load(tmp_path)
 
 
+@needs_tensorflow
 def test_tensorflow_datasets_gives_the_same_data(tmp_path, monkeypatch):
     import tensorflow as tf
     import tensorflow_datasets as tfds

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from helpers import BRIEF, IMAGES, Fed, tree
+from helpers import BRIEF, IMAGES, Fed, needs_tensorflow, tree
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.readers import streams
 from keras_gmpcaps.prototypes import health
@@ -21,8 +21,7 @@ RECIPE = gmp.zoo.find_recipe("images_gmp").replace(input_shape=[28, 28, 1])
 
 
 def sliced(*arrays):
-    import tensorflow as tf
-
+    tf = pytest.importorskip("tensorflow")
     return tf.data.Dataset.from_tensor_slices(arrays[0] if len(arrays) == 1 else arrays)
 
 
@@ -71,6 +70,7 @@ def test_each_form_gives_the_same_split(form):
     assert (names, data.train.fingerprint()) == (("0", "1", "2"), Split(X, Y).fingerprint())
 
 
+@needs_tensorflow
 def test_a_stream_from_a_folder_keeps_its_class_names(tmp_path):
     options = {"color_mode": "grayscale", "image_size": (28, 28), "class_names": ["z", "a"]}
     stream = keras.utils.image_dataset_from_directory(tree(tmp_path, "a/1.png", "z/"), **options)

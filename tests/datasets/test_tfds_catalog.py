@@ -7,12 +7,12 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from helpers import read_picture
+from helpers import needs_tensorflow, read_picture
 from keras_gmpcaps.datasets import open_source
 from keras_gmpcaps.preprocessing import InputSpec
 from keras_gmpcaps.tuning import sweeps
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, needs_tensorflow]
 
 SPEC = InputSpec(input_shape=(8, 8, 1))
 

@@ -45,5 +45,5 @@ def test_bad_counts_are_refused(bad):
 def test_unequal_groups_under_torch_compile():
     import torch
 
-    grouped = torch.compile(groups.by_group, backend="aot_eager")(torch.ones(1, 3), (1, 2))
+    grouped = torch.compile(groups.by_group, backend="aot_eager")(keras.ops.ones((1, 3)), (1, 2))
     assert grouped.tolist() == [[[1, 0], [1, 1]]]

@@ -102,7 +102,7 @@ def test_more_rounds_keep_nothing_more_for_each_child(name):
 
     def kept(rounds):
         layer = layers.ConvCapsules(4, 4, grid=3, routing=name, num_iterations=rounds)
-        children, sizes = torch.rand(2, 9 * 8, 4, requires_grad=True), {}
+        children, sizes = keras.random.uniform((2, 9 * 8, 4)).requires_grad_(), {}
         layer.build(children.shape)
 
         def record(x):

@@ -1,6 +1,6 @@
 import pytest
 
-from helpers import BACKEND, ROOT, TINY, python
+from helpers import BACKEND, ROOT, TINY, compile_sooner, python
 
 # Devices can only be simulated before a backend starts.
 SCRIPT = f"""
@@ -45,6 +45,7 @@ for two, one in zip(shared, trained()[1], strict=True):
 
 @pytest.mark.skipif(BACKEND == "torch", reason="torch trains on one device")
 def test_two_devices_give_the_result_of_one(monkeypatch):
-    if BACKEND == "jax":  # as in conftest.py
-        monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false", prepend=" ")
+    compile_sooner(monkeypatch)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     python("-c", SCRIPT, cwd=ROOT / "tests")

@@ -21,6 +21,8 @@ def test_a_sweep_outlives_a_killed_worker(search, quick, table, monkeypatch, tmp
     site = tmp_path_factory.mktemp("site")
     (site / "sitecustomize.py").write_text("import sys; sys.modules['tensorflow'] = None")
     monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # one GPU could have only one worker
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     started, ended = [], threading.Event()
 
     def call(function, env, real=workers.Call):
