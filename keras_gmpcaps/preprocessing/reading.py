@@ -9,7 +9,7 @@ from typing import NoReturn, TypeVar
 
 import numpy as np
 from PIL import Image
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from keras_gmpcaps.preprocessing import decoding, depths, pages
 from keras_gmpcaps.preprocessing.opening import Picture, name_of, opened
@@ -23,6 +23,8 @@ Pending = Callable[[], np.ndarray]
 _LARGEST_SHARED = 5_000_000  # pixels; larger pages are fitted one by one, for their memory
 _MOST_WORKERS = 8
 _OVERSAMPLING = 2  # of a draft, whose own coarse filter then hardly shows
+
+_libraries = functools.cache(ThreadpoolController)  # looking them up takes milliseconds
 
 
 def read(picture: Picture, spec: InputSpec, name: str | None = None) -> np.ndarray:
@@ -63,7 +65,7 @@ def together(pictures: Iterable[tuple[T, Pending]], spec: InputSpec) -> Iterator
         return
     workers = min(machine.cores(), _MOST_WORKERS)
     waiting: collections.deque[tuple[T, Pending]] = collections.deque()
-    with ThreadPoolExecutor(workers) as pool, threadpool_limits(1, "blas"):
+    with ThreadPoolExecutor(workers) as pool, _libraries().limit(limits=1, user_api="blas"):
         for key, pixels in pictures:
             waiting.append((key, pool.submit(pixels).result))
             if len(waiting) > 2 * workers:
