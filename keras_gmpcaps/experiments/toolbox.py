@@ -17,6 +17,7 @@ from keras_gmpcaps.recipes import Recipe
 FIGURES = ("parameters", "accuracy")
 CONVOLUTIONAL = {"conv_parts": [Parts(4, 2, 8)], "deep": True}
 
+_LONGER = {"optimizer": "adam", "pretrain_epochs": 8, "epochs": 6, "num_iterations": 2}
 _MNIST = small_mnist.RECIPE.replace(parts=[Parts(4, 2, 8)], epochs=5)
 _DIGITS = _MNIST.replace(
     input_shape=(8, 8, 1),
@@ -41,7 +42,8 @@ def stacked(recipe: Recipe, depth: int, width: int, deep: bool = True) -> Recipe
 
 def depth_jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
     """Each control has the parameters of the first deep stack."""
-    signers = zoo.find_recipe(own_scans.RECIPE).replace(class_names=list(map(str, range(55))))
+    names = list(map(str, range(55)))
+    signers = zoo.find_recipe(own_scans.RECIPE).replace(class_names=names, **_LONGER)
     scans = functools.cache(lambda: own_scans.cedar(_inside(folder, "cedar")))
     tasks: list[tuple[str, Recipe, Callable[[int], Dataset], int, tuple[int, ...]]] = [
         ("digits", _DIGITS, lambda _: digits.load(), 8, (8, 16)),

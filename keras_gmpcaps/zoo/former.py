@@ -4,7 +4,14 @@ from typing import Any
 
 FORMERLY: dict[str, dict[str, Any]] = {
     "images_gmp": {"calibrate": False},
-    "signatures_gmp": {"calibrate": False},
+    "signatures_gmp": {
+        "calibrate": False,
+        "optimizer": "adam",
+        "pretrain_epochs": 8,
+        "epochs": 6,
+        "finish_epochs": 2,
+        "num_iterations": 2,
+    },
     "mnist_gmp": {
         "discovery_epochs": 0,
         "balance_kinds": 0,

@@ -171,6 +171,7 @@ def test_hyperband_promotes_past_the_failures_that_format_1_stored(search, train
     ("name", "former"),
     [
         ("images_gmp", {"calibrate": False}),
+        ("signatures_gmp", {"calibrate": False, "optimizer": "adam", "num_iterations": 2}),
         ("mnist_gmp", {"discovery_epochs": 0, "balance_kinds": 0, "augmentation.pen": 0}),
     ],
 )
@@ -178,6 +179,8 @@ def test_a_sweep_goes_on_after_the_zoo_has_changed_its_recipe(gmpcaps, training,
     recipe = entries.find_recipe(name)
     if name == "mnist_gmp":
         former = former | {"augmentation.shear": 0.12}
+    if name == "signatures_gmp":
+        former = former | {"pretrain_epochs": 8, "epochs": 6, "finish_epochs": 2}
     Path("then.json").write_bytes(recipe.replace(**former).to_json())
     np.savez("data.npz", x_train=pixels(20, *recipe.input_shape), y_train=np.arange(20) % 2)
     options = "--out=sweep", "--data=data.npz"
