@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from keras_gmpcaps import training
+from keras_gmpcaps import training, zoo
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.experiments.results import Figures
 from keras_gmpcaps.recipes import Recipe
@@ -20,7 +20,10 @@ NAMES = {
     "one_prototype": "one prototype",
     "one_round": "one routing round",
     "no_augmentation": "no augmentation",
+    "wide": "wide_signatures_gmp",
+    "wide_averaging_head": "its averaging head",
 }
+WIDE = "wide", "wide_averaging_head"  # they have a recipe of their own, which needs the raw scans
 
 # The 2017 network at a size that a CPU can train many times.
 _SMALL_CAPSNET: dict[str, Any] = {
@@ -39,6 +42,9 @@ _WITHOUT_CAPSULES: dict[str, Any] = {"parts": None, "num_prototypes": 1, "num_it
 
 def variant(recipe: Recipe, method: str) -> Recipe:
     """`recipe` as a table runs it, changed only as far as `method` needs."""
+    if method in WIDE:
+        data = {key: getattr(recipe, key) for key in ("dataset", "class_names", "seed")}
+        recipe = zoo.find_recipe("wide_signatures_gmp").replace(**data, calibrate=False)
     recipe = recipe.replace(remember=False)
     if recipe.finish_epochs:  # it ends on all images, and a table needs no threshold
         recipe = recipe.replace(validation_fraction=0, finish_epochs=0)
@@ -57,6 +63,8 @@ def variant(recipe: Recipe, method: str) -> Recipe:
         "one_prototype": {"num_prototypes": 1, "parts": lone},
         "one_round": {"num_iterations": 1},
         "no_augmentation": {"augmentation": {}},
+        "wide": {},
+        "wide_averaging_head": {"network": "dense_head", "head_filters": 256},
     }
     return recipe.replace(**variants[method])
 

@@ -13,6 +13,7 @@ from keras_gmpcaps import zoo
 from keras_gmpcaps.datasets import Dataset, open_source, protocols
 from keras_gmpcaps.experiments import methods, published
 from keras_gmpcaps.experiments.results import Figures, Job, Results, cell, markdown
+from keras_gmpcaps.preprocessing import PREPROCESSINGS
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.zoo.former import FORMERLY
@@ -23,22 +24,25 @@ FIGURES = ("parameters", "accuracy")
 def jobs(grid: published.Grid, seeds: range, folder: Path | None) -> Iterator[Job]:
     names = list(dict.fromkeys(name for name, _ in grid.cells))
     paths = {name: path for name in names if (path := _locate(name, folder, len(names) == 1))}
-    load = functools.cache(lambda name: _load(name, paths[name]))
+    load = functools.cache(lambda reader: _load(reader, paths[reader.dataset]))
 
     @functools.lru_cache(maxsize=1)
-    def comparison(name: str, protocol: Any, split: int) -> methods.Comparison:
-        data = load(name) if protocol == "fixed" else protocols.divide(load(name), protocol, split)
-        return methods.Comparison(data)
+    def comparison(reader: Recipe, protocol: Any, split: int) -> methods.Comparison:
+        data = load(reader)
+        return methods.Comparison(
+            data if protocol == "fixed" else protocols.divide(data, protocol, split)
+        )
 
-    def measure(name: str, protocol: str, method: str, recipe: Recipe) -> Figures:
-        return comparison(name, protocol, recipe.seed).measure(method, recipe)
+    def measure(reader: Recipe, protocol: str, method: str, recipe: Recipe) -> Figures:
+        return comparison(reader, protocol, recipe.seed).measure(method, recipe)
 
     for split, (name, protocol), method in itertools.product(seeds, grid.cells, grid.methods):
         if name in paths:
             # The paper's method does not discover kinds.
             plain = zoo.find_recipe(entry := f"{name}_gmp").replace(**FORMERLY.get(entry, {}))
             recipe = methods.variant(plain.replace(seed=split), method)
-            run = functools.partial(measure, name, protocol, method)
+            reader = methods.variant(plain, "wide") if method in methods.WIDE else plain
+            run = functools.partial(measure, reader, protocol, method)
             yield Job(name, method, recipe, run, protocol)
 
 
@@ -108,11 +112,11 @@ def _locate(name: str, folder: Path | None, alone: bool) -> Path | None:
     return None
 
 
-def _load(name: str, path: Path) -> Dataset:
-    recipe = zoo.find_recipe(f"{name}_gmp")
-    data = open_source(path, recipe.dataset, recipe.class_names).load(recipe, recipe.class_names)
+def _load(recipe: Recipe, path: Path) -> Dataset:
+    name = str(recipe.dataset)
+    data = open_source(path, name, recipe.class_names).load(recipe, recipe.class_names)
     count = len(data.train) + len(data.validation)
-    if recipe.preprocessing == "ink":  # the protocols pool all signatures
+    if PREPROCESSINGS[recipe.preprocessing].personal:  # the protocols pool all signatures
         count += len(data.test)
     if count != published.SIZES[name]:
         raise UserError(

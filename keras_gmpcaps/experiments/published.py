@@ -75,7 +75,7 @@ GRIDS = {
         + [(name, "75-25") for name in ("cedar", "mcyt", "utsig")],
         ("gmp", "capsnet"),
     ),
-    "3": Grid(_three("cedar"), _ALL_AND_CONTROLS),
+    "3": Grid(_three("cedar"), (*_ALL_AND_CONTROLS, "wide", "wide_averaging_head")),
     "4": Grid(_three("mcyt"), _ALL_AND_CONTROLS),
     "5": Grid(_three("utsig"), _ALL_AND_CONTROLS),
     "6": Grid(_three("cedar") + _three("mcyt"), ("gmp",), rivals=True),

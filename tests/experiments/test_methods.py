@@ -5,6 +5,7 @@ import pytest
 
 from helpers import ROOT, assert_close
 from keras_gmpcaps import models, zoo
+from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.readers import faces
 from keras_gmpcaps.experiments import TABLES, eyes, methods, paper, prototype_study, viewpoints
 from keras_gmpcaps.experiments.results import Results
@@ -16,11 +17,24 @@ pytestmark = pytest.mark.once
 
 @pytest.mark.parametrize("method", sorted(methods.NAMES.keys() - {"hog_svm", "gmp"}))
 def test_every_baseline_and_control_differs_from_ours_and_has_its_committed_size(method):
-    ours, other = (methods.variant(zoo.find_recipe("mcyt_gmp"), m) for m in ("gmp", method))
+    name = "cedar" if method in methods.WIDE else "mcyt"
+    ours, other = (methods.variant(zoo.find_recipe(f"{name}_gmp"), m) for m in ("gmp", method))
     assert other != ours
     results = Results(ROOT / "zoo" / "results" / "paper.csv", paper.FIGURES)
-    sizes = set(results.values("parameters", dataset="mcyt", method=method))
+    sizes = set(results.values("parameters", dataset=name, method=method))
     assert sizes == {models.build(other).count_params()}
+
+
+def test_the_wide_recipe_is_given_scans_at_its_own_shape(monkeypatch, tmp_path):
+    def load(recipe, _):
+        images = np.random.default_rng(0).integers(0, 256, (8, *recipe.input_shape), "uint8")
+        return Dataset(Split(images, np.arange(8) % 2))
+
+    monkeypatch.setattr(paper, "_load", load)
+    monkeypatch.setattr(methods.Comparison, "measure", lambda self, *_: self._data.test.images)
+    jobs = {job.method: job for job in TABLES["3"].jobs(range(1), tmp_path)}
+    shapes = [jobs[x].measure(jobs[x].recipe).shape[1:3] for x in ("gmp", *methods.WIDE)]
+    assert shapes == [(64, 64), (64, 160), (64, 160)]
 
 
 def test_a_recipe_with_focus_has_a_capsnet_with_a_decoder():

@@ -81,7 +81,7 @@ def data(tmp_path, monkeypatch):
     centred = noise((20, 20, 1), 10, 2)
     centred = Split(np.pad(centred.images, [(0, 0), (4, 4), (4, 4), (0, 0)]), centred.labels)
     digits, scans = Dataset(centred, centred), Dataset(noise((64, 64, 1), 2, 8))
-    monkeypatch.setattr(paper, "_load", lambda name, _: digits if name == "mnist" else scans)
+    monkeypatch.setattr(paper, "_load", lambda x, _: digits if x.dataset == "mnist" else scans)
     monkeypatch.setattr(mnist, "load", lambda *_: digits)
     monkeypatch.setattr(own_scans, "cedar", lambda _: scans)
     monkeypatch.setattr(faces, "PER_CLASS", 4)
