@@ -24,7 +24,7 @@ ANSWERS, INTERFACE, LAYOUTS = (
 )
 PREPROCESSED = dict(np.load(FOLDER / "preprocessed.npz"))
 ON_EVERY_BACKEND = "ink ruled.png", "cedar_gmp"
-RETRAINED = {"mnist_gmp"}  # its prototypes are other ones; tests/pins.py pins its weights
+RETRAINED = {"mnist_gmp", "fashion_mnist_gmp"}  # tests/pins.py pins their weights
 
 
 def cases(names):

@@ -4,13 +4,14 @@ from keras_gmpcaps.backbones.applications import application
 from keras_gmpcaps.backbones.densenets import densenet, densenet121
 from keras_gmpcaps.backbones.dinov2 import dinov2_small
 from keras_gmpcaps.backbones.resnets import resnet18, resnet50
-from keras_gmpcaps.backbones.stems import compact, paper_stem, residual
+from keras_gmpcaps.backbones.stems import compact, detailed, paper_stem, residual
 
 __all__ = [
     "application",
     "compact",
     "densenet",
     "densenet121",
+    "detailed",
     "dinov2_small",
     "paper_stem",
     "residual",

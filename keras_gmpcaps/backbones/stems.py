@@ -49,6 +49,23 @@ def residual(input_shape: tuple[int, ...], width: int = 32, depth: int = 3) -> k
     return keras.Model(images, x, name="backbone")
 
 
+def detailed(input_shape: tuple[int, ...], width: int = 32, depth: int = 3) -> keras.Model:
+    """As `residual`, after a stage that keeps every pixel. Each two convolutions have a shortcut.
+
+    >>> detailed((28, 28, 1)).output_shape
+    (None, 7, 7, 96)
+    """
+    x = images = keras.Input(input_shape)
+    for stage in range(1 + _halvings(input_shape)):
+        x = layers.Conv2D(_filters(width, stage), 3, padding="same", use_bias=False)(x)
+        x = shortcut = _activation(layers.MaxPooling2D(padding="same")(x) if stage else x)
+        for layer in range(1, positive("depth", depth)):
+            x = convolution(x, x.shape[3], 3, 1)
+            if layer % 2 == 0:
+                x = shortcut = layers.Add()([x, shortcut])
+    return keras.Model(images, x, name="backbone")
+
+
 def fine(input_shape: tuple[int, ...], width: int = 32, depth: int = 2) -> keras.Model:
     """Three halvings at any size, so that each cell of the map sees only a few strokes.
 
@@ -88,9 +105,16 @@ def convolution(x: keras.KerasTensor, filters: int, size: int, stride: int) -> k
 
 def _stages(input_shape: tuple[int, ...], width: int) -> list[tuple[int, int]]:
     """Each stage's filters and stride. A small image has one stage, which keeps its size."""
-    halvings = max(math.ceil(math.log2(max(input_shape[:2]) / LARGEST_MAP)), 0)
-    width = positive("width", width)
-    return [(width * min(stage + 1, 3), 2) for stage in range(halvings)] or [(width, 1)]
+    halving = [(_filters(width, stage), 2) for stage in range(_halvings(input_shape))]
+    return halving or [(_filters(width, 0), 1)]
+
+
+def _halvings(input_shape: tuple[int, ...]) -> int:
+    return max(math.ceil(math.log2(max(input_shape[:2]) / LARGEST_MAP)), 0)
+
+
+def _filters(width: int, stage: int) -> int:
+    return positive("width", width) * min(stage + 1, 3)
 
 
 def _activation(x: keras.KerasTensor) -> keras.KerasTensor:

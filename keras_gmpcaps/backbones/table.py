@@ -33,6 +33,7 @@ _APPLICATION = "applications:"
 BACKBONES = {
     "compact": Backbone(stems.compact, _SIZE),
     "residual": Backbone(stems.residual, _SIZE),
+    "detailed": Backbone(stems.detailed, _SIZE),
     "fine": Backbone(stems.fine, _SIZE),
     "densenet": Backbone(densenets.densenet, _SIZE, densenets.compact_halves),
     "densenet121": Backbone(densenets.densenet121, (), densenets.keras_halves, takes_weights=True),

@@ -125,7 +125,10 @@ def test_nothing_stays_on_the_cpu(make, shapes, output, training):
 @pytest.mark.skipif(BACKEND != "torch", reason="needs torch")
 @pytest.mark.parametrize(
     "changes",
-    [{"backbone": "residual"}, {"backbone": "paper"}, {"network": "capsnet", "decoder": True}],
+    [
+        *({"backbone": name} for name in ("residual", "detailed", "paper")),
+        {"network": "capsnet", "decoder": True},
+    ],
 )
 def test_nor_does_anything_in_a_whole_network(changes):
     small = TINY | {"stem_filters": 8, "stem_kernel": 3}

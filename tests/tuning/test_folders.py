@@ -15,6 +15,7 @@ from helpers import ROOT, pixels
 from keras_gmpcaps.datasets.readers.class_folders import ClassFolders
 from keras_gmpcaps.utils import files, locks
 from keras_gmpcaps.zoo import entries
+from keras_gmpcaps.zoo.former import FORMERLY
 
 pytestmark = pytest.mark.once
 
@@ -167,21 +168,10 @@ def test_hyperband_promotes_past_the_failures_that_format_1_stored(search, train
     assert [row["epochs"] for row in table()].count("3") == 4  # the control, one promoted, two new
 
 
-@pytest.mark.parametrize(
-    ("name", "former"),
-    [
-        ("images_gmp", {"calibrate": False}),
-        ("signatures_gmp", {"calibrate": False, "optimizer": "adam", "num_iterations": 2}),
-        ("mnist_gmp", {"discovery_epochs": 0, "balance_kinds": 0, "augmentation.pen": 0}),
-    ],
-)
-def test_a_sweep_goes_on_after_the_zoo_has_changed_its_recipe(gmpcaps, training, name, former):
+@pytest.mark.parametrize("name", FORMERLY)
+def test_a_sweep_goes_on_after_the_zoo_has_changed_its_recipe(gmpcaps, training, name):
     recipe = entries.find_recipe(name)
-    if name == "mnist_gmp":
-        former = former | {"augmentation.shear": 0.12}
-    if name == "signatures_gmp":
-        former = former | {"pretrain_epochs": 8, "epochs": 6, "finish_epochs": 2}
-    Path("then.json").write_bytes(recipe.replace(**former).to_json())
+    shutil.copy(ROOT / "tests" / "fixtures" / "format_1" / "recipes" / f"{name}.json", "then.json")
     np.savez("data.npz", x_train=pixels(20, *recipe.input_shape), y_train=np.arange(20) % 2)
     options = "--out=sweep", "--data=data.npz"
     assert gmpcaps("search", "then.json", *options, "--trials=1")[0] == 0
