@@ -13,11 +13,11 @@ from keras_gmpcaps.experiments.results import Figures, Job
 from keras_gmpcaps.models import Parts
 from keras_gmpcaps.ops.routings import ROUTINGS
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.zoo.former import FORMERLY
 
 FIGURES = ("parameters", "accuracy")
 CONVOLUTIONAL = {"conv_parts": [Parts(4, 2, 8)], "deep": True}
 
-_LONGER = {"optimizer": "adam", "pretrain_epochs": 8, "epochs": 6, "num_iterations": 2}
 _MNIST = small_mnist.RECIPE.replace(parts=[Parts(4, 2, 8)], epochs=5)
 _DIGITS = _MNIST.replace(
     input_shape=(8, 8, 1),
@@ -43,7 +43,9 @@ def stacked(recipe: Recipe, depth: int, width: int, deep: bool = True) -> Recipe
 def depth_jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
     """Each control has the parameters of the first deep stack."""
     names = list(map(str, range(55)))
-    signers = zoo.find_recipe(own_scans.RECIPE).replace(class_names=names, **_LONGER)
+    signers = zoo.find_recipe(own_scans.RECIPE).replace(
+        class_names=names, **FORMERLY[own_scans.RECIPE]
+    )
     scans = functools.cache(lambda: own_scans.cedar(_inside(folder, "cedar")))
     tasks: list[tuple[str, Recipe, Callable[[int], Dataset], int, tuple[int, ...]]] = [
         ("digits", _DIGITS, lambda _: digits.load(), 8, (8, 16)),
