@@ -12,7 +12,7 @@ from keras_gmpcaps.datasets import Data, Dataset, Source, open_source, protocols
 from keras_gmpcaps.datasets.augmentation import Augmentation
 from keras_gmpcaps.datasets.readers.published import DATASETS
 from keras_gmpcaps.datasets.source import task_of
-from keras_gmpcaps.models import NetworkSpec
+from keras_gmpcaps.models import NETWORKS, NetworkSpec
 from keras_gmpcaps.preprocessing import PREPROCESSINGS
 from keras_gmpcaps.recipes import formats, schemas
 from keras_gmpcaps.utils.fields import Count, Fraction, Positive, Weight, Whole, check_name, refuse
@@ -44,6 +44,7 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
     start_from: str | None = None
     backbone_weights: str | None = None
     pretrain_epochs: Whole = 0
+    pretrain_rate: Positive | None = None
     freeze_backbone: bool = False
     discovery_epochs: Whole = 0
     epochs: Count = 10
@@ -145,6 +146,8 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
         fields = msgspec.to_builtins(self)
         if overrides.get("start_from") and self.backbone_weights == PRETRAINED:
             fields["backbone_weights"] = None  # that model's backbone takes their place
+        if (network := NETWORKS.get(str(overrides.get("network")))) and not network.has_backbone:
+            fields["pretrain_epochs"] = 0
         for key, value in schemas.plain(overrides, "Invalid setting").items():
             outer, _, inner = key.partition(".")
             if inner and isinstance(fields.get(outer), dict):

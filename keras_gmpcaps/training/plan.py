@@ -61,7 +61,9 @@ def first_stage(recipe: Recipe) -> Recipe:
     return recipe.replace(
         network="densenet" if BACKBONES[recipe.backbone].halves else "dense_head",
         epochs=recipe.pretrain_epochs,
+        learning_rate=recipe.pretrain_rate or recipe.learning_rate,
         pretrain_epochs=0,
+        pretrain_rate=None,
         freeze_backbone=False,
     )
 

@@ -31,6 +31,24 @@ def test_capsules_start_from_the_classifiers_backbone(digits, frozen):
 
 
 @pytest.mark.once
+@pytest.mark.parametrize(("own", "first"), [(None, 0.002), (0.008, 0.008)])
+def test_the_first_stage_may_have_a_rate_of_its_own(own, first):
+    recipe = gmp.zoo.find_recipe("digits_gmp").replace(
+        pretrain_epochs=1, pretrain_rate=own, learning_rate=0.002, finish_epochs=1
+    )
+    assert [stage.recipe.learning_rate for stage in plan.plan(recipe)] == [first, 0.002, 0.0005]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("name", ["fashion_mnist_gmp", "images_gmp"])
+def test_a_network_without_a_backbone_has_no_first_stage(name):
+    recipe = gmp.zoo.find_recipe(name)
+    assert "pretrain" not in [stage.name for stage in plan.plan(recipe.replace(network="capsnet"))]
+    with pytest.raises(ValueError, match="network=capsnet has no backbone"):
+        recipe.replace(network="capsnet", pretrain_epochs=1)
+
+
+@pytest.mark.once
 def test_both_stages_resume(tmp_path, digits, monkeypatch):
     data = Dataset(digits.train.sample(100))
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(
