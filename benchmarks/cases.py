@@ -13,8 +13,7 @@ import keras_gmpcaps as gmp
 from benchmarks import backend, plain
 from keras_gmpcaps import models
 from keras_gmpcaps.experiments import controls, toolbox
-from keras_gmpcaps.ops.routing import plain_routing
-from keras_gmpcaps.ops.routings import ROUTINGS
+from keras_gmpcaps.ops.routing import ROUTINGS, plain_routing
 
 Step = Callable[[], Any]
 MNIST = (28, 28, 1)

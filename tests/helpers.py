@@ -14,7 +14,7 @@ import pytest
 from PIL import Image, ImageColor, ImageDraw
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import preprocessing
+from keras_gmpcaps.images import InputSpec, reading
 from keras_gmpcaps.training.batches import Batches
 from keras_gmpcaps.training.checkpoints import Checkpoint
 from keras_gmpcaps.training.stages import fit_network
@@ -94,8 +94,8 @@ def write_colours(folder, classes, count=20):
 
 
 def read_picture(picture, shape, name="resize", white_level=None):
-    spec = preprocessing.InputSpec(input_shape=shape, preprocessing=name, white_level=white_level)
-    return preprocessing.read(picture, spec)
+    spec = InputSpec(input_shape=shape, preprocessing=name, white_level=white_level)
+    return reading.read(picture, spec)
 
 
 def write_signers(folder, signers, attempts):

@@ -11,9 +11,9 @@ from keras_gmpcaps import models
 from keras_gmpcaps.backbones.table import BACKBONES, Backbone
 from keras_gmpcaps.datasets import Dataset, Split, opening
 from keras_gmpcaps.datasets.readers import in_memory, published
+from keras_gmpcaps.images import PREPROCESSINGS, stretching
+from keras_gmpcaps.images.table import Preprocessing
 from keras_gmpcaps.models.table import Network
-from keras_gmpcaps.preprocessing import PREPROCESSINGS, stretching
-from keras_gmpcaps.preprocessing.table import Preprocessing
 
 pytestmark = pytest.mark.once
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from keras_gmpcaps.backbones import pretrained
 from keras_gmpcaps.backbones.pretrained import Release, Take, Weights
-from keras_gmpcaps.layers.tokens import TokenMap, Tokens
-from keras_gmpcaps.layers.transformer_block import EPSILON, TransformerBlock
+from keras_gmpcaps.layers.transformer import EPSILON, TokenMap, Tokens, TransformerBlock
 from keras_gmpcaps.utils.errors import UserError
 
 SMALL = Release(

@@ -5,7 +5,7 @@ from keras import KerasTensor, layers
 
 from keras_gmpcaps.backbones import pretrained
 from keras_gmpcaps.backbones.pretrained import Release, Take, Weights
-from keras_gmpcaps.layers.batch_normalization import BatchNormalization
+from keras_gmpcaps.layers.convolutional import BatchNormalization
 
 _SPARE = "fc.weight", "fc.bias", "num_batches_tracked"
 RESNET18 = Release("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf", _SPARE)

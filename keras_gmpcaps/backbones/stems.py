@@ -6,8 +6,7 @@ import keras
 from keras import layers
 
 from keras_gmpcaps.layers.base import check_size
-from keras_gmpcaps.layers.batch_normalization import BatchNormalization
-from keras_gmpcaps.layers.wide_convolution import WideConvolution
+from keras_gmpcaps.layers.convolutional import BatchNormalization, WideConvolution
 from keras_gmpcaps.ops.groups import positive
 from keras_gmpcaps.utils.errors import UserError
 

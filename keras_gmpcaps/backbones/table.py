@@ -8,8 +8,8 @@ import keras
 import msgspec
 
 from keras_gmpcaps.backbones import applications, densenets, dinov2, resnets, stems
-from keras_gmpcaps.preprocessing import InputSpec
-from keras_gmpcaps.utils.fields import Count, check_name
+from keras_gmpcaps.images import InputSpec
+from keras_gmpcaps.utils.errors import Count, check_name
 
 
 class Backbone(NamedTuple):

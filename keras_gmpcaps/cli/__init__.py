@@ -7,7 +7,7 @@ from typing import Any
 from gmpcaps_command import app, main
 from keras_gmpcaps.cli import commands, printing
 from keras_gmpcaps.utils.errors import BadFiles, UserError
-from keras_gmpcaps.utils.terminal import visible
+from keras_gmpcaps.utils.text import visible
 
 __all__ = ["app", "main", "run"]
 

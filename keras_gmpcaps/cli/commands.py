@@ -14,7 +14,7 @@ from keras_gmpcaps.recipes.settings import parse
 from keras_gmpcaps.reports import cards, drawings, evaluation, previewing
 from keras_gmpcaps.reports.audit import writing as auditing
 from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.utils.terminal import visible
+from keras_gmpcaps.utils.text import visible
 
 Words = list[str] | None  # of an option that is repeated
 

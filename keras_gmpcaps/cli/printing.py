@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_gmpcaps.cli import tables
 from keras_gmpcaps.prototypes import health
-from keras_gmpcaps.utils.terminal import visible
+from keras_gmpcaps.utils.text import visible
 from keras_gmpcaps.zoo import Metrics
 from keras_gmpcaps.zoo.metrics import Score
 

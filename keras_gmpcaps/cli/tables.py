@@ -12,8 +12,7 @@ import numpy as np
 from rich.cells import cell_len
 
 from keras_gmpcaps.reports import verification
-from keras_gmpcaps.utils.spreadsheets import as_text
-from keras_gmpcaps.utils.terminal import visible
+from keras_gmpcaps.utils.text import as_text, visible
 
 _MOST_CLASSES, _MOST_PAIRS = 20, 10
 

@@ -83,7 +83,7 @@ class Split:
             digest.update(self.forged.tobytes())
         return digest.hexdigest()
 
-    def marks(self) -> np.ndarray:
+    def content_hashes(self) -> np.ndarray:
         """A number for each image, the same for the same pixels in any type."""
         digests = (hashlib.sha256(np.float32(x).tobytes()).digest()[:8] for x in self.images)
         return np.frombuffer(b"".join(digests), "<u8")

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from keras_gmpcaps.utils.fields import Fraction
+from keras_gmpcaps.utils.errors import Fraction
 
 _KNOTS = 5  # rows and columns of the elastic grid
 _PIXELS_AT_ONCE = 16_384  # more would outgrow the cache, and fault fresh memory in for every batch

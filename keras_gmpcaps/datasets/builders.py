@@ -14,7 +14,7 @@ import tensorflow_datasets as tfds
 from keras_gmpcaps.datasets.arrays import Dataset
 from keras_gmpcaps.datasets.readers import ccube, mnist, signatures, svhn
 from keras_gmpcaps.datasets.readers.folders import Tree
-from keras_gmpcaps.preprocessing import decoding
+from keras_gmpcaps.images import decoding
 
 Examples = Iterable[tuple[np.ndarray, int]]
 

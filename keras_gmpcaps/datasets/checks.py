@@ -70,7 +70,7 @@ def is_multi_hot(labels: np.ndarray) -> bool:
     return labels.ndim == 2 and labels.shape[1] > 1 and bool(np.isin(labels, (0, 1)).all())
 
 
-def check_several(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray:
+def check_multi_hot(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray:
     """`labels` as `(count, num_classes)` of zeros and ones, also from one class an image."""
     if not is_multi_hot(labels := plain(labels)):
         return np.eye(num_classes, dtype="int32")[check_labels(labels, count, num_classes)]

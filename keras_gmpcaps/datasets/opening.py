@@ -1,22 +1,20 @@
 """Decides, once, what `data` is."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from keras_gmpcaps.datasets.readers import (
     class_folders,
-    forgeries,
     in_memory,
     label_files,
     npz,
     published,
-    several_labels,
     streams,
     tfds_catalog,
 )
 from keras_gmpcaps.datasets.readers.folders import Tree
-from keras_gmpcaps.datasets.source import Source, Task
+from keras_gmpcaps.datasets.source import Source
 from keras_gmpcaps.utils.errors import UserError
 
 Data: TypeAlias = Any  # whatever `open_source` takes
@@ -24,14 +22,10 @@ Opener: TypeAlias = Callable[[Data, str | None, Sequence[str]], Source | None]
 
 
 class Kind(NamedTuple):
-    """A kind of data. `open` gives None for any other kind, and is given a folder as a `Tree`.
-
-    `instead` has other openers for the tasks whose labels are written otherwise.
-    """
+    """A kind of data. `open` gives None for any other kind, and is given a folder as a `Tree`."""
 
     description: str
     open: Opener
-    instead: Mapping[Task, Opener] = {}
 
 
 # The first that opens the data has it.
@@ -40,12 +34,10 @@ SOURCES = {
     "folder": Kind(
         "a folder with a folder of pictures for each class",
         class_folders.open_folder,
-        {"forgeries": forgeries.open_forgeries},
     ),
     "labels": Kind(
         "a .csv file with the columns file and label",
         label_files.open_label_file,
-        {"several labels": several_labels.open_several},
     ),
     "tfds": Kind("tfds:NAME", tfds_catalog.open_tfds),
     "npz": Kind("an .npz file", npz.open_npz),
@@ -59,12 +51,12 @@ def open_source(
     data: Data,
     name: str | None = None,
     known: Sequence[str] = (),
-    task: Task = "one label",
+    openers: Sequence[Opener] = (),
     scans: bool = False,
 ) -> Source:
     """`data`, or without it the data set `name`. `known` are the classes that a model has.
 
-    A model of `scans` reads the PDFs in a folder too.
+    A task's own `openers` are tried first. A model of `scans` reads the PDFs in a folder too.
     """
     if isinstance(data, Source):
         return data
@@ -75,9 +67,8 @@ def open_source(
                 f"There is no data at {path}. Check the path given with --data."
             )
         data, received = Tree(path, scans) if path.is_dir() else path, str(path)
-    for kind in SOURCES.values():
-        if source := kind.instead.get(task, kind.open)(data, name, known):
-            source.task = task
+    for opener in (*openers, *(kind.open for kind in SOURCES.values())):
+        if source := opener(data, name, known):
             return source
     if data is None:
         raise UserError(

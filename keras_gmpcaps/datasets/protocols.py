@@ -28,7 +28,7 @@ def divide(data: Dataset, protocol: Protocol, split: int) -> Dataset:
         members = members if protocol == "60-20" else rng.permutation(members)
         train += sorted(members[:first])
         test += sorted(members[-last:])
-    marks = pool.marks()
+    marks = pool.content_hashes()
     kept = np.array(train)[~np.isin(marks[train], marks[test])]
     return Dataset(pool.take(kept), pool.take(np.array(test)), data.terms, skipped=data.skipped)
 

@@ -2,23 +2,19 @@
 
 import abc
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from keras_gmpcaps.datasets import checks
 from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
 from keras_gmpcaps.datasets.protocols import Protocol
-from keras_gmpcaps.preprocessing import PREPROCESSINGS, InputSpec
+from keras_gmpcaps.images import PREPROCESSINGS, InputSpec
 from keras_gmpcaps.utils.errors import UserError
 
-Task: TypeAlias = Literal["one label", "several labels", "forgeries"]
-
-
-def task_of(multi_label: bool, verifies: bool) -> Task:
-    return "forgeries" if verifies else "several labels" if multi_label else "one label"
+LabelCheck: TypeAlias = Callable[[np.ndarray, int, int], np.ndarray]  # labels, images, classes
 
 
 class Source(abc.ABC):
@@ -29,14 +25,12 @@ class Source(abc.ABC):
         path: Where it is, if it is on a disk.
         is_own: It is the user's, and not the data set that the recipe names.
         protocol: How it is divided if the recipe does not say.
-        task: For "several labels", it loads them as `(images, classes)` of zeros and ones.
     """
 
     class_names: tuple[str, ...] = ()
     path: Path | None = None
     is_own: bool = True
     protocol: Protocol | None = None
-    task: Task = "one label"
 
     def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
         """The classes of a model that learns from it, given those that its recipe names."""
@@ -50,10 +44,16 @@ class Source(abc.ABC):
     def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
         """The images, labelled by their class's place in `class_names`. `load` does the rest."""
 
-    def load(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool = False) -> Dataset:
+    def load(
+        self,
+        spec: InputSpec,
+        class_names: Sequence[str],
+        skip_bad: bool = False,
+        check_labels: LabelCheck = checks.check_labels,
+    ) -> Dataset:
         """The images as a model of `spec` takes them, each preprocessed once."""
         data = self.read(spec, class_names, skip_bad)
-        classes = len(class_names), self.task == "several labels"
+        classes = len(class_names), check_labels
         ready = {name: _ready(x, spec, *classes) for name, x in data.splits().items()}
         return dataclasses.replace(data, **ready)  # type: ignore[arg-type]
 
@@ -63,7 +63,7 @@ class Source(abc.ABC):
             raise UserError(f"{out} is inside the data, {self.path}. Choose an --out elsewhere.")
 
 
-def _ready(split: Split, spec: InputSpec, num_classes: int, multi_label: bool) -> Split:
+def _ready(split: Split, spec: InputSpec, num_classes: int, check_labels: LabelCheck) -> Split:
     if split is NOTHING:
         return split
     kind = PREPROCESSINGS[spec.preprocessing]
@@ -73,7 +73,6 @@ def _ready(split: Split, spec: InputSpec, num_classes: int, multi_label: bool) -
             raise UserError(f"Image {index} of the data is blank: it has no ink.")
         split = dataclasses.replace(split, images=cleaned, preprocessing=spec.preprocessing)
     images = checks.check_images(split.images, spec.input_shape)
-    check_labels = checks.check_several if multi_label else checks.check_labels
     return dataclasses.replace(
         split,
         images=images,

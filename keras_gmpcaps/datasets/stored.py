@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from keras_gmpcaps.datasets.arrays import Dataset, Split
-from keras_gmpcaps.utils import locks, mapped
+from keras_gmpcaps.utils import files, mapped
 
 _PREFIX, _INDEX = "gmpcaps-images-", "index.json"
 
@@ -20,11 +20,11 @@ _PREFIX, _INDEX = "gmpcaps-images-", "index.json"
 def temporary() -> Iterator[Path]:
     """A private folder to `write` to. After a kill, the next call removes it."""
     for index in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_INDEX}"):
-        with contextlib.suppress(OSError), locks.locked(index.with_name(locks.LOCK), wait=False):
+        with contextlib.suppress(OSError), files.locked(index.with_name(files.LOCK), wait=False):
             shutil.rmtree(index.parent)
     with (
         tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as name,
-        locks.locked(Path(name, locks.LOCK), wait=True),
+        files.locked(Path(name, files.LOCK), wait=True),
     ):
         Path(name, _INDEX).touch()  # only now, or it could be taken for abandoned
         yield Path(name)

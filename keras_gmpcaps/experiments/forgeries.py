@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from keras_gmpcaps import preprocessing, training, zoo
+from keras_gmpcaps import training, zoo
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.arrays import joined
 from keras_gmpcaps.experiments.results import Figures, Job
+from keras_gmpcaps.images import decoding, reading
 from keras_gmpcaps.open_set import verification
 from keras_gmpcaps.open_set.verification import REFERENCES, Distances, Trials, equal_error
-from keras_gmpcaps.preprocessing import decoding
 from keras_gmpcaps.recipes import Recipe
 
 FIGURES = (
@@ -111,11 +111,11 @@ def _altered(test: Split, recipe: Recipe) -> dict[str, np.ndarray]:
     papered, halved = np.array(test.images), np.empty_like(test.images)
     for index, file in enumerate(test.files):
         scan = decoding.decode(file, 1)
-        halved[index] = preprocessing.read(scan.reduce(2), recipe)
+        halved[index] = reading.read(scan.reduce(2), recipe)
         if test.forged[index]:
             genuine = test.files[(test.labels == test.labels[index]) & ~test.forged]
             moved = on_paper_of(scan, decoding.decode(genuine[index % len(genuine)], 1))
-            papered[index] = papered[index] if moved == scan else preprocessing.read(moved, recipe)
+            papered[index] = papered[index] if moved == scan else reading.read(moved, recipe)
     mixed = np.where(np.arange(len(test))[:, None, None, None] % 2, halved, test.images)
     return {"same_paper": papered, "half_resolution": halved, "mixed_resolution": mixed}
 

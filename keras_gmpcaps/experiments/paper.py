@@ -13,7 +13,7 @@ from keras_gmpcaps import zoo
 from keras_gmpcaps.datasets import Dataset, open_source, protocols
 from keras_gmpcaps.experiments import methods, published
 from keras_gmpcaps.experiments.results import Figures, Job, Results, cell, markdown
-from keras_gmpcaps.preprocessing import PREPROCESSINGS
+from keras_gmpcaps.images import PREPROCESSINGS
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.zoo.former import FORMERLY

@@ -11,7 +11,7 @@ from keras_gmpcaps.datasets.readers import digits
 from keras_gmpcaps.experiments import controls, methods, own_scans, scaling, small_mnist
 from keras_gmpcaps.experiments.results import Figures, Job
 from keras_gmpcaps.models import Parts
-from keras_gmpcaps.ops.routings import ROUTINGS
+from keras_gmpcaps.ops.routing import ROUTINGS
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.zoo.former import FORMERLY
 

@@ -10,10 +10,10 @@ import numpy as np
 from keras import ops
 
 from keras_gmpcaps.inference import Classifier
+from keras_gmpcaps.layers.preprocessing import LAYERS
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.ops.answers import answer
 from keras_gmpcaps.ops.backend import Tensor
-from keras_gmpcaps.preprocessing import PREPROCESSINGS
 from keras_gmpcaps.prototypes.surveys import by_group
 from keras_gmpcaps.utils.errors import UserError
 
@@ -32,7 +32,7 @@ class Served:
     def __init__(self, classifier: Classifier) -> None:
         self._classifier, self.class_names = classifier, classifier.class_names
         self._shape = classifier.spec.input_shape
-        layer = PREPROCESSINGS[classifier.spec.preprocessing].layer
+        layer = LAYERS.get(classifier.spec.preprocessing)
         self._cleaning = layer(self._shape[:2]) if layer else None
         self._prepare(classifier)
 

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import keras
 import numpy as np
 
+from keras_gmpcaps.images import InputSpec
 from keras_gmpcaps.inference import answers as answering
 from keras_gmpcaps.inference import keras_files, queries
 from keras_gmpcaps.inference.answers import Answers
@@ -20,7 +21,6 @@ from keras_gmpcaps.open_set import Memory
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.answers import answer
 from keras_gmpcaps.ops.running import Runner
-from keras_gmpcaps.preprocessing import InputSpec
 from keras_gmpcaps.recipes import Recipe, schemas
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.zoo import Entry, contents, entries, networks

@@ -12,9 +12,9 @@ from PIL import Image
 
 from keras_gmpcaps.datasets import Split, checks
 from keras_gmpcaps.datasets.readers import folders
+from keras_gmpcaps.images import InputSpec, pages, reading
+from keras_gmpcaps.images.reading import Pending, failing
 from keras_gmpcaps.models import probes
-from keras_gmpcaps.preprocessing import InputSpec, pages, reading
-from keras_gmpcaps.preprocessing.reading import Pending, failing
 from keras_gmpcaps.utils.errors import BadFiles, UserError
 
 Row: TypeAlias = dict[str, Any]

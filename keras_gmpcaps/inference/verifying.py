@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_gmpcaps.datasets import Split
-from keras_gmpcaps.layers.stroke_capsules import StrokeCapsules
+from keras_gmpcaps.layers.primary import StrokeCapsules
 from keras_gmpcaps.open_set import verification
 from keras_gmpcaps.ops import matching
 from keras_gmpcaps.ops.running import Runner, compiled

@@ -1,17 +1,12 @@
 """Capsule layers for any Keras model. Capsules are flat: `(batch, capsules, dim)`."""
 
-from keras_gmpcaps.layers.appearance_guide import AppearanceGuide
-from keras_gmpcaps.layers.capsule_length import CapsuleLength
-from keras_gmpcaps.layers.class_probabilities import ClassProbabilities
-from keras_gmpcaps.layers.class_scores import ClassScores
-from keras_gmpcaps.layers.conv_capsules import ConvCapsules
-from keras_gmpcaps.layers.dense_capsules import DenseCapsules
-from keras_gmpcaps.layers.ink_centering import InkCentering
-from keras_gmpcaps.layers.primary_capsules import PrimaryCapsules
-from keras_gmpcaps.layers.prototype_selection import PrototypeSelection
-from keras_gmpcaps.layers.sequence_capsules import SequenceCapsules
-from keras_gmpcaps.layers.shared_capsules import SharedCapsules
-from keras_gmpcaps.layers.texture import Texture
+from keras_gmpcaps.layers.competing import PrototypeSelection
+from keras_gmpcaps.layers.guides import AppearanceGuide, Texture
+from keras_gmpcaps.layers.outputs import CapsuleLength, ClassProbabilities, ClassScores
+from keras_gmpcaps.layers.preprocessing import InkCentering
+from keras_gmpcaps.layers.primary import PrimaryCapsules, SequenceCapsules
+from keras_gmpcaps.layers.routed import DenseCapsules
+from keras_gmpcaps.layers.spatial import ConvCapsules, SharedCapsules
 
 __all__ = [
     "AppearanceGuide",

@@ -1,4 +1,4 @@
-"""What the layers that hold a competition share."""
+"""The competition among a group's prototypes."""
 
 import math
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_gmpcaps.layers.base import FullPrecisionLayer
+from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_axes
 from keras_gmpcaps.ops import competition, groups
-from keras_gmpcaps.ops.backend import Tensor, counted_once, whole_batch
+from keras_gmpcaps.ops.backend import Tensor, counted_once, fused, whole_batch
+from keras_gmpcaps.ops.vectors import length
 from keras_gmpcaps.utils.errors import UserError
 
 PART_WEIGHT, CLASS_WEIGHT = 0.06, 0.2  # of the competition's loss, at `competition=1`
@@ -73,3 +74,38 @@ class SelfCompetingLayer(CompetingLayer):
         )
         self.usual_odds.assign(usual)
         self._compete(lengths, scores, weights, scale)
+
+
+_select_winners, _length = fused(groups.select_winners), fused(length)
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class PrototypeSelection(SelfCompetingLayer):
+    """Passes on the longest prototype of each part (section 3).
+
+    The next layer sees one capsule a part, so a part's prototypes share its matrices.
+
+    >>> PrototypeSelection(num_prototypes=2)(keras.Input((32, 8))).shape
+    (None, 16, 8)
+
+    Args:
+        num_prototypes: As in the layer that made the capsules.
+        competition: The strength of the training loss that keeps every prototype in use. The
+            paper's is 0.
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        check_axes(self, input_shape, "capsules", "dim")
+        self._build_groups(input_shape[1])
+
+    def call(self, capsules: Tensor, training: bool | None = None) -> Tensor:
+        counts = tuple(self.counts)
+        if self._competes(training):
+            lengths = _length(capsules)
+            presence = ops.max(groups.by_group(ops.stop_gradient(lengths), counts), axis=2)
+            self._compete_on_lead(lengths, presence, PART_WEIGHT)
+        return _select_winners(capsules, counts)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        batch, capsules, dim = input_shape
+        return batch, len(groups.partition(self.num_prototypes, capsules)), dim

@@ -1,13 +1,16 @@
-"""What the layers that route share."""
+"""Layers that route child capsules to their parents."""
 
 import math
 from typing import Any
 
 import keras
+import numpy as np
+from keras import ops
 
-from keras_gmpcaps.layers.base import FullPrecisionLayer, check_size
-from keras_gmpcaps.ops import groups, routings
+from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_axes, check_size
+from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, fused
+from keras_gmpcaps.ops.routing import get_routing, serialize_routing
 from keras_gmpcaps.ops.vectors import normalize_lengths, widen
 from keras_gmpcaps.ops.votes import Votes
 from keras_gmpcaps.regularizers import STDDEV
@@ -42,7 +45,7 @@ class RoutedLayer(FullPrecisionLayer):
         self.capsule_dim = groups.positive("capsule_dim", capsule_dim)
         self.num_prototypes = groups.checked(num_prototypes)
         self.num_parents = groups.total(num_prototypes, num_groups)
-        self.routing = routings.get(routing)
+        self.routing = get_routing(routing)
         self.num_iterations = groups.positive("num_iterations", num_iterations)
         self.normalize, self.exact_gradients, self.offset = normalize, exact_gradients, offset
         self.kernel_initializer = keras.initializers.get(
@@ -93,7 +96,7 @@ class RoutedLayer(FullPrecisionLayer):
         return _normalize_lengths(children) if self.normalize else children
 
     def get_config(self) -> dict[str, Any]:
-        routing = routings.serialize(self.routing)
+        rule = serialize_routing(self.routing)
         return super().get_config() | {
             "num_groups": self.num_groups,
             "capsule_dim": self.capsule_dim,
@@ -104,7 +107,7 @@ class RoutedLayer(FullPrecisionLayer):
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
             "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
             **({"offset": self.offset} if self.offset else {}),
-            **({"routing": routing} if routing != "dynamic" else {}),
+            **({"routing": rule} if rule != "dynamic" else {}),
         }
 
 
@@ -117,3 +120,72 @@ def check_kernel(name: str, i: int, j: int, d: int, e: int) -> None:
         child_dimensions=d,
         parent_dimensions=e,
     )
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class DenseCapsules(RoutedLayer):
+    """Routes every child capsule to every parent capsule by agreement (Eq. 1-3).
+
+    The parents are `num_groups` parts or classes, each with its prototypes side by side.
+
+    >>> DenseCapsules(10, capsule_dim=16, num_prototypes=3)(keras.Input((24, 8))).shape
+    (None, 30, 16)
+
+    Args:
+        num_groups: Parts, or classes.
+        capsule_dim: Numbers in a parent capsule.
+        num_prototypes: Capsules for each group: one count, or a count for each group.
+        routing: `"dynamic"`, `"attention"`, `"em"`, `"uniform"`, or a `Routing` of your own.
+        num_iterations: Rounds of routing.
+        normalize: Scale the children and the weighted sum so that parents start mid-range at any
+            depth and width. `False` is the published computation, which dies out in deep stacks.
+        exact_gradients: `False` lets only the last round carry gradients, which is faster.
+        offset: The length of a constant vector that is added to each parent before the squash.
+            Without it, a sum of votes and its opposite give the same length.
+        kernel_initializer: By default normal, with the standard deviation of 0.1 that
+            `normalize` and `NormalizedFrobenius` assume.
+        kernel_regularizer: For example `NormalizedFrobenius(beta)`.
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        check_axes(self, input_shape, "capsules", "dim")
+        self._build_weights(*input_shape[1:])
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], self.num_parents, self.capsule_dim
+
+
+_OWN = 0.25  # of a prototype's first matrices; it shares the rest with its group
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class Shortcut(FullPrecisionLayer):
+    """A layer's children plus a learned multiple of its winners, which starts at zero."""
+
+    def build(self, children_shape: Shape, winners_shape: Shape) -> None:
+        check_axes(self, children_shape, "capsules", "dim")
+        self.gate = self.add_weight((), "zeros", name="gate")
+
+    def call(self, children: Tensor, winners: Tensor) -> Tensor:
+        return children + self.gate * winners
+
+    def compute_output_shape(self, children_shape: Shape, winners_shape: Shape) -> Shape:
+        return children_shape
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class AlikePrototypes(keras.initializers.RandomNormal):
+    """A routing kernel in which the prototypes of a part start close, so that jumps are small."""
+
+    def __init__(self, num_prototypes: groups.Prototypes) -> None:
+        super().__init__(stddev=STDDEV)
+        self.num_prototypes = groups.checked(num_prototypes)
+
+    def __call__(self, shape: Shape, dtype: Any = None) -> Tensor:
+        counts = groups.partition(self.num_prototypes, shape[1])
+        firsts = np.repeat(np.cumsum(counts) - counts, counts).astype("int32")
+        common, own = ops.unstack(super().__call__((2, *shape), dtype))
+        return math.sqrt(1 - _OWN**2) * ops.take(common, firsts, axis=1) + _OWN * own
+
+    def get_config(self) -> dict[str, Any]:
+        return {"num_prototypes": self.num_prototypes}

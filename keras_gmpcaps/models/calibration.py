@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from keras_gmpcaps.layers.sharpening import Sharpening
+from keras_gmpcaps.layers.outputs import Sharpening
 
 _BOUNDS = 0.1, 100  # of the sharpness
 _TINY = 1e-30

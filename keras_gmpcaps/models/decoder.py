@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_gmpcaps.layers.reconstruction import Reconstruction
+from keras_gmpcaps.layers.decoders import Reconstruction
 from keras_gmpcaps.models import probes, separating
 from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.utils.errors import UserError

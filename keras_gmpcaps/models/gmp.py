@@ -8,10 +8,11 @@ import keras
 from keras import KerasTensor
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.layers.sharpening import Sharpening
+from keras_gmpcaps.layers.outputs import Sharpening
 from keras_gmpcaps.models import inputs, primary, stacks
 from keras_gmpcaps.models.stacks import Parts as Parts
-from keras_gmpcaps.ops import groups, routings
+from keras_gmpcaps.ops import groups
+from keras_gmpcaps.ops.routing import get_routing
 from keras_gmpcaps.regularizers import NormalizedFrobenius
 from keras_gmpcaps.utils.errors import UserError
 
@@ -74,7 +75,7 @@ def gmp_capsnet(
         raise UserError(f"`output` must be 'probabilities' or 'lengths'. Received: {output!r}")
     if not 0 < sharpness < math.inf:
         raise UserError(f"`sharpness` must be above zero. Received: {sharpness}")
-    rule, conv_parts = routings.get(routing), stacks.checked("conv_parts", conv_parts, 0)
+    rule, conv_parts = get_routing(routing), stacks.checked("conv_parts", conv_parts, 0)
     if inputs.is_sequence(input_shape):
         first = primary.of_steps(input_shape, num_classes, backbone, parts)
     else:

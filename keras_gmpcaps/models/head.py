@@ -7,9 +7,9 @@ import keras
 from keras import KerasTensor
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.layers.feature_capsules import FeatureCapsules
+from keras_gmpcaps.layers.outputs import Sharpening
+from keras_gmpcaps.layers.primary import FeatureCapsules
 from keras_gmpcaps.layers.routed import OFFSET_START
-from keras_gmpcaps.layers.sharpening import Sharpening
 from keras_gmpcaps.models import inputs
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.regularizers import STDDEV

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.layers.pixel_convolution import Conv2D
-from keras_gmpcaps.layers.reconstruction import Reconstruction
+from keras_gmpcaps.layers.convolutional import Conv2D
+from keras_gmpcaps.layers.decoders import Reconstruction
 from keras_gmpcaps.layers.routed import check_kernel
 from keras_gmpcaps.models.inputs import image_input
 from keras_gmpcaps.ops.groups import positive

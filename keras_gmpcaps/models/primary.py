@@ -9,7 +9,7 @@ from keras import KerasTensor
 from keras_gmpcaps import layers
 from keras_gmpcaps.backbones.applications import warn_of_scale
 from keras_gmpcaps.backbones.table import BACKBONES
-from keras_gmpcaps.layers.wide_convolution import WideConvolution
+from keras_gmpcaps.layers.convolutional import WideConvolution
 from keras_gmpcaps.models import inputs, stacks
 from keras_gmpcaps.models.stacks import Parts
 from keras_gmpcaps.ops import groups

@@ -9,9 +9,9 @@ from keras import KerasTensor
 
 from keras_gmpcaps import layers
 from keras_gmpcaps.datasets.checks import check_images, check_shape
-from keras_gmpcaps.layers.reconstruction import Reconstruction
+from keras_gmpcaps.layers.decoders import Reconstruction
+from keras_gmpcaps.layers.outputs import Sharpening
 from keras_gmpcaps.layers.routed import RoutedLayer
-from keras_gmpcaps.layers.sharpening import Sharpening
 from keras_gmpcaps.models import verifier
 from keras_gmpcaps.ops.groups import Counts, partition
 from keras_gmpcaps.utils.errors import UserError

@@ -4,8 +4,7 @@ import keras
 from keras import ops
 
 from keras_gmpcaps.layers.base import FullPrecisionLayer
-from keras_gmpcaps.layers.reconstruction import WEIGHT
-from keras_gmpcaps.layers.separation import Separation
+from keras_gmpcaps.layers.decoders import WEIGHT, Separation
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.ops.backend import Tensor
 

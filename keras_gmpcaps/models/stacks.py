@@ -7,8 +7,7 @@ import keras
 from keras import KerasTensor
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.layers.depth import AlikePrototypes, Shortcut
-from keras_gmpcaps.layers.routed import check_kernel
+from keras_gmpcaps.layers.routed import AlikePrototypes, Shortcut, check_kernel
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.utils.errors import UserError
 

@@ -20,9 +20,8 @@ from keras_gmpcaps.models import (
     separating,
     verifier,
 )
-from keras_gmpcaps.ops.routings import ROUTINGS
-from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.utils.fields import Count, Positive, Weight, check_name, refuse
+from keras_gmpcaps.ops.routing import ROUTINGS
+from keras_gmpcaps.utils.errors import Count, Positive, UserError, Weight, check_name, refuse
 
 
 class NetworkSpec(BackboneSpec, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import keras
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.layers.batch_normalization import BatchNormalization
+from keras_gmpcaps.layers.convolutional import BatchNormalization
 from keras_gmpcaps.models import inputs, probes
 
 CLASSES, VIEWS, KINDS = "classes", "views", "kinds"  # the outputs

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import keras
 
-from keras_gmpcaps.layers.batch_normalization import BatchNormalization
-from keras_gmpcaps.layers.stroke_capsules import StrokeCapsules
+from keras_gmpcaps.layers.convolutional import BatchNormalization
+from keras_gmpcaps.layers.primary import StrokeCapsules
 from keras_gmpcaps.models import inputs
 from keras_gmpcaps.utils.errors import UserError
 

@@ -4,8 +4,7 @@ Axes have one alphabet: `b` batch, `i` child, `j` parent, `d` and `e` the dimens
 and of a parent, `g` group (a part or a class) and `k` prototype within its group.
 """
 
-from keras_gmpcaps.ops.routing import dynamic_routing
-from keras_gmpcaps.ops.routings import Routing
+from keras_gmpcaps.ops.routing import Routing, dynamic_routing
 from keras_gmpcaps.ops.vectors import length, squash
 from keras_gmpcaps.ops.votes import Votes
 

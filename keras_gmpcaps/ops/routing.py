@@ -1,11 +1,17 @@
-"""Dynamic routing (Eq. 1-3): the plain formulation, and the fast one that users get."""
+"""Routing: how children's votes are summed into their parents."""
 
+import functools
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import keras
 import numpy as np
 from keras import ops
 
 from keras_gmpcaps.ops import chunked
-from keras_gmpcaps.ops.backend import Tensor, each_product, fused, is_portable
-from keras_gmpcaps.ops.vectors import squash, widen
+from keras_gmpcaps.ops.backend import Tensor, each_product, fused, is_portable, recomputed
+from keras_gmpcaps.ops.vectors import length, squash, widen
+from keras_gmpcaps.ops.votes import Votes
 from keras_gmpcaps.utils.errors import UserError
 
 _FEW_IMAGES, _FEW_PRODUCTS, _FEW_DIMENSIONS = 4, 2**24, 32
@@ -129,3 +135,194 @@ def _route_chunks(
 def _turned_parents(sums: Tensor, gain: float, offset: float) -> Tensor:
     """`_parents` for `(j,e,b)`."""
     return ops.swapaxes(_parents(ops.swapaxes(sums, 1, 2), gain, offset), 1, 2)
+
+
+Learned = Mapping[str, Tensor]
+
+_FLOOR = 1e-2  # of a variance. With 1e-4, parents collapse onto single votes and never learn.
+_USUAL_VARIANCE = 0.02  # of a fresh layer's votes, with that floor; β_u counts from there
+_LAST_LAMBDA = 4.0
+
+
+class Routing:
+    """How a capsule layer turns its votes into parents. Subclass it, and write `couple`.
+
+    Register the class with `keras.saving.register_keras_serializable`, so that models reload. It
+    holds no state, so one instance can serve many layers.
+
+    Attributes:
+        learns: The weights that each layer keeps for it, which start at zero. Each name maps to
+            its axes, "j" or "ij". `couple` and `combine` are given them by name. Where positions
+            share their matrices, `i` is 1.
+    """
+
+    learns: ClassVar[Mapping[str, str]] = {}
+
+    def couple(self, votes: Votes, num_iterations: int, **learned: Tensor) -> Tensor:
+        """`(b,i,j)`: how much of each child goes to each parent."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method `couple`.")
+
+    def combine(self, votes: Votes, couplings: Tensor, **learned: Tensor) -> Tensor:
+        """`(b,j,e)`: the parents, each shorter than one. By default Eq. 1 and 3."""
+        return squash(votes.summed(couplings))
+
+    def get_config(self) -> dict[str, Any]:
+        """The arguments of `__init__`, if it has any."""
+        return {}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**config)
+
+    def _route(self, votes: Votes, rounds: int, exact: bool, learned: Learned) -> Tensor:
+        return _route(self, votes, rounds, exact, learned)
+
+
+@fused
+def _route(rule: Routing, votes: Votes, rounds: int, exact: bool, learned: Learned) -> Tensor:
+    seen, known = votes, learned
+    if not exact:  # stopped on the way in, so that torch keeps nothing of the rounds
+        children, kernel = map(ops.stop_gradient, votes[:2])
+        seen = votes._replace(children=children, kernel=kernel)
+        known = {name: ops.stop_gradient(x) for name, x in learned.items()}
+    return rule.combine(votes, rule.couple(seen, rounds, **known), **learned)
+
+
+class Uniform(Routing):
+    """No routing at all: the control."""
+
+    def couple(self, votes: Votes, num_iterations: int, **learned: Tensor) -> Tensor:
+        return votes.even()
+
+    def combine(self, votes: Votes, couplings: Tensor, **learned: Tensor) -> Tensor:
+        return squash(votes.summed())
+
+
+class Dynamic(Routing):
+    """Eq. 2 (Sabour, Frosst and Hinton 2017): children favour the parents that agree with them."""
+
+    def couple(self, votes: Votes, num_iterations: int, **learned: Tensor) -> Tensor:
+        couplings, history = None, 0.0
+        for _ in range(num_iterations - 1):
+            history = history + squash(votes.summed(couplings))
+            couplings = ops.softmax(votes.agreement(history), axis=2)
+        return votes.even() if couplings is None else couplings
+
+    def _route(self, votes: Votes, rounds: int, exact: bool, learned: Learned) -> Tensor:
+        children, kernel, gain, offset = votes
+        if not isinstance(gain, float):  # the positions share their matrices
+            return super()._route(votes, rounds, exact, learned)
+        options: dict[str, Any] = {"gain": gain, "exact_gradients": exact, "offset": offset}
+        return dynamic_routing(children, kernel, rounds, **options)
+
+
+class Attention(Routing):
+    """Mazzia, Salvetti and Chiaberge (2021): in one pass, by a vote's agreement with all others."""
+
+    learns: ClassVar[Mapping[str, str]] = {"prior": "ij"}
+
+    def couple(self, votes: Votes, num_iterations: int, **learned: Tensor) -> Tensor:
+        return ops.softmax(votes.agreement(votes.total()) / votes.kernel.shape[3] ** 0.5, axis=2)
+
+    def combine(self, votes: Votes, couplings: Tensor, **learned: Tensor) -> Tensor:
+        sums = votes.summed(couplings + learned["prior"])
+        return _with_length(sums, 1 - ops.exp(-length(sums)))
+
+
+class EM(Routing):
+    """Hinton, Sabour and Frosst (2018): each parent is a Gaussian that is fitted to its votes.
+
+    A parent's direction is that Gaussian's mean, and its length is its activation.
+    """
+
+    learns: ClassVar[Mapping[str, str]] = {"beta_a": "j", "beta_u": "j"}
+
+    def couple(self, votes: Votes, num_iterations: int, **learned: Tensor) -> Tensor:
+        # Only the small Gaussians outlive a round. The backward pass makes the rest anew.
+        fixed = votes.tensor(), _activations(votes), learned["beta_a"], learned["beta_u"]
+        if num_iterations == 1:
+            return votes.even()
+        gaussians = _maximise(*fixed, votes.even(), 1 / num_iterations)
+        for done in range(2, num_iterations):
+            step = functools.partial(_round, progress=done / num_iterations)
+            gaussians = recomputed(step)(*fixed, *gaussians)
+        return _expect(fixed[0], *gaussians)
+
+    def combine(self, votes: Votes, couplings: Tensor, **learned: Tensor) -> Tensor:
+        fixed = votes.tensor(), _activations(votes), learned["beta_a"], learned["beta_u"]
+        mean, _, logit = _maximise(*fixed, couplings, 1.0)
+        return _with_length(mean, ops.sigmoid(logit))
+
+
+def _activations(votes: Votes) -> Tensor:
+    """Scaled so that a parent's cost is about one at any size of layer, and λ needs no tuning."""
+    _, j, _, e = votes.kernel.shape
+    lengths = votes.activations()
+    return lengths * (j / e / (ops.sum(lengths, axis=1, keepdims=True) + 1e-12))
+
+
+def _maximise(
+    votes: Tensor,
+    activations: Tensor,
+    beta_a: Tensor,
+    beta_u: Tensor,
+    couplings: Tensor,
+    progress: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The M-step: each parent's mean and variance `(b,j,e)`, and its activation's logit `(b,j)`."""
+    weights = couplings * ops.expand_dims(activations, 2)
+    mass = ops.sum(weights, axis=1)
+    shares = ops.expand_dims(weights / (mass[:, None] + 1e-12), 3)
+    mean = ops.sum(shares * votes, axis=1)
+    variance = ops.sum(shares * ops.square(votes - mean[:, None]), axis=1) + _FLOOR
+    spread = ops.log(variance / _USUAL_VARIANCE) / 2
+    cost = ops.sum(beta_u[:, None] + spread, axis=2) * mass
+    return mean, variance, _LAST_LAMBDA * progress * (beta_a - cost)
+
+
+def _expect(votes: Tensor, mean: Tensor, variance: Tensor, logit: Tensor) -> Tensor:
+    """The E-step: couplings in proportion to a parent's activation and its density at the vote."""
+    distances = ops.sum(ops.square(votes - mean[:, None]) / variance[:, None], axis=3)
+    heights = ops.log_sigmoid(logit) - ops.sum(ops.log(variance), axis=2) / 2
+    return ops.softmax(heights[:, None] - distances / 2, axis=2)
+
+
+def _round(*state: Tensor, progress: float) -> tuple[Tensor, Tensor, Tensor]:
+    votes, activations, beta_a, beta_u, *gaussians = state
+    return _maximise(votes, activations, beta_a, beta_u, _expect(votes, *gaussians), progress)
+
+
+def _with_length(capsules: Tensor, lengths: Tensor) -> Tensor:
+    return capsules * (lengths / (length(capsules) + 1e-12))[..., None]
+
+
+ROUTINGS = {"dynamic": Dynamic(), "attention": Attention(), "em": EM(), "uniform": Uniform()}
+
+
+def get_routing(routing: Any) -> Routing:
+    """From a row's name, a registered name, a subclass, an instance or what `serialize` gave."""
+    if isinstance(routing, str) and routing in ROUTINGS:
+        return ROUTINGS[routing]
+    found, config = routing, {}
+    if isinstance(routing, Mapping):
+        routing, config = routing["registered_name"], routing["arguments"]
+    if isinstance(routing, str):
+        found = keras.saving.get_registered_object(routing)
+    if isinstance(found, type) and issubclass(found, Routing):
+        found = found.from_config(config)
+    if not isinstance(found, Routing):
+        raise UserError(
+            f"`routing` must be {', '.join(map(repr, ROUTINGS))} or a Routing of your own. To load "
+            f"one by its name, first import the module that registers it. Received: {routing!r}"
+        )
+    if not set(found.learns.values()) <= {"j", "ij"}:
+        raise UserError(f"A routing's weights have the axes 'j' or 'ij'. Received: {found.learns}")
+    return found
+
+
+def serialize_routing(routing: Routing) -> Any:
+    for name, ours in ROUTINGS.items():
+        if type(routing) is type(ours):
+            return name
+    name = keras.saving.get_registered_name(type(routing))
+    return {"registered_name": name, "arguments": routing.get_config()}

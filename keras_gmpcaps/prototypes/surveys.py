@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.datasets.checks import check_labels, check_several
+from keras_gmpcaps.datasets.checks import check_labels, check_multi_hot
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.answers import answer
@@ -130,7 +130,7 @@ def survey(model: keras.Model, images: np.ndarray, labels: np.ndarray | None = N
     images = probes.checked_images(model, images)
     counts = probes.counts(model)
     if labels is not None:
-        check = check_several if probes.is_multi_label(model) else check_labels
+        check = check_multi_hot if probes.is_multi_label(model) else check_labels
         labels = check(labels, len(images), len(counts))
     selections = probes.of_type(probes.head(model), layers.PrototypeSelection)
 

@@ -8,14 +8,15 @@ import msgspec
 
 from keras_gmpcaps.backbones.pretrained import PRETRAINED
 from keras_gmpcaps.backbones.table import BACKBONES
-from keras_gmpcaps.datasets import Data, Dataset, Source, open_source, protocols
+from keras_gmpcaps.datasets import Data, Dataset, Source, checks, open_source, protocols
 from keras_gmpcaps.datasets.augmentation import Augmentation
+from keras_gmpcaps.datasets.readers.forgeries import open_forgeries
+from keras_gmpcaps.datasets.readers.label_files import open_multi_label
 from keras_gmpcaps.datasets.readers.published import DATASETS
-from keras_gmpcaps.datasets.source import task_of
+from keras_gmpcaps.images import PREPROCESSINGS
 from keras_gmpcaps.models import NETWORKS, NetworkSpec
-from keras_gmpcaps.preprocessing import PREPROCESSINGS
 from keras_gmpcaps.recipes import formats, schemas
-from keras_gmpcaps.utils.fields import Count, Fraction, Positive, Weight, Whole, check_name, refuse
+from keras_gmpcaps.utils.errors import Count, Fraction, Positive, Weight, Whole, check_name, refuse
 
 # Of a network's keys, those that trained weights do not depend on, or only in part.
 _NOT_ARCHITECTURE = "class_names", "beta", "competition", "exact_gradients", "white_level"
@@ -173,12 +174,17 @@ class Recipe(NetworkSpec, frozen=True, kw_only=True):
         return first | derived | later
 
     def open(self, data: Data = None) -> Source:
-        task = task_of(self.multi_label, self.kind.verifies)
+        task = [open_forgeries] if self.kind.verifies else [open_multi_label] * self.multi_label
         return open_source(data, self.dataset, self.class_names, task, self.reads_scans)
 
     def load_data(self, source: Data = None, *, skip_bad: bool = False) -> Dataset:
         """The recipe's data set, or `source`, as its network takes it."""
         source = self.open(source)
-        data = source.load(self, self.class_names or source.classes_to_learn(()), skip_bad)
+        data = source.load(
+            self,
+            self.class_names or source.classes_to_learn(()),
+            skip_bad,
+            checks.check_multi_hot if self.multi_label else checks.check_labels,
+        )
         protocol = self.protocol or source.protocol
         return protocols.divide(data, protocol, self.split) if protocol else data

@@ -8,12 +8,12 @@ import keras
 from keras_gmpcaps import models, zoo
 from keras_gmpcaps.datasets import Data
 from keras_gmpcaps.datasets.readers.published import DATASETS, needs_files
+from keras_gmpcaps.images import PREPROCESSINGS
 from keras_gmpcaps.inference import Classifier
-from keras_gmpcaps.preprocessing import PREPROCESSINGS
 from keras_gmpcaps.reports import drawings, verification
 from keras_gmpcaps.utils import ownership
 from keras_gmpcaps.utils.files import atomic
-from keras_gmpcaps.utils.terminal import visible
+from keras_gmpcaps.utils.text import visible
 from keras_gmpcaps.zoo.contents import DET, RECIPE
 
 CARD, GALLERY = "README.md", "gallery.png"

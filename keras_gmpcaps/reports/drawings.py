@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_gmpcaps import preprocessing, prototypes
+from keras_gmpcaps import prototypes
 from keras_gmpcaps.datasets import Data, Dataset, Source
+from keras_gmpcaps.images import pages, reading
 from keras_gmpcaps.inference import Classifier, Model
 from keras_gmpcaps.models import decoder
-from keras_gmpcaps.preprocessing import pages
 from keras_gmpcaps.reports import evaluation
 from keras_gmpcaps.utils import ownership
 from keras_gmpcaps.zoo.contents import RECIPE
@@ -37,7 +37,7 @@ def draw_prototypes(
     canvas.check_format(out := Path(out).expanduser())
     classifier = Classifier.load(model)
     source = evaluation.source_for(classifier, data)
-    pixels = None if image is None else preprocessing.read(image, classifier.spec)
+    pixels = None if image is None else reading.read(image, classifier.spec)
     dataset, names = evaluation.labelled(classifier, source, skip_bad)
     _claim(out, source, dataset, image)
     survey = surveyed(classifier, dataset)

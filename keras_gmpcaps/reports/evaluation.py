@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 
 from keras_gmpcaps import prototypes
-from keras_gmpcaps.datasets import Data, Dataset, Source, open_source
+from keras_gmpcaps.datasets import Data, Dataset, Source, checks, open_source
 from keras_gmpcaps.datasets.arrays import joined
-from keras_gmpcaps.datasets.source import task_of
+from keras_gmpcaps.datasets.readers.forgeries import open_forgeries
+from keras_gmpcaps.datasets.readers.label_files import open_multi_label
 from keras_gmpcaps.inference import Classifier, Model
 from keras_gmpcaps.ops.answers import PRESENT
 from keras_gmpcaps.prototypes import health
@@ -36,7 +37,7 @@ def evaluate(model: Model, data: Data = None, *, skip_bad: bool = False) -> dict
     split, seen = dataset.test or joined(dataset.train, dataset.validation), classifier.trained_on()
     about = {
         "split": "test" if dataset.test else "train" if split.files is None else "folder",
-        "trained_on": None if seen is None else int(np.isin(split.marks(), seen).sum()),
+        "trained_on": None if seen is None else int(np.isin(split.content_hashes(), seen).sum()),
         "skipped": list(dataset.skipped),
     }
     if classifier.verifies:
@@ -75,7 +76,7 @@ def score(predicted: np.ndarray, labels: np.ndarray) -> Score:
 def source_for(classifier: Classifier, data: Data) -> Source:
     if classifier.recipe:
         return classifier.recipe.open(data)
-    task = task_of(classifier.multi_label, classifier.verifies)
+    task = [open_forgeries] if classifier.verifies else [open_multi_label] * classifier.multi_label
     return open_source(data, None, classifier.class_names, task, classifier.spec.reads_scans)
 
 
@@ -95,4 +96,9 @@ def labelled(
             stacklevel=1,
         )
         names = theirs
-    return source.load(classifier.spec, names, skip_bad), names
+    return source.load(
+        classifier.spec,
+        names,
+        skip_bad,
+        checks.check_multi_hot if classifier.multi_label else checks.check_labels,
+    ), names

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageOps
 
-from keras_gmpcaps import preprocessing
+from keras_gmpcaps.images import decoding, reading
 from keras_gmpcaps.inference import Classifier, Model, queries
-from keras_gmpcaps.preprocessing import decoding
 from keras_gmpcaps.reports.drawings import claim_picture
 from keras_gmpcaps.utils.errors import UserError
 
@@ -30,7 +29,7 @@ def draw(model: Model, files: Sequence[str], out: Path) -> list[str]:
         try:
             whole = decoding.decode(name, 3, spec.white_level, least_side=_SIDE)
             picture = np.asarray(ImageOps.contain(whole, (_SIDE, _SIDE)))
-            rows.append(previews.Preview(name, picture, preprocessing.read(name, spec)))
+            rows.append(previews.Preview(name, picture, reading.read(name, spec)))
         except UserError as error:
             rows.append(previews.Preview(str(error), picture))
     canvas.save(previews.previews(rows), out)

@@ -18,7 +18,7 @@ from keras_gmpcaps.ops.backend import Tensor
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.reports import evaluation
 from keras_gmpcaps.training import batches, runs, stages
-from keras_gmpcaps.utils import locks
+from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.zoo import contents, networks
 
@@ -53,7 +53,7 @@ def enroll(
     source.check_apart(out)
     names = source.layout.names_to_learn()
     recipe, before = _with_classes(old.recipe, names), (old.entry and old.entry.metrics) or {}
-    with locks.held(out):
+    with files.held(out):
         contents.claim(out, recipe, runs.FILES, overwrite)
         dataset = source.load(recipe, recipe.class_names, skip_bad)
         for bad in dataset.skipped:
@@ -67,7 +67,7 @@ def enroll(
             enrolled_into=before.get(contents.HASHES[contents.WEIGHTS]),
             terms=zoo.Metrics.of(before).terms,
         )
-        seen = None if seen is None else np.concatenate([seen, dataset.train.marks()])
+        seen = None if seen is None else np.concatenate([seen, dataset.train.content_hashes()])
         runs.save(new, out, metrics, seen, {})
     return zoo.info(out)
 

@@ -111,7 +111,7 @@ def fit(
         seed=recipe.seed,
         seconds=math.ceil(sum(history[-1]["seconds"] for history in histories.values())),
         hardware=machine.hardware(on_cpu()),
-        versions=machine.versions(),
+        versions=machine.versions(keras.backend.backend()),
         terms=dataset.terms,
         history=histories["main"],
         first_stage_history=histories.get("pretrain"),

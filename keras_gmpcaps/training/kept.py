@@ -20,7 +20,7 @@ from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training.callbacks import check_finite
 from keras_gmpcaps.training.progress import Progress
-from keras_gmpcaps.utils import locks, machine, mapped
+from keras_gmpcaps.utils import files, machine, mapped
 
 _AT_ONCE = 128  # pictures; a kill loses no more
 _TABLE = "create table if not exists features (mark integer primary key, vector blob)"
@@ -60,7 +60,7 @@ class KeptFeatures:
         """`split` with its features, `(count, 1, 1, width)`, in place of its images."""
         if not split:
             return split
-        marks = split.marks().view("int64").tolist()
+        marks = split.content_hashes().view("int64").tolist()
         features = mapped.allocate((len(split), *self.shape), "float32")
         with self._opened() as store:
             known = {mark for (mark,) in store.execute("select mark from features")}
@@ -88,7 +88,7 @@ class KeptFeatures:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with (
-                locks.locked(self.path.with_suffix(".lock"), wait=True),
+                files.locked(self.path.with_suffix(".lock"), wait=True),
                 contextlib.closing(sqlite3.connect(self.path)) as store,
             ):
                 store.execute(_TABLE)

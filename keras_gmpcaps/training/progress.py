@@ -10,7 +10,7 @@ import keras
 from rich import progress
 from rich.console import Console
 
-from keras_gmpcaps.utils.terminal import visible
+from keras_gmpcaps.utils.text import visible
 
 
 class Progress(keras.callbacks.Callback):

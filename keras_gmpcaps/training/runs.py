@@ -14,7 +14,7 @@ from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.training.fitting import fit
 from keras_gmpcaps.training.stages import Callbacks
-from keras_gmpcaps.utils import locks
+from keras_gmpcaps.utils import files
 from keras_gmpcaps.zoo import contents, saving
 
 FILES = *contents.MODEL, *contents.PICTURES  # that a finished run replaces or removes
@@ -68,7 +68,7 @@ def run(
     """`train`, once the recipe is resolved. The data is loaded only once the folder is ours."""
     from keras_gmpcaps.reports.plots import canvas, curves, det, mistakes  # imports Matplotlib
 
-    with locks.held(out):
+    with files.held(out):
         names = (*FILES, contents.DET) if recipe.kind.verifies else FILES
         contents.claim(out, recipe, names, overwrite)
         done = fit(recipe, load(), callbacks, out, overwrite=overwrite, verbose=verbose)
@@ -83,7 +83,7 @@ def run(
         for figures in (done.metrics.verification or {}).values():  # likewise
             pictures[contents.DET] = functools.partial(det.det, figures)
         contents.claim(out, recipe, names, overwrite)  # again: a file may have come meanwhile
-        save(done.classifier, out, done.metrics, done.trained_on.marks(), pictures)
+        save(done.classifier, out, done.metrics, done.trained_on.content_hashes(), pictures)
     return zoo.info(out)
 
 

@@ -3,6 +3,8 @@
 import math
 from pathlib import Path
 
+import keras
+
 from keras_gmpcaps.datasets import Dataset
 from keras_gmpcaps.ops.backend import on_cpu
 from keras_gmpcaps.recipes import Recipe
@@ -62,7 +64,7 @@ def fit(
         seed=recipe.seed,
         seconds=math.ceil(history[-1]["seconds"]),
         hardware=machine.hardware(on_cpu()),
-        versions=machine.versions(),
+        versions=machine.versions(keras.backend.backend()),
         terms=dataset.terms,
         history=history,
     )

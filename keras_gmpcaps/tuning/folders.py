@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_gmpcaps.export import writing
-from keras_gmpcaps.utils import files, locks, ownership
+from keras_gmpcaps.utils import files, ownership
 from keras_gmpcaps.zoo import contents
 
 SETTINGS, STATE, TABLE, PICTURE = "sweep.json", "oracle.json", "trials.csv", "accuracy.png"
@@ -49,7 +49,7 @@ def clear(out: Path) -> None:
 
 def recover(folder: Path) -> None:
     """Finish or drop the writes that a kill cut short in a trial's folder."""
-    with locks.held(folder):
+    with files.held(folder):
         files.complete(folder)
         files.tidy(folder)
 

@@ -8,7 +8,7 @@ import msgspec
 
 from keras_gmpcaps.models.primary import default_parts
 from keras_gmpcaps.models.table import NETWORKS
-from keras_gmpcaps.ops.routings import ROUTINGS
+from keras_gmpcaps.ops.routing import ROUTINGS
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.utils.errors import UserError
 

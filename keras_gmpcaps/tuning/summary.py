@@ -9,7 +9,7 @@ from keras_gmpcaps.tuning import folders, space
 from keras_gmpcaps.tuning.folders import FIGURES, PICTURE, TABLE
 from keras_gmpcaps.tuning.trials import Trial
 from keras_gmpcaps.utils.files import atomic
-from keras_gmpcaps.utils.terminal import visible
+from keras_gmpcaps.utils.text import visible
 
 
 def _rows(ranked: Sequence[Trial]) -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.tuning import folders, roles, settings, space, summary, trials, tuners, workers
 from keras_gmpcaps.tuning.folders import BEST, SAVED_MODEL
 from keras_gmpcaps.tuning.settings import Settings
-from keras_gmpcaps.utils import locks
+from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.processes import Call
 
@@ -53,7 +53,7 @@ def search(
     resolved = _resolved(recipe, data, out)
     wanted = Settings(resolved, method, space.of(resolved, vary, overrides), max_parameters)
     # Workers on other machines share the folder that their chief holds.
-    with locks.held(out) if leads else contextlib.nullcontext(), stored.temporary() as images:
+    with files.held(out) if leads else contextlib.nullcontext(), stored.temporary() as images:
         if earlier := None if overwrite else settings.read(out):
             wanted = settings.continuing(wanted, earlier, recipe.white_level is not None, overrides)
         elif method == "hyperband":

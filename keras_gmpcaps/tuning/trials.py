@@ -18,7 +18,7 @@ from keras_gmpcaps.tuning.folders import RECORD, TRIALS
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.files import atomic
 from keras_gmpcaps.utils.processes import Call
-from keras_gmpcaps.utils.terminal import visible
+from keras_gmpcaps.utils.text import visible
 from keras_gmpcaps.zoo import contents
 
 

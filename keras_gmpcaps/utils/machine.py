@@ -7,8 +7,6 @@ import os
 import platform
 from pathlib import Path
 
-import keras
-
 
 def cores() -> int:
     """Those that this process may use, which a scheduler can limit."""
@@ -39,10 +37,9 @@ def hardware(on_cpu: bool) -> str:
     return cpu if on_cpu else f"{cpu} and an accelerator"
 
 
-def versions() -> dict[str, str]:
-    backend = keras.backend.backend()
+def versions(backend: str) -> dict[str, str]:
     return {
         "python": platform.python_version(),
-        "keras": keras.__version__,
+        "keras": importlib.import_module("keras").__version__,
         backend: str(importlib.import_module(backend).__version__),
     }

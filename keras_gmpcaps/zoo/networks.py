@@ -8,7 +8,7 @@ import keras
 from keras_gmpcaps import models
 from keras_gmpcaps.losses import ExactMatch
 from keras_gmpcaps.models import probes, verifier
-from keras_gmpcaps.ops.muon import Muon
+from keras_gmpcaps.optimizers import Muon
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.zoo.contents import WEIGHTS
 from keras_gmpcaps.zoo.entries import Entry, find_recipe, trained

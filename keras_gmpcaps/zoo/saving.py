@@ -15,7 +15,7 @@ from keras_gmpcaps.open_set import Memory
 from keras_gmpcaps.ops.backend import dtype_policy
 from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.recipes import Recipe, schemas
-from keras_gmpcaps.utils import files, locks
+from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.zoo import contents
 from keras_gmpcaps.zoo.contents import HASHES, MEMORY, METRICS, RECIPE, WEIGHTS
@@ -53,7 +53,7 @@ def save(
     differs = wanted == "auto" or not np.array_equal(counts, np.resize(wanted, len(counts)))
     if differs and recipe.kind.has_prototypes:
         recipe = recipe.replace(num_prototypes=counts)
-    with locks.held(folder):
+    with files.held(folder):
         contents.claim(folder, recipe, contents.MODEL, overwrite)
         bare = rebuilt(model, recipe)
         _check_same_outputs(bare, model)

@@ -7,7 +7,7 @@ import pytest
 import keras_gmpcaps as gmp
 from helpers import BRIEF, contents, tree
 from keras_gmpcaps.datasets import open_source
-from keras_gmpcaps.preprocessing import InputSpec
+from keras_gmpcaps.images import InputSpec
 from keras_gmpcaps.training import enrolment
 
 pytestmark = pytest.mark.once

@@ -5,7 +5,7 @@ from PIL import Image
 from helpers import BACKEND, IMAGES, LABELS, needs_tensorflow, read_picture, write_mnist
 from keras_gmpcaps.datasets import Split, open_source
 from keras_gmpcaps.datasets.readers import mnist
-from keras_gmpcaps.preprocessing import InputSpec
+from keras_gmpcaps.images import InputSpec
 
 pytestmark = pytest.mark.once
 

@@ -9,7 +9,7 @@ from PIL import Image
 import keras_gmpcaps as gmp
 from helpers import needs_tensorflow, read_picture
 from keras_gmpcaps.datasets import open_source
-from keras_gmpcaps.preprocessing import InputSpec
+from keras_gmpcaps.images import InputSpec
 from keras_gmpcaps.tuning import sweeps
 
 pytestmark = [pytest.mark.once, needs_tensorflow]

@@ -12,7 +12,7 @@ import keras_gmpcaps as gmp
 from helpers import BACKEND, assert_close, python, run_snippets, scan
 from keras_gmpcaps import export
 from keras_gmpcaps.export.serving import Served
-from keras_gmpcaps.preprocessing import scans
+from keras_gmpcaps.images import scans
 
 IN_PROCESS = pytest.mark.skipif(
     BACKEND != "tensorflow", reason="the journey exports from every backend"

@@ -2,7 +2,7 @@ import keras
 import pytest
 
 from helpers import BACKEND, assert_close, numpy, random, value_and_gradients
-from keras_gmpcaps.layers.batch_normalization import BatchNormalization
+from keras_gmpcaps.layers.convolutional import BatchNormalization
 
 
 @pytest.mark.skipif(BACKEND == "jax", reason="there it is Keras's layer")

@@ -9,11 +9,10 @@ import pytest
 import keras_gmpcaps as gmp
 from helpers import BACKEND, TINY, assert_close, numpy, random
 from keras_gmpcaps import layers, models
-from keras_gmpcaps.layers.depth import Shortcut
-from keras_gmpcaps.layers.feature_capsules import FeatureCapsules
-from keras_gmpcaps.layers.ink_portrait import InkPortrait
-from keras_gmpcaps.layers.sharpening import Sharpening
-from keras_gmpcaps.layers.stroke_capsules import StrokeCapsules
+from keras_gmpcaps.layers.outputs import Sharpening
+from keras_gmpcaps.layers.preprocessing import InkPortrait
+from keras_gmpcaps.layers.primary import FeatureCapsules, StrokeCapsules
+from keras_gmpcaps.layers.routed import Shortcut
 from keras_gmpcaps.regularizers import NormalizedFrobenius
 
 CASES = {

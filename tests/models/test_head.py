@@ -4,7 +4,7 @@ import pytest
 
 import keras_gmpcaps as gmp
 from helpers import assert_close, compiled, numpy, random
-from keras_gmpcaps.layers.feature_capsules import FeatureCapsules
+from keras_gmpcaps.layers.primary import FeatureCapsules
 from keras_gmpcaps.models import calibration
 from keras_gmpcaps.ops.routing import dynamic_routing, plain_routing
 

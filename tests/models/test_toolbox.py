@@ -9,7 +9,7 @@ from keras import ops
 
 import keras_gmpcaps as gmp
 from helpers import BRIEF, assert_close, compiled, numpy, pixels, random, small_model
-from keras_gmpcaps.ops.routings import ROUTINGS
+from keras_gmpcaps.ops.routing import ROUTINGS
 from keras_gmpcaps.tuning import space
 
 

@@ -3,7 +3,7 @@ import numpy as np
 
 from helpers import assert_close, numpy, random
 from keras_gmpcaps.layers import DenseCapsules
-from keras_gmpcaps.ops.muon import Muon
+from keras_gmpcaps.optimizers import Muon
 
 
 def test_a_convolution_steps_along_its_orthogonalised_gradient_and_the_rest_get_adam():

@@ -8,12 +8,12 @@ from keras import ops
 import reference
 from helpers import BACKEND, assert_close, numpy, random, value_and_gradients
 from keras_gmpcaps import layers
-from keras_gmpcaps.ops import Votes, routings
+from keras_gmpcaps.ops import Votes, routing
 
 B, I, J, D, E = 2, 6, 3, 4, 5  # noqa: E741
 CHILDREN, KERNEL = random(B, I, D, scale=0.5), random(I, J, D, E, seed=1, scale=0.15)
 LEARNED = {"prior": random(I, J, seed=3), "beta_a": random(J, seed=4), "beta_u": random(J, seed=5)}
-each_routing = pytest.mark.parametrize("name", routings.ROUTINGS)
+each_routing = pytest.mark.parametrize("name", routing.ROUTINGS)
 
 
 def expected(name, children, kernel, gain, learned, rounds=3):
@@ -42,7 +42,7 @@ def randomised(layer, children):
 
 @each_routing
 def test_values_and_gradients_match_the_equations(name):
-    rule, probe = routings.get(name), random(B, J, E, seed=2)
+    rule, probe = routing.get_routing(name), random(B, J, E, seed=2)
 
     def ours(u, w):
         learned = {key: ops.array(LEARNED[key]) for key in rule.learns}
@@ -82,10 +82,10 @@ def test_a_convolutional_layer_routes_each_window(name, padding, margin):
 @pytest.mark.once
 def test_without_exact_gradients_the_couplings_are_constants():
     votes = Votes(ops.array(CHILDREN), ops.array(KERNEL), ops.array(1.5))
-    couplings = numpy(routings.get("dynamic").couple(votes, 3))
+    couplings = numpy(routing.get_routing("dynamic").couple(votes, 3))
 
     def ours(u, w):
-        return ops.sum(routings.get("dynamic")._route(Votes(u, w, votes.gain), 3, False, {}))
+        return ops.sum(routing.get_routing("dynamic")._route(Votes(u, w, votes.gain), 3, False, {}))
 
     wanted = reference.gradients(
         lambda u, w: reference.route(u, w, 3, 1.5, couplings)[0].sum(), CHILDREN, KERNEL

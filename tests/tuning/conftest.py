@@ -14,7 +14,7 @@ from PIL import Image, PngImagePlugin
 from keras_gmpcaps import export
 from keras_gmpcaps.reports.plots import sweep as plot
 from keras_gmpcaps.tuning import sweeps, trials, tuners
-from keras_gmpcaps.utils import files, locks, ownership
+from keras_gmpcaps.utils import files, ownership
 
 
 class Training:
@@ -36,7 +36,7 @@ class Training:
             "architecture": recipe.architecture(),
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
         }
-        with locks.held(out), files.together(out) as draft:
+        with files.held(out), files.together(out) as draft:
             (draft / "recipe.json").write_bytes(recipe.to_json())
             (draft / "model.weights.h5").write_bytes(weights)
             (draft / "metrics.json").write_text(json.dumps(metrics))

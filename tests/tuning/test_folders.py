@@ -13,7 +13,7 @@ from PIL import Image, PngImagePlugin
 import keras_gmpcaps as gmp
 from helpers import ROOT, pixels
 from keras_gmpcaps.datasets.readers.class_folders import ClassFolders
-from keras_gmpcaps.utils import files, locks
+from keras_gmpcaps.utils import files
 from keras_gmpcaps.zoo import entries
 from keras_gmpcaps.zoo.former import FORMERLY
 
@@ -76,7 +76,7 @@ def test_a_folder_keeps_to_one_sweep(search, training, table):
     search("--trials=1")
     assert "differs in its recipe (seed)" in search("--set=seed=7")
     assert "held-out images" in search("--set=validation_fraction=0", "--overwrite")
-    with locks.held(Path("sweep")):
+    with files.held(Path("sweep")):
         training.sent.clear()
         assert "Another run is writing to sweep" in search("--trials=2")
     assert (len(table()), training.sent) == (1, [])

@@ -11,7 +11,7 @@ import pytest
 import keras_gmpcaps as gmp
 from helpers import ROOT, TINY, python
 from keras_gmpcaps.tuning import roles, tuners, workers
-from keras_gmpcaps.utils import locks, machine
+from keras_gmpcaps.utils import files, machine
 
 pytestmark = pytest.mark.once
 
@@ -100,7 +100,7 @@ def test_a_remote_worker_shares_the_chiefs_folder(search, training, become_worke
     become_worker()
     monkeypatch.setattr(roles, "wait_for_chief", lambda _: None)
     monkeypatch.setattr(tuners.Search, "run", lambda _: None)
-    with locks.held(Path("sweep")):
+    with files.held(Path("sweep")):
         assert search() == 0
         assert "differs in its recipe (seed)" in search("--set=seed=7")
     assert "must be the chief's" in search("--out=elsewhere")

@@ -20,7 +20,7 @@ from helpers import BRIEF, ROOT, InProcess, contents, tree
 from keras_gmpcaps.export import writing
 from keras_gmpcaps.export.formats import FORMATS
 from keras_gmpcaps.training import enrolment, runs
-from keras_gmpcaps.utils import files, locks, mapped
+from keras_gmpcaps.utils import files, mapped
 
 pytestmark = pytest.mark.once
 
@@ -232,7 +232,7 @@ def test_where_folders_cannot_be_swapped_the_next_write_puts_the_old_one_back(
 
 
 def test_a_living_writers_draft_is_left_alone(tmp_path):
-    with files.atomic(tmp_path / "a") as draft, locks.held(tmp_path):
+    with files.atomic(tmp_path / "a") as draft, files.held(tmp_path):
         draft.write_bytes(MINE)
         files.tidy(tmp_path)
     assert contents(tmp_path) == {"a": MINE}

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from keras_gmpcaps import preprocessing
 from keras_gmpcaps.datasets.arrays import Dataset
 from keras_gmpcaps.datasets.readers import layouts, picture_files
 from keras_gmpcaps.datasets.readers.folders import Tree
 from keras_gmpcaps.datasets.source import Source
-from keras_gmpcaps.preprocessing import InputSpec
+from keras_gmpcaps.images import InputSpec, reading
 from keras_gmpcaps.utils.errors import UserError
 
 
@@ -27,7 +26,7 @@ class ClassFolders(Source):
 
     def white_level(self, spec: InputSpec) -> float | None:
         files = (path for paths in self.layout.train.values() for path in paths)
-        return preprocessing.white_level(files, spec)
+        return reading.white_level(files, spec)
 
     def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
         labels = {name: label for label, name in enumerate(class_names)}

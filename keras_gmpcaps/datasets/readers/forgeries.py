@@ -12,7 +12,7 @@ from keras_gmpcaps.datasets.arrays import Dataset, Split
 from keras_gmpcaps.datasets.readers import folders, picture_files
 from keras_gmpcaps.datasets.readers.folder_names import SPLITS
 from keras_gmpcaps.datasets.source import Source
-from keras_gmpcaps.preprocessing import InputSpec
+from keras_gmpcaps.images import InputSpec
 from keras_gmpcaps.utils.errors import UserError
 
 # A folder's whole name, or its ending after a writer's: `forged`, `017_forg`. CEDAR has `full_`.

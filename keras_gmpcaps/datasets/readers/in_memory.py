@@ -10,7 +10,7 @@ import numpy as np
 from keras_gmpcaps.datasets import checks
 from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
 from keras_gmpcaps.datasets.source import Source
-from keras_gmpcaps.preprocessing import InputSpec
+from keras_gmpcaps.images import InputSpec
 from keras_gmpcaps.utils.errors import UserError
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from keras_gmpcaps.datasets.readers.folder_names import SPLITS
 from keras_gmpcaps.datasets.readers.sheets import Row
-from keras_gmpcaps.preprocessing import pages
+from keras_gmpcaps.images import pages
 
 _Listing = Callable[[Path], dict[str, list[str]]]
 

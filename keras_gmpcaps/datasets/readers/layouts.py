@@ -29,7 +29,7 @@ from keras_gmpcaps.datasets.readers.folder_roles import (
     splits,
 )
 from keras_gmpcaps.datasets.readers.folders import Folder, Tree
-from keras_gmpcaps.preprocessing import pages
+from keras_gmpcaps.images import pages
 from keras_gmpcaps.utils.errors import UserError
 
 FEWEST = 3  # images of a class to learn from

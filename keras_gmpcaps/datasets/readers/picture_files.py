@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
-from keras_gmpcaps.preprocessing import InputSpec, pages, reading
+from keras_gmpcaps.images import InputSpec, pages, reading
 from keras_gmpcaps.utils import mapped
 from keras_gmpcaps.utils.errors import BadFiles, UserError
 

@@ -21,7 +21,7 @@ from keras_gmpcaps.datasets.readers import (
     svhn,
 )
 from keras_gmpcaps.datasets.source import Source
-from keras_gmpcaps.preprocessing import InputSpec
+from keras_gmpcaps.images import InputSpec
 
 
 class Request(NamedTuple):

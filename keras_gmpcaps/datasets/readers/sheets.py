@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.utils.spreadsheets import from_text
+from keras_gmpcaps.utils.text import from_text
 
 SAVE_AS = 'save it as "CSV UTF-8".'
 _COLUMNS = "file", "label", "split"

@@ -15,12 +15,11 @@ import keras
 import numpy as np
 from PIL import Image
 
-from keras_gmpcaps import preprocessing
 from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
 from keras_gmpcaps.datasets.readers import picture_files
 from keras_gmpcaps.datasets.readers.folder_names import SPLITS
 from keras_gmpcaps.datasets.source import Source
-from keras_gmpcaps.preprocessing import InputSpec, reading
+from keras_gmpcaps.images import InputSpec, reading
 from keras_gmpcaps.utils.errors import UserError
 
 PREFIX = "tfds:"
@@ -45,7 +44,7 @@ class Catalogued(Source):
         if self._builder.info.features[self._image].np_dtype == np.uint8:
             return None
         files = (io.BytesIO(encoded) for _, encoded, _ in self._examples("train"))
-        return preprocessing.white_level(map(Image.open, files), spec)
+        return reading.white_level(map(Image.open, files), spec)
 
     def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
         places = {name: place for place, name in enumerate(class_names)}

@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_gmpcaps.reports.audit.findings import Findings
 from keras_gmpcaps.reports.audit.verdicts import Verdicts
-from keras_gmpcaps.utils.spreadsheets import as_text
+from keras_gmpcaps.utils.text import as_text
 
 
 def render(verdicts: Verdicts, findings: Findings) -> bytes:

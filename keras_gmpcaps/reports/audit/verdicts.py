@@ -69,7 +69,7 @@ def judge(classifier: Classifier, dataset: Dataset, names: Sequence[str]) -> Ver
         names,
         classifier.counts,
         splits=np.repeat(list(splits), [len(split) for split in splits.values()]),
-        trained=None if seen is None else np.isin(data.marks(), seen),
+        trained=None if seen is None else np.isin(data.content_hashes(), seen),
         typicality=typicality(columns.pop("features"), kinds),
         **columns,
     )

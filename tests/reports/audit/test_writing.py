@@ -39,7 +39,7 @@ def test_changed_labels_are_the_most_suspect_after_one_pass(digits, tmp_path, mo
     classifier.recipe = classifier.recipe.replace(protocol="60-20")  # it would drop images
     run = classifier._run
     monkeypatch.setattr(classifier, "_run", lambda x: asked.append(len(x)) or run(x))
-    monkeypatch.setattr(classifier, "trained_on", lambda: train.marks()[:100])
+    monkeypatch.setattr(classifier, "trained_on", lambda: train.content_hashes()[:100])
     monkeypatch.setattr(verdicts, "_BLOCK", 100)
     counts = gmp.audit(classifier, gmp.datasets.Dataset(train, test), tmp_path)
     rows = rows_of(tmp_path)

@@ -1,0 +1,120 @@
+"""From class capsules to lengths, probabilities and scores."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_axes
+from keras_gmpcaps.layers.competing import CLASS_WEIGHT, SelfCompetingLayer
+from keras_gmpcaps.ops import groups
+from keras_gmpcaps.ops.answers import PRESENT
+from keras_gmpcaps.ops.backend import Tensor, fused
+from keras_gmpcaps.ops.vectors import length
+from keras_gmpcaps.utils.errors import UserError
+
+_length = fused(length)
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class CapsuleLength(FullPrecisionLayer):
+    """Each capsule's length: `(batch, capsules, dim)` to `(batch, capsules)`.
+
+    >>> CapsuleLength()(keras.Input((30, 16))).shape
+    (None, 30)
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        check_axes(self, input_shape, "capsules", "dim")
+
+    def call(self, capsules: Tensor) -> Tensor:
+        return _length(capsules)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return tuple(input_shape[:2])
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class ClassProbabilities(SelfCompetingLayer):
+    """Eq. 5 by class: the sum of a class's prototype lengths, over the sum of all.
+
+    >>> ClassProbabilities(num_prototypes=(3, 1, 2))(keras.Input((6,))).shape
+    (None, 3)
+
+    Args:
+        num_prototypes: As in the layer that made the class capsules.
+        competition: The strength of the training loss that keeps every prototype in use. The
+            paper's is 0.
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        check_axes(self, input_shape, "prototypes")
+        if not isinstance(self.num_prototypes, int) and sum(self.num_prototypes) != input_shape[1]:
+            raise UserError(
+                f"num_prototypes={tuple(self.num_prototypes)} needs {sum(self.num_prototypes)} "
+                f"lengths. Received: {tuple(input_shape)}"
+            )
+        self._build_groups(input_shape[1])
+
+    def call(self, lengths: Tensor, training: bool | None = None) -> Tensor:
+        probabilities = groups.class_probabilities(lengths, tuple(self.counts))
+        if self._competes(training):
+            self._compete_on_lead(lengths, groups.first_largest(probabilities), CLASS_WEIGHT)
+        return probabilities
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], len(groups.partition(self.num_prototypes, input_shape[1]))
+
+
+_MARGIN_SCALE = 0.1  # the margin loss is about this much of a cross-entropy
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class ClassScores(ClassProbabilities):
+    """Each class's longest prototype, from 0 to 1, for images that have several labels.
+
+    Train it with `MarginLoss`. A class is present above 0.5, midway between the margins.
+
+    >>> ClassScores(num_prototypes=(3, 1, 2))(keras.Input((6,))).shape
+    (None, 3)
+
+    Args:
+        num_prototypes: As in the layer that made the class capsules.
+        competition: The strength of the training loss that keeps every prototype in use.
+    """
+
+    def call(self, lengths: Tensor, training: bool | None = None) -> Tensor:
+        scores = ops.max(groups.by_group(lengths, tuple(self.counts)), axis=2)
+        if self._competes(training):
+            present = ops.cast(scores > PRESENT, scores.dtype)
+            self._compete_on_lead(lengths, present, _MARGIN_SCALE * CLASS_WEIGHT)
+        return scores
+
+
+_TINY = 1e-30
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class Sharpening(FullPrecisionLayer):
+    """Raises lengths or probabilities to the power `sharpness`, and makes them sum to one.
+
+    Their order stays. The power is a weight that is never trained, so it can be measured later.
+    """
+
+    def __init__(self, sharpness: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.sharpness = float(sharpness)
+
+    def build(self, input_shape: Shape) -> None:
+        check_axes(self, input_shape, "scores")
+        start = keras.initializers.Constant(self.sharpness)
+        self.power = self.add_weight((), start, name="power", trainable=False)
+
+    def call(self, scores: Tensor) -> Tensor:
+        return ops.softmax(self.power * ops.log(scores + _TINY))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"sharpness": self.sharpness}

@@ -1,0 +1,130 @@
+"""Preprocessing as layers, for the front of a model or an export."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_gmpcaps.images import ink
+from keras_gmpcaps.images.ink import arrays, grids
+from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, Sides, pair
+from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.utils.errors import UserError
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class InkCentering(FullPrecisionLayer):
+    """Thresholds, centres and resizes scans of writing (section 4.3).
+
+    It takes grey or RGB pixels from 0 to 255, at any size, and returns ink up to 255 on a
+    background of 0. A blank page gives all zeros. To batch scans of different sizes, pad them
+    with -1.
+
+    >>> InkCentering(64)(keras.Input((None, None, 3))).shape
+    (None, 64, 64, 1)
+
+    Args:
+        size: The side of the result, or its `(rows, columns)`.
+    """
+
+    def __init__(self, size: Sides = 64, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.size = pair("size", size)
+
+    def build(self, input_shape: Shape) -> None:
+        if len(input_shape) != 4 or input_shape[3] not in (1, 3):
+            raise UserError(
+                "InkCentering expects inputs of shape (batch, rows, columns, channels), with 1 or "
+                f"3 channels. Received: {tuple(input_shape)}"
+            )
+
+    def call(self, scans: Tensor) -> Tensor:
+        with arrays.using(ops):
+            return ink.centred(scans, self.size)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], *self.size, 1
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"size": self.size}
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class InkPortrait(InkCentering):
+    """As `InkCentering`, but the writing keeps its proportions, and its strokes their shades."""
+
+    def call(self, scans: Tensor) -> Tensor:
+        with arrays.using(ops):
+            return ink.portrait(scans, self.size)
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class LevelInkPortrait(InkPortrait):
+    """The same, with a line of writing that runs uphill or downhill turned nearly level."""
+
+    def call(self, scans: Tensor) -> Tensor:
+        with arrays.using(ops):
+            return ink.level_portrait(scans, self.size)
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class CentreCrop(FullPrecisionLayer):
+    """The preprocessing "photo" inside an export, where no runtime resizes as Pillow does.
+
+    It takes pixels from 0 to 255, at any size. To batch pictures of different sizes, pad them
+    with -1.
+
+    >>> CentreCrop(64)(keras.Input((None, None, 3))).shape
+    (None, 64, 64, 3)
+    """
+
+    def __init__(self, size: Sides, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.size = pair("size", size)
+
+    def call(self, pictures: Tensor) -> Tensor:
+        pictures = ops.cast(pictures, self.compute_dtype)
+        with arrays.using(ops):
+            return self._cropped(pictures)
+
+    def _cropped(self, pictures: Tensor) -> Tensor:
+        page, (rows, columns) = grids.extent(pictures[..., 0]), self.size
+        scale = ops.minimum(_total(page.rows) / rows, _total(page.columns) / columns)
+        down, across = _bicubic(page.rows, rows, scale), _bicubic(page.columns, columns, scale)
+        planes = (pictures[..., channel] for channel in range(pictures.shape[3]))
+        narrow = (_bytes(ops.matmul(plane, grids.turned(across))) for plane in planes)
+        return ops.stack([_bytes(ops.matmul(down, plane)) for plane in narrow], axis=3)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], *self.size, input_shape[3]
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"size": self.size}
+
+
+def _total(present: Tensor) -> Tensor:
+    return ops.sum(present, axis=1)[:, None, None]
+
+
+def _bicubic(present: Tensor, count: int, scale: Tensor) -> Tensor:
+    """`(b, count, n)`: the weights of `count` new pixels, `scale` apart about the middle."""
+    old = ops.cumsum(present, axis=1)[:, None] - (_total(present) + 1) / 2
+    new = (ops.arange(count, dtype=present.dtype)[:, None] - (count - 1) / 2) * scale
+    d = ops.minimum(ops.abs(old - new) / ops.maximum(scale, 1), 2)  # wider, to antialias
+    near, far = (1.5 * d - 2.5) * d * d + 1, 0.5 * (1 - d) * (d - 2) * (d - 2)
+    weights = ops.where(d < 1, near, far) * present[:, None]
+    return weights / ops.sum(weights, axis=2, keepdims=True)
+
+
+def _bytes(x: Tensor) -> Tensor:
+    """Pillow rounds after each direction, with halves going up."""
+    return ops.clip(ops.floor(x + 0.5), 0, 255)
+
+
+# For each preprocessing that an export can do itself, the layer that does it.
+LAYERS = {
+    "photo": CentreCrop,
+    "ink": InkCentering,
+    "strokes": InkPortrait,
+    "signature": LevelInkPortrait,
+}

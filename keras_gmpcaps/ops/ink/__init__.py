@@ -1,1 +1,0 @@
-"""Section 4.3's preprocessing of scans, in tensors alone, so that it exports."""

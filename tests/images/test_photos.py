@@ -1,0 +1,97 @@
+import io
+import itertools
+
+import numpy as np
+import pillow_heif
+import pytest
+import skimage.data
+from PIL import Image, ImageOps
+
+import keras_gmpcaps as gmp
+from helpers import numpy, read_picture
+from keras_gmpcaps.datasets import Split
+from keras_gmpcaps.images import decoding
+from keras_gmpcaps.layers.preprocessing import CentreCrop
+
+pytestmark = pytest.mark.once
+
+CAT = Image.fromarray(skimage.data.chelsea())  # 300x451
+SMALL = CAT.reduce(4)
+
+
+def gap(a, b):
+    return np.abs(np.asarray(a, float) - np.asarray(b, float))
+
+
+@pytest.mark.parametrize("shape", [(28, 28, 3), (14, 70, 3), (400, 100, 1)])
+def test_a_photo_keeps_its_proportions_and_its_centre(shape):
+    expected = ImageOps.fit(CAT.convert("RGB" if shape[2] == 3 else "L"), shape[1::-1])
+    assert gap(read_picture(CAT, shape, "photo"), np.reshape(expected, shape)).max() <= 1
+
+
+def test_a_large_jpeg_is_decoded_small_for_photo_alone(tmp_path, monkeypatch):
+    CAT.save(path := tmp_path / "cat.jpg", quality=95)
+    whole = read_picture(decoding.decode(path, 3), (28, 28, 3), "photo")
+    sizes, flattened = [], decoding._flattened
+    monkeypatch.setattr(decoding, "_flattened", lambda x: sizes.append(x.size) or flattened(x))
+    assert gap(read_picture(path, (28, 28, 3), "photo"), whole).mean() < 1.5
+    read_picture(path, (28, 28, 3), "resize")
+    assert sizes == [(113, 75), CAT.size]
+
+
+def test_the_layer_fits_a_padded_batch_as_pillow_fits_each():
+    pictures = [SMALL, SMALL.rotate(90, expand=True), SMALL.resize((9, 7)), SMALL.resize((28, 14))]
+    batch = np.full((len(pictures), 120, 120, 3), -1, "float32")
+    for page, picture in zip(batch, pictures, strict=True):
+        page[: picture.height, : picture.width] = picture
+    gaps = gap(
+        numpy(CentreCrop((14, 28))(batch)),
+        [read_picture(x, (14, 28, 3), "photo") for x in pictures],
+    )
+    assert gaps.max() <= 1
+    assert gaps.mean() < 0.01
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_arrays_of_another_size_are_fitted_as_files_are(mode):
+    settings = {"preprocessing": "photo", "input_shape": (14, 14, 3), "class_names": ["a", "b"]}
+    pictures = [SMALL.convert(mode), Image.new(mode, SMALL.size)]
+    data = (
+        gmp.zoo.find_recipe("images_gmp")
+        .replace(**settings)
+        .load_data(Split(np.stack(pictures), np.arange(2)))
+    )
+    expected = [read_picture(picture, (14, 14, 3), "photo") for picture in pictures]
+    assert np.array_equal(data.train.images, expected)
+
+
+def on_its_side(picture, suffix):
+    exif, file, turned = Image.Exif(), io.BytesIO(), picture.rotate(90, expand=True)
+    exif[0x0112] = 6
+    if suffix == "avif":
+        turned.save(file, "AVIF", exif=exif, quality=95, speed=10)
+    else:
+        pillow_heif.from_pillow(turned).save(file, exif=exif.tobytes(), quality=80)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("suffix", ["HEIC", "avif"])
+def test_a_phones_picture_is_upright_in_a_folder_and_named_if_cut(tmp_path, suffix):
+    content = on_its_side(SMALL, suffix)
+    for name, number in itertools.product("ab", range(3)):
+        (tmp_path / name).mkdir(exist_ok=True)
+        (path := tmp_path / name / f"{number}.{suffix}").write_bytes(content)
+    images = gmp.zoo.find_recipe("images_gmp").load_data(tmp_path).train.images
+    assert len(images) == 6
+    assert gap(images, read_picture(SMALL, images.shape[1:])).mean() < 3
+    path.write_bytes(content[:-999])
+    *_, good, bad = gmp.predict("digits_gmp", tmp_path)
+    assert "label" in good
+    assert f"2.{suffix}: it is damaged or truncated" in bad["error"]
+
+
+def test_a_heic_of_several_pictures_is_its_primary_one(tmp_path):
+    burst = pillow_heif.from_pillow(Image.new("RGB", (16, 16)))
+    burst.add_from_pillow(SMALL)
+    burst.save(tmp_path / "burst.heic", primary_index=1, quality=80)
+    assert gap(decoding.decode(tmp_path / "burst.heic", 3), SMALL).mean() < 3
