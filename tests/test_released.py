@@ -1,27 +1,32 @@
-"""What format version 1 computed and offered, and every release must too.
+"""What the releases of format version 1 computed and offered, and every later one must too.
 
-The fixtures were written by that release. Never write them again.
+The fixtures were written by those releases. Never write them again.
 """
 
 import inspect
 import json
 import operator
+import re
 
 import keras
 import numpy as np
 import pytest
-import typer
 
 import keras_gmpcaps as gmp
 import layouts
-from helpers import ROOT, assert_close, read_picture
-from keras_gmpcaps import cli
+from helpers import ROOT, assert_close
 
 FOLDER = ROOT / "tests" / "fixtures" / "format_1"
-ANSWERS, INTERFACE, LAYOUTS = (
-    json.loads((FOLDER / f"{name}.json").read_text())
-    for name in ("answers", "interface", "layouts")
-)
+
+
+def read(name):
+    return json.loads((FOLDER / f"{name}.json").read_text())
+
+
+ANSWERS, LAYOUTS = read("answers"), read("layouts") | read("da5c7d9/layouts")
+INTERFACES = read("interface"), read("da5c7d9/interface")
+WITHDRAWN = {"gmpcaps reproduce"}
+RELEASED = sorted(set().union(*INTERFACES) - WITHDRAWN)
 PREPROCESSED = dict(np.load(FOLDER / "preprocessed.npz"))
 ON_EVERY_BACKEND = "ink ruled.png", "cedar_gmp"
 RETRAINED = {"mnist_gmp", "fashion_mnist_gmp"}  # tests/pins.py pins their weights
@@ -34,19 +39,22 @@ def cases(names):
 @pytest.mark.parametrize("case", cases(PREPROCESSED))
 def test_a_page_is_preprocessed_as_it_was(case):
     (name, file), expected = case.split(), PREPROCESSED[case]
-    pixels = read_picture(FOLDER / "pages" / file, expected.shape, name)
+    # What this model's class layer reads, and `embed` gives, is its input.
+    layers = [keras.layers.Flatten(), keras.layers.Dense(2, "softmax")]
+    model = keras.Sequential([keras.Input(expected.shape), *layers])
+    pixels = gmp.Classifier(model, preprocessing=name).embed(FOLDER / "pages" / file)
     # The ink is resampled in floats, which other kernels may round the other way.
-    np.testing.assert_allclose(pixels.astype(int), expected, atol=name == "ink")
+    np.testing.assert_allclose(pixels.reshape(expected.shape), expected, atol=name == "ink")
 
 
 @pytest.mark.parametrize("name", cases(ANSWERS))
 def test_a_file_gets_the_answer_that_it_got(name):
-    file = FOLDER / "pages" / ANSWERS[name]["file"]
-    (row,) = gmp.predict(name, file)
+    then = dict(ANSWERS[name])
+    (row,) = gmp.predict(name, FOLDER / "pages" / then.pop("file"), reject_unknown=False)
     if name in RETRAINED:
-        assert row["label"] == ANSWERS[name]["label"]
+        assert row["label"] == then["label"]
     else:
-        assert row == pytest.approx(ANSWERS[name] | {"file": str(file)}, abs=1e-3)
+        assert {key: row[key] for key in then} == pytest.approx(then, abs=1e-3)
 
 
 @pytest.mark.parametrize("case", cases(LAYOUTS))
@@ -56,29 +64,37 @@ def test_a_network_finds_its_weights_where_it_did(case, tmp_path):
     assert now == then
 
 
-def arguments(function):
-    """As `name`, `*keyword_only=default` and `**others`."""
+@pytest.mark.once
+@pytest.mark.parametrize("name", [name for name in RELEASED if not name.startswith("gmpcaps ")])
+def test_a_released_call_is_still_valid(name):
+    """Arguments may be added and defaults may change. None may go, move or become required.
+
+    The fixtures list them as `name`, `*keyword_only=default` and `**others`.
+    """
+    function = operator.attrgetter(name)(gmp)
     if isinstance(function, type) and issubclass(function, keras.Layer | gmp.tuning.HyperModel):
         function = function.__init__
-    for p in inspect.signature(function).parameters.values():
-        stars = {p.KEYWORD_ONLY: "*", p.VAR_KEYWORD: "**"}.get(p.kind, "")
-        plain = isinstance(p.default, int | float | str | tuple | None)
-        default = "" if p.default is p.empty else f"={p.default!r}" if plain else "=..."
-        if p.name != "self":
-            yield stars + p.name + default
+    now = {key: p for key, p in inspect.signature(function).parameters.items() if key != "self"}
+    signature = inspect.Signature(list(now.values()))
+    for then in (interface[name] for interface in INTERFACES if name in interface):
+        names = {word: word.strip("*").partition("=")[0] for word in then if word[:2] != "**"}
+        positional = [key for word, key in names.items() if not word.startswith("*")]
+        required = [key for word, key in names.items() if "=" not in word]
+        signature.bind(**dict.fromkeys(required))
+        assert list(signature.bind_partial(*positional).arguments) == positional
+        assert set(names.values()) <= set(now)
+        if len(names) < len(then):
+            assert any(p.kind is p.VAR_KEYWORD for p in now.values())
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("name", INTERFACE)
-def test_a_released_call_or_command_is_still_valid(name):
-    then = INTERFACE[name]
-    if name.startswith("gmpcaps "):
-        command = typer.main.get_command(cli.app).commands[name.split()[1]]
-        now = [p.opts[0] if p.opts[0].startswith("-") else p.name for p in command.params]
-        positional = [word for word in then if not word.startswith("-")]
-    else:
-        now = list(arguments(operator.attrgetter(name)(gmp)))
-        positional = [word for word in then if not word.startswith("*")]
-    assert set(then) <= set(now)
-    assert now[: len(positional)] == positional
-    assert all("=" in word or word.startswith("-") for word in set(now) - set(then))
+@pytest.mark.parametrize("name", [name for name in RELEASED if name.startswith("gmpcaps ")])
+def test_a_released_command_is_still_valid(name, gmpcaps, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    status, text = gmpcaps(name.split()[1], "--help")
+    assert status == 0
+    usage = re.search(r"Usage:.*\[OPTIONS\](.*)", text)[1].split()
+    for then in (interface[name] for interface in INTERFACES if name in interface):
+        options = {word for word in then if word.startswith("--")}
+        assert options <= set(re.findall(r"--[\w-]+", text))
+        assert len(usage) == len(then) - len(options)
