@@ -2,6 +2,7 @@
 
 import json
 import logging
+import tomllib
 
 import keras
 import numpy as np
@@ -11,6 +12,7 @@ import keras_gmpcaps as gmp
 from helpers import (
     BACKEND,
     HAS_TENSORFLOW,
+    ROOT,
     forgery,
     python,
     signature,
@@ -126,5 +128,7 @@ def test_a_command_prints_none_of_the_backends_notes(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")  # no setting hides the note that it is on
     signature(0).save(tmp_path / "a.png")
-    process = python("-m", "keras_gmpcaps", "predict", "faces_gmp", tmp_path / "a.png")
+    entry = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]["gmpcaps"]
+    script = f"import pkgutil; pkgutil.resolve_name({entry!r})()"
+    process = python("-c", script, "predict", "faces_gmp", tmp_path / "a.png")
     assert (process.stderr, process.stdout.count("\n")) == ("", 1)
