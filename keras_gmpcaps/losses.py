@@ -1,4 +1,4 @@
-"""The competitive cross-entropy (Eq. 5-8), the 2017 margin loss, and the contrast of views."""
+"""Losses: the paper's competitive cross-entropy, the margin loss, and two for metric learning."""
 
 from typing import Any
 
@@ -6,9 +6,8 @@ import keras
 from keras import ops
 
 from keras_gmpcaps.ops import groups, matching
-from keras_gmpcaps.ops.answers import PRESENT
 from keras_gmpcaps.ops.backend import Tensor, require, whole_batch
-from keras_gmpcaps.ops.vectors import length
+from keras_gmpcaps.ops.vectors import unit
 from keras_gmpcaps.utils.errors import UserError
 
 _TINY = 1e-30  # keeps the logarithm finite without clipping away any gradient
@@ -16,21 +15,40 @@ _TEMPERATURE = 0.3  # of the contrast's cosines
 EACH, _STEEPNESS = 3, 10.0  # of `ForgeryLoss`
 
 
+def competitive_cross_entropy(y: Tensor, counts: groups.Counts) -> Tensor:
+    """Eq. 7 `(b,g)` for each class as the label, from the distribution `y` `(b, prototypes)`.
+
+    The targets are constants, which gives it the gradient of Eq. 8.
+    """
+    y = groups.by_group(y, counts)
+    tau = ops.stop_gradient(y / ops.sum(y, axis=2, keepdims=True))  # Eq. 6
+    return -ops.sum(tau * ops.log(y + _TINY), axis=2)
+
+
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class CompetitiveCrossEntropy(keras.losses.Loss):
-    """The paper's loss, for integer or one-hot labels.
+    """The cross-entropy for classes that have several prototypes (Ghiasi-Shirazi 2019).
 
-    With the targets τ held constant, Eq. 7 is `-log P(class)` plus the entropy of τ, and has the
-    gradient of `-log P(class)`. So by default this loss takes class probabilities.
+    With `y` the distribution over all prototypes, the loss is `-Σ τ_k log y_k`. The targets `τ` are
+    `y` within the true class, scaled to sum to one, and zero elsewhere, so that class's prototypes
+    compete for the image (Eq. 5 to 7 of Abbassi et al.). With `τ` held constant, this has the
+    gradient of `-log P(class)`. So by default the loss takes class probabilities, and returns that.
 
-    >>> round(float(CompetitiveCrossEntropy()(ops.array([1]), ops.array([[0.5, 0.5]]))), 3)
-    0.693
-    >>> round(float(CompetitiveCrossEntropy(2)(ops.array([1]), ops.full((1, 4), 0.3))), 3)
-    1.386
+    Examples:
+        >>> round(float(CompetitiveCrossEntropy()(ops.array([1]), ops.array([[0.5, 0.5]]))), 3)
+        0.693
+        >>> round(float(CompetitiveCrossEntropy(2)(ops.array([1]), ops.full((1, 4), 0.3))), 3)
+        1.386
 
     Args:
-        num_prototypes: If given, the loss takes flat prototype lengths, class by class, and
-            returns Eq. 7 itself. One count, or a count for each class.
+        num_prototypes: If given, the loss takes an output for each prototype, class after class:
+            one count, or a count for each class.
+        name: The loss's name.
+        **kwargs: `reduction` and `dtype`, as for any Keras loss.
+
+    Shape:
+        Labels are integers `(batch,)` or one-hot `(batch, classes)`. Predictions are
+        `(batch, classes)`, or `(batch, classes * num_prototypes)`.
     """
 
     def __init__(
@@ -54,9 +72,7 @@ class CompetitiveCrossEntropy(keras.losses.Loss):
                     f"With num_prototypes={self.num_prototypes}, the {y_pred.shape[1]} outputs are "
                     "a single class. Leave it out if the model returns class probabilities."
                 )
-            y = groups.by_group(groups.shares(y_pred), counts)  # Eq. 5
-            tau = ops.stop_gradient(y / ops.sum(y, axis=2, keepdims=True))  # Eq. 6
-            per_class = -ops.sum(tau * ops.log(y + _TINY), axis=2)  # Eq. 7
+            per_class = competitive_cross_entropy(groups.shares(y_pred), counts)
         targets, valid = _targets(y_true, per_class.shape[1], multi_hot=False)
         return ops.sum(targets * per_class, axis=1) * valid
 
@@ -66,15 +82,25 @@ class CompetitiveCrossEntropy(keras.losses.Loss):
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class MarginLoss(keras.losses.Loss):
-    """The loss of Sabour et al. (2017) on capsule lengths, for integer, one- or multi-hot labels.
+    """The margin loss on capsule lengths (Sabour, Frosst and Hinton 2017).
 
-    >>> round(float(MarginLoss()(ops.array([0]), ops.array([[0.7, 0.3]]))), 3)
-    0.06
+    It is `Σ_k T_k max(0, m⁺ - |v_k|)² + λ (1 - T_k) max(0, |v_k| - m⁻)²`, where `T_k` is one if
+    class `k` is present. Each class is judged by itself, so an image may have several labels.
+
+    Examples:
+        >>> round(float(MarginLoss()(ops.array([0]), ops.array([[0.7, 0.3]]))), 3)
+        0.06
 
     Args:
-        positive_margin: m+, the length that a present class should reach.
-        negative_margin: m-, the length that an absent class should stay below.
+        positive_margin: m⁺, the length that a present class should reach.
+        negative_margin: m⁻, the length that an absent class should stay below.
         negative_weight: λ, the weight of the absent classes.
+        name: The loss's name.
+        **kwargs: `reduction` and `dtype`, as for any Keras loss.
+
+    Shape:
+        Labels are integers `(batch,)`, or one- or multi-hot `(batch, classes)`. Predictions are
+        lengths from 0 to 1, `(batch, classes)`.
     """
 
     def __init__(
@@ -106,20 +132,8 @@ class MarginLoss(keras.losses.Loss):
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
-class ExactMatch(keras.metrics.Mean):
-    """The share of images that get all of their labels, and no other."""
-
-    def __init__(self, name: str = "accuracy", dtype: Any = None) -> None:
-        super().__init__(name=name, dtype=dtype)
-
-    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
-        y_true, y_pred = (ops.cast(y, "float32") > PRESENT for y in (y_true, y_pred))
-        super().update_state(ops.all(y_true == y_pred, axis=1), sample_weight)
-
-
-@keras.saving.register_keras_serializable("keras_gmpcaps")
 class ForgeryLoss(keras.losses.Loss):
-    """Two genuine scans must be nearer to each other than to a forgery, or to another's signature.
+    """A ranking loss: genuine scans are to be nearer each other than forgeries or others' scans.
 
     A batch has `EACH` genuine scans of a writer, then as many forgeries, and so on. It reads no
     labels. The rule is asked within each writer and, for one threshold, across all of them.
@@ -134,10 +148,8 @@ class ForgeryLoss(keras.losses.Loss):
         rivals = ops.concatenate([scans[:, 1:], ops.roll(scans[:, :1], 1, axis=0)], axis=1)
         logs = ops.log(matching.distances(scans[:, :EACH], rivals, tuple(self.grid)) + 1e-3)
         pairs = [logs[:, a, b - 1] for a in range(EACH) for b in range(a + 1, EACH)]
-        near, far = (
-            ops.stack(pairs, axis=1),
-            ops.reshape(logs[:, :, EACH - 1 :], (-1, EACH * (EACH + 1))),
-        )
+        near = ops.stack(pairs, axis=1)
+        far = ops.reshape(logs[:, :, EACH - 1 :], (-1, EACH * (EACH + 1)))
         within = ops.softplus(_STEEPNESS * (near[:, :, None] - far[:, None]))
         across = ops.softplus(_STEEPNESS * (ops.reshape(near, (-1, 1)) - ops.reshape(far, (1, -1))))
         return ops.mean(within) + ops.mean(across) / 2
@@ -151,7 +163,7 @@ def contrast(rows: Tensor, projections: Tensor) -> Tensor:
 
     `rows` number the batch's views, of which 2n and 2n + 1 show the same image.
     """
-    rows, own = ops.reshape(rows, (-1, 1)), projections / (length(projections)[:, None] + 1e-12)
+    rows, own = ops.reshape(rows, (-1, 1)), unit(projections)
     columns, others = map(ops.transpose, whole_batch(rows, own))
     itself = ops.cast(rows == columns, own.dtype)
     partner = ops.cast(ops.floor(rows / 2) == ops.floor(columns / 2), own.dtype) - itself

@@ -28,7 +28,7 @@ class Muon(keras.optimizers.Adam):
         momentum = self._momentums[self._get_variable_index(variable)]
         self.assign(momentum, _MOMENTUM * momentum + gradient)
         ahead = ops.reshape(gradient + _MOMENTUM * momentum, (-1, variable.shape[3]))
-        step = _ADAMS_SIZE * max(ahead.shape) ** 0.5 * orthogonalised(ahead)
+        step = _ADAMS_SIZE * max(ahead.shape) ** 0.5 * orthogonalise(ahead)
         self.assign_sub(variable, learning_rate * ops.reshape(step, variable.shape))
 
     def _is_convolution(self, variable: Any) -> bool:
@@ -38,10 +38,10 @@ class Muon(keras.optimizers.Adam):
         return is_wide and re.search(r"conv(2d[_\d]*|olution)/kernel$", path) is not None
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
+def orthogonalise(matrix: Tensor) -> Tensor:
     """With all its singular values brought near one, by Newton and Schulz's iteration."""
     if matrix.shape[0] < matrix.shape[1]:
-        return ops.transpose(orthogonalised(ops.transpose(matrix)))
+        return ops.transpose(orthogonalise(ops.transpose(matrix)))
     x, (a, b, c) = matrix / (ops.sqrt(ops.sum(matrix * matrix)) + 1e-12), _QUINTIC
     for _ in range(_STEPS):
         gram = ops.matmul(ops.transpose(x), x)

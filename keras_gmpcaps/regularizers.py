@@ -16,12 +16,14 @@ STDDEV = 0.1  # σ, of a routing kernel's initial weights
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class NormalizedFrobenius(keras.regularizers.Regularizer):
-    """Eq. 10 and 11: `beta` times a kernel's Frobenius norm, over the norm that it starts with.
+    """Penalises a routing kernel's Frobenius norm, relative to the norm that it starts with.
 
-    A fresh kernel of any size therefore costs about `beta`.
+    The penalty is `beta * |W| / (stddev * sqrt(size(W)))` (Eq. 10 and 11 of Abbassi et al.), so a
+    fresh kernel of any size costs about `beta`. Pass it as a routed layer's `kernel_regularizer`.
 
-    >>> round(float(NormalizedFrobenius(beta=0.5)(ops.full((6, 4, 8, 16), 0.1))), 3)
-    0.5
+    Examples:
+        >>> round(float(NormalizedFrobenius(beta=0.5)(ops.full((6, 4, 8, 16), 0.1))), 3)
+        0.5
 
     Args:
         beta: The weight of the penalty.

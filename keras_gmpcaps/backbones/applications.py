@@ -19,15 +19,22 @@ _FAMILIES = re.compile(
 
 
 def application(network: keras.Model, preprocess_input: Callable) -> keras.Model:
-    """`network` as a backbone: it sees the pixels as its own `preprocess_input` would give them.
+    """Wraps a network of `keras.applications` as a backbone.
 
-    >>> vgg = keras.applications.VGG16(include_top=False, weights=None, input_shape=(32, 32, 3))
-    >>> application(vgg, keras.applications.vgg16.preprocess_input).output_shape
-    (None, 1, 1, 512)
+    The network is given the pixels as its own `preprocess_input` would give them.
+
+    Examples:
+        >>> from keras.applications import vgg16
+        >>> network = vgg16.VGG16(include_top=False, weights=None, input_shape=(32, 32, 3))
+        >>> application(network, vgg16.preprocess_input).output_shape
+        (None, 1, 1, 512)
 
     Args:
         network: Made with `include_top=False`, for RGB images.
         preprocess_input: The function of that name in the network's module.
+
+    Returns:
+        A model from pixels in 0 to 1 to the network's feature map.
     """
     images = keras.Input(network.input_shape[1:])
     return keras.Model(images, network(_scaled(images, preprocess_input)), name="backbone")
@@ -36,20 +43,20 @@ def application(network: keras.Model, preprocess_input: Callable) -> keras.Model
 def named(name: str, input_shape: tuple[int, ...], weights: Weights = None) -> keras.Model:
     """The network `name` of `keras.applications` as a backbone, for grey or RGB images."""
     images = keras.Input(input_shape)
-    x = pretrained.coloured(images, name)
+    x = pretrained.to_rgb(images)
     network = without_top(name, x.shape[1:], weights)
     if name.startswith("EfficientNetB"):
         # It scales the pixels itself, with a layer that it has only when it downloads its weights.
         # A trained model is built again without them, so that scaling is replaced by its equal.
         body = keras.Model(network.get_layer("stem_conv_pad").input, network.output, name=name)
-        return keras.Model(images, body(pretrained.standardised(x)), name="backbone")
+        return keras.Model(images, body(pretrained.standardise(x)), name="backbone")
     family = getattr(keras.applications, name).__module__.rpartition(".")[2]
     x = _scaled(x, getattr(keras.applications, family).preprocess_input)
     return keras.Model(images, network(x), name="backbone")
 
 
 def without_top(name: str, shape: tuple[int, ...], weights: Weights) -> keras.Model:
-    """Keras downloads ImageNet's weights for "pretrained" or "imagenet"."""
+    """Builds a network of `keras.applications`. "pretrained" and "imagenet" are downloaded."""
     source = None if weights is None else str(Path(weights).expanduser())
     source = "imagenet" if source == pretrained.PRETRAINED else source
     if source not in (None, "imagenet") and not Path(str(source)).is_file():
@@ -84,7 +91,7 @@ def _scaled(x: keras.KerasTensor, preprocess_input: Callable) -> keras.KerasTens
 
 
 def warn_of_scale(backbone: keras.Layer) -> None:
-    """If `backbone` is known to expect other pixels than those from 0 to 1."""
+    """Warns if `backbone` is known to expect other pixels than those from 0 to 1."""
     inner = getattr(backbone, "layers", [])
     first = next((x for x in inner if not isinstance(x, keras.layers.InputLayer)), backbone)
     divides = isinstance(first, keras.layers.Rescaling) and np.max(first.scale) < 0.02

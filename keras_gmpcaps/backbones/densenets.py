@@ -1,17 +1,15 @@
-"""DenseNets, cut after their second block (Figure 2)."""
+"""DenseNets, cut after their second block as in Figure 2 of Abbassi et al."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import keras
 from keras import KerasTensor, layers
 
-from keras_gmpcaps.backbones import applications
+from keras_gmpcaps.backbones import applications, pretrained
+from keras_gmpcaps.backbones.pretrained import Weights
 from keras_gmpcaps.backbones.stems import LARGEST_MAP, convolution
 from keras_gmpcaps.ops.groups import positive
 from keras_gmpcaps.utils.errors import UserError
-
-_IMAGENET = {"mean": [0.485, 0.456, 0.406], "variance": [0.229**2, 0.224**2, 0.225**2]}
 
 
 class Halves(NamedTuple):
@@ -22,24 +20,38 @@ class Halves(NamedTuple):
 
 
 def densenet(input_shape: tuple[int, ...], width: int = 32, depth: int = 2) -> keras.Model:
-    """A compact DenseNet's first two blocks, which end in a map of at most 8x8.
+    """Builds the first two blocks of a small DenseNet, as in Figure 2 of Abbassi et al.
 
-    Each block has `depth` convolutions. They add half of `width` channels each in the first block,
-    and `width` in the second.
+    Examples:
+        >>> densenet((64, 64, 1)).output_shape
+        (None, 8, 8, 128)
 
-    >>> densenet((64, 64, 1)).output_shape
-    (None, 8, 8, 128)
+    Args:
+        input_shape: `(rows, columns, channels)`.
+        width: The channels that each convolution adds in the second block. The first adds half.
+        depth: Convolutions in each block.
+
+    Returns:
+        A model from pixels in 0 to 1 to a feature map of at most 8x8.
     """
     return compact_halves(input_shape, width, depth).backbone
 
 
-def densenet121(input_shape: tuple[int, ...], weights: str | Path | None = None) -> keras.Model:
-    """The first two blocks of `keras.applications.DenseNet121`, for grey or RGB images.
+def densenet121(input_shape: tuple[int, ...], weights: Weights = None) -> keras.Model:
+    """Builds the first two blocks of `keras.applications.DenseNet121`.
+
+    Examples:
+        >>> densenet121((32, 32, 3)).output_shape  # doctest: +SKIP
+        (None, 4, 4, 512)
 
     Args:
-        input_shape: `(rows, columns, channels)`, at least 32 pixels a side.
-        weights: `"pretrained"` or `"imagenet"`, which Keras downloads, or a weights file of
-            `DenseNet121(include_top=False)` that was trained with its `preprocess_input`.
+        input_shape: `(rows, columns, channels)`, grey or RGB, at least 32 pixels a side.
+        weights: `"pretrained"` or `"imagenet"`, which Keras downloads; or a weights file of
+            `DenseNet121(include_top=False)` that was trained with its `preprocess_input`; or `None`
+            for random ones.
+
+    Returns:
+        A model from pixels in 0 to 1 to 512 features for each square of 8 pixels.
     """
     return keras_halves(input_shape, weights).backbone
 
@@ -58,7 +70,7 @@ def compact_halves(input_shape: tuple[int, ...], width: int, depth: int) -> Halv
     return Halves(keras.Model(images, x, name="backbone"), keras.Model(features, last, name="rest"))
 
 
-def keras_halves(input_shape: tuple[int, ...], weights: str | Path | None) -> Halves:
+def keras_halves(input_shape: tuple[int, ...], weights: Weights) -> Halves:
     rows, columns, channels = input_shape
     if min(rows, columns) < 32 or channels not in (1, 3):
         raise UserError(
@@ -68,8 +80,8 @@ def keras_halves(input_shape: tuple[int, ...], weights: str | Path | None) -> Ha
     whole = applications.without_top("DenseNet121", (rows, columns, 3), weights)
     cut = whole.get_layer("pool3_relu").output  # the second block's features, normalised
     images = keras.Input(input_shape)
-    x = layers.Concatenate()([images] * 3) if channels == 1 else images
-    x = keras.Model(whole.input, cut, name="two_blocks")(layers.Normalization(**_IMAGENET)(x))
+    scaling = layers.Normalization(mean=pretrained.MEAN, variance=[s**2 for s in pretrained.STD])
+    x = keras.Model(whole.input, cut, name="two_blocks")(scaling(pretrained.to_rgb(images)))
     rest = keras.Model(cut, whole.output, name="rest")
     return Halves(keras.Model(images, x, name="backbone"), rest)
 

@@ -17,19 +17,26 @@ _PATCH, _WIDTH, _DEPTH, _HEADS = 14, 384, 12, 6
 
 
 def dinov2_small(input_shape: tuple[int, ...], weights: Weights = None) -> keras.Model:
-    """DINOv2-small, which gives 768 features for each square of 14 pixels.
+    """Builds DINOv2-small (Oquab et al. 2023), a vision transformer.
 
-    They are that square's token and then the class token. So the map's average is the mean token
-    and the class token, on which DINOv2's own classifiers are trained.
+    A square's features are its own token and then the class token. So the map's average is the mean
+    token and the class token, on which DINOv2's own classifiers are trained.
+
+    Examples:
+        >>> dinov2_small((224, 224, 3), "pretrained").output_shape  # doctest: +SKIP
+        (None, 16, 16, 768)
 
     Args:
         input_shape: `(rows, columns, channels)`, grey or RGB. The sides are multiples of 14.
         weights: `"pretrained"` for those of facebook/dinov2-small, which are downloaded once; or a
-            safetensors file like theirs; or None for random ones.
+            safetensors file like theirs; or `None` for random ones.
+
+    Returns:
+        A model from pixels in 0 to 1 to 768 features for each square of 14 pixels.
     """
     grid = _grid(input_shape)
     images = keras.Input(input_shape)
-    x = pretrained.standardised(pretrained.coloured(images, "DINOv2"))
+    x = pretrained.standardise(pretrained.to_rgb(images))
     x = Tokens(name="tokens")(keras.layers.Conv2D(_WIDTH, _PATCH, _PATCH, name="patches")(x))
     for index in range(_DEPTH):
         x = TransformerBlock(_HEADS, name=f"block_{index}")(x)
@@ -84,7 +91,7 @@ def _load(model: keras.Model, take: Take, grid: tuple[int, int]) -> None:
 def _interpolated(positions: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
     """The embeddings of a square grid, row by row, as `(*grid, width)`.
 
-    In float32 the result would depend on the number of threads, and kept features would be missed.
+    In float32 the result would depend on the number of threads, and miss the feature cache.
     """
     side = math.isqrt(len(positions))
     down, across = (_bicubic(side, count) for count in grid)

@@ -16,7 +16,7 @@ Take: TypeAlias = Callable[[str], np.ndarray]  # gives a file's tensor by its na
 
 PRETRAINED = "pretrained"
 _FILE = "model.safetensors"
-_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])  # ImageNet's
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]  # of ImageNet's pixels
 
 
 class Release(NamedTuple):
@@ -31,21 +31,23 @@ class Release(NamedTuple):
         return f"https://huggingface.co/{self.repository}/resolve/{self.commit}/{_FILE}"
 
 
-def coloured(images: keras.KerasTensor, network: str) -> keras.KerasTensor:
-    """Grey or RGB images as RGB."""
+def to_rgb(images: keras.KerasTensor) -> keras.KerasTensor:
     if images.shape[3] not in (1, 3):
-        raise UserError(f"{network} needs grey or RGB images. Received: {images.shape[1:]}")
+        raise UserError(f"This backbone needs grey or RGB images. Received: {images.shape[1:]}")
     return keras.layers.Concatenate()([images] * 3) if images.shape[3] == 1 else images
 
 
-def standardised(rgb: keras.KerasTensor) -> keras.KerasTensor:
-    return keras.layers.Rescaling((1 / _DEVIATION).tolist(), (-_MEAN / _DEVIATION).tolist())(rgb)
+def standardise(rgb: keras.KerasTensor) -> keras.KerasTensor:
+    return keras.layers.Rescaling([1 / s for s in STD], (-np.divide(MEAN, STD)).tolist())(rgb)
 
 
 @contextlib.contextmanager
 def tensors(weights: str | Path, release: Release) -> Iterator[Take]:
-    """The block must take every tensor but the spare ones. Whatever does not fit names the file."""
-    path = _downloaded(release) if weights == PRETRAINED else Path(weights).expanduser()
+    """Opens a weights file, and yields a function that takes a tensor from it by name.
+
+    The block must take every tensor but the spare ones. Whatever does not fit names the file.
+    """
+    path = _download(release).resolve() if weights == PRETRAINED else Path(weights).expanduser()
     if not path.is_file():
         raise FileNotFoundError(
             f"There is no file of weights at {path}. Give '{PRETRAINED}', or a copy of "
@@ -75,18 +77,12 @@ def tensors(weights: str | Path, release: Release) -> Iterator[Take]:
         ) from error
 
 
-def _downloaded(release: Release) -> Path:
-    """In the Hub's cache. Its client draws the progress bar."""
+def _download(release: Release) -> Path:
+    """Returns the file in the Hub's cache, to which it is downloaded once."""
     import huggingface_hub as hub
 
-    file = release.repository, _FILE
-    if isinstance(cached := hub.try_to_load_from_cache(*file, revision=release.commit), str):
-        return Path(cached).resolve()
     try:
-        # A download tries again and again to connect. This asks once.
-        address = hub.hf_hub_url(*file, revision=release.commit)
-        hub.get_hf_file_metadata(address, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
-        return Path(hub.hf_hub_download(*file, revision=release.commit)).resolve()
+        return Path(hub.hf_hub_download(release.repository, _FILE, revision=release.commit))
     except Exception as error:  # the Hub's errors and its HTTP client's share no base class
         cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         name = f"{release.repository.partition('/')[2]}.safetensors"

@@ -17,18 +17,38 @@ _BASIC, _BOTTLENECK = ((3, 1), (3, 1)), ((1, 1), (3, 1), (1, 4))
 
 
 def resnet18(input_shape: tuple[int, ...], weights: Weights = None) -> keras.Model:
-    """ResNet-18, which gives 512 features for each square of 32 pixels.
+    """Builds ResNet-18 (He et al. 2015) without its classifier.
+
+    Examples:
+        >>> resnet18((224, 224, 3), "pretrained").output_shape  # doctest: +SKIP
+        (None, 7, 7, 512)
 
     Args:
         input_shape: `(rows, columns, channels)`, grey or RGB.
         weights: `"pretrained"` for those of timm/resnet18.a1_in1k, which are downloaded once; or a
-            safetensors file like theirs; or None for random ones.
+            safetensors file like theirs; or `None` for random ones.
+
+    Returns:
+        A model from pixels in 0 to 1 to 512 features for each square of 32 pixels.
     """
     return _resnet(input_shape, _BASIC, (2, 2, 2, 2), weights, RESNET18)
 
 
 def resnet50(input_shape: tuple[int, ...], weights: Weights = None) -> keras.Model:
-    """As `resnet18`, with 2,048 features and the weights of timm/resnet50.a1_in1k."""
+    """Builds ResNet-50 (He et al. 2015) without its classifier.
+
+    Examples:
+        >>> resnet50((224, 224, 3), "pretrained").output_shape  # doctest: +SKIP
+        (None, 7, 7, 2048)
+
+    Args:
+        input_shape: `(rows, columns, channels)`, grey or RGB.
+        weights: `"pretrained"` for those of timm/resnet50.a1_in1k, which are downloaded once; or a
+            safetensors file like theirs; or `None` for random ones.
+
+    Returns:
+        A model from pixels in 0 to 1 to 2,048 features for each square of 32 pixels.
+    """
     return _resnet(input_shape, _BOTTLENECK, (3, 4, 6, 3), weights, RESNET50)
 
 
@@ -40,7 +60,7 @@ def _resnet(
     release: Release,
 ) -> keras.Model:
     images = keras.Input(shape)
-    x = pretrained.standardised(pretrained.coloured(images, "A ResNet"))
+    x = pretrained.standardise(pretrained.to_rgb(images))
     x = layers.ReLU()(_convolution(x, 64, 7, 2, ("conv1", "bn1")))
     x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))  # nothing is below zero here
     for stage, depth in enumerate(depths):

@@ -14,12 +14,21 @@ LARGEST_MAP = 8  # rows or columns
 
 
 def compact(input_shape: tuple[int, ...], width: int = 32, depth: int = 2) -> keras.Model:
-    """Stages of `depth` convolutions, each stage halving the image until it is at most 8x8.
+    """Builds a small, fast backbone of strided convolutions.
 
-    The first stage has `width` filters, the second twice that, and any others three times.
+    Each stage halves the image. Every convolution is followed by batch normalisation and a ReLU.
 
-    >>> compact((28, 28, 1)).output_shape
-    (None, 7, 7, 64)
+    Examples:
+        >>> compact((28, 28, 1)).output_shape
+        (None, 7, 7, 64)
+
+    Args:
+        input_shape: `(rows, columns, channels)`.
+        width: The first stage's filters. The second has twice as many, and any others three times.
+        depth: Convolutions in each stage.
+
+    Returns:
+        A model from pixels in 0 to 1 to a feature map of at most 8x8.
     """
     x = images = keras.Input(input_shape)
     for stage, (filters, stride) in enumerate(_stages(input_shape, width)):
@@ -30,10 +39,21 @@ def compact(input_shape: tuple[int, ...], width: int = 32, depth: int = 2) -> ke
 
 
 def residual(input_shape: tuple[int, ...], width: int = 32, depth: int = 3) -> keras.Model:
-    """As `compact`, for fine texture: a stage pools instead of striding, and has a shortcut.
+    """Builds a small backbone for fine texture, whose stages halve the image by max pooling.
 
-    >>> residual((28, 28, 1)).output_shape
-    (None, 7, 7, 64)
+    Each stage has a residual connection around all its convolutions but the first.
+
+    Examples:
+        >>> residual((28, 28, 1)).output_shape
+        (None, 7, 7, 64)
+
+    Args:
+        input_shape: `(rows, columns, channels)`.
+        width: The first stage's filters. The second has twice as many, and any others three times.
+        depth: Convolutions in each stage.
+
+    Returns:
+        A model from pixels in 0 to 1 to a feature map of at most 8x8.
     """
     x = images = keras.Input(input_shape)
     for stage, (filters, stride) in enumerate(_stages(input_shape, width)):
@@ -49,10 +69,21 @@ def residual(input_shape: tuple[int, ...], width: int = 32, depth: int = 3) -> k
 
 
 def detailed(input_shape: tuple[int, ...], width: int = 32, depth: int = 3) -> keras.Model:
-    """As `residual`, after a stage that keeps every pixel. Each two convolutions have a shortcut.
+    """Builds a residual backbone whose first stage keeps every pixel, for small details.
 
-    >>> detailed((28, 28, 1)).output_shape
-    (None, 7, 7, 96)
+    Each later stage halves the image by max pooling. Every two convolutions have a shortcut.
+
+    Examples:
+        >>> detailed((28, 28, 1)).output_shape
+        (None, 7, 7, 96)
+
+    Args:
+        input_shape: `(rows, columns, channels)`.
+        width: The first stage's filters. The second has twice as many, and any others three times.
+        depth: Convolutions in each stage.
+
+    Returns:
+        A model from pixels in 0 to 1 to a feature map of at most 8x8.
     """
     x = images = keras.Input(input_shape)
     for stage in range(1 + _halvings(input_shape)):
@@ -80,10 +111,19 @@ def fine(input_shape: tuple[int, ...], width: int = 32, depth: int = 2) -> keras
 
 
 def paper_stem(input_shape: tuple[int, ...], width: int = 256, kernel_size: int = 9) -> keras.Model:
-    """Section 4.2: two convolutions of `width` filters, with strides one and two.
+    """Builds the two convolutions of Abbassi et al. (section 4.2), with strides one and two.
 
-    >>> paper_stem((28, 28, 1), width=16).output_shape
-    (None, 6, 6, 16)
+    Examples:
+        >>> paper_stem((28, 28, 1), width=16).output_shape
+        (None, 6, 6, 16)
+
+    Args:
+        input_shape: `(rows, columns, channels)`, at least `2 * kernel_size - 1` pixels a side.
+        width: The filters of each convolution.
+        kernel_size: The side of each convolution.
+
+    Returns:
+        A model from pixels in 0 to 1 to a feature map of `width` channels.
     """
     if min(input_shape[:2]) < 2 * kernel_size - 1:
         raise UserError(
@@ -99,6 +139,7 @@ def paper_stem(input_shape: tuple[int, ...], width: int = 256, kernel_size: int 
 
 
 def convolution(x: keras.KerasTensor, filters: int, size: int, stride: int) -> keras.KerasTensor:
+    """Applies a convolution, batch normalisation and a ReLU."""
     return _activation(layers.Conv2D(filters, size, stride, padding="same", use_bias=False)(x))
 
 

@@ -1,4 +1,9 @@
-"""Capsule layers for any Keras model. Capsules are flat: `(batch, capsules, dim)`."""
+"""Capsule layers for any Keras model.
+
+Capsules are flat, `(batch, capsules, dim)`, with the prototypes of a part or class side by side.
+Equations and sections are those of Abbassi, Ghiasi-Shirazi and Harati, "Deep multi-prototype
+capsule networks".
+"""
 
 from keras_gmpcaps.layers.competing import PrototypeSelection
 from keras_gmpcaps.layers.guides import AppearanceGuide, Texture

@@ -17,9 +17,15 @@ MOST_WEIGHTS = 500_000_000  # in one kernel; 2 GB, and about eight times that to
 class FullPrecisionLayer(keras.layers.Layer):
     """A layer that ignores a global mixed-precision policy: lengths can be far below 1e-3."""
 
-    def __init__(self, *, dtype: Any = None, **kwargs: Any) -> None:
+    def __init__(self, *, dtype: str | keras.DTypePolicy | None = None, **kwargs: Any) -> None:
         policy = keras.dtype_policies.get(dtype)
         super().__init__(dtype="float64" if policy.name == "float64" else "float32", **kwargs)
+
+    def _statistic(
+        self, name: str, shape: Shape, start: str | keras.Initializer = "zeros"
+    ) -> keras.Variable:
+        """Adds a weight that is measured, not trained."""
+        return self.add_weight(shape, start, name=name, trainable=False, aggregation="mean")
 
 
 def check_axes(layer: keras.layers.Layer, shape: Shape, *axes: str, varying: int = 0) -> None:

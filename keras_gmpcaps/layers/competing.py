@@ -33,11 +33,6 @@ class CompetingLayer(FullPrecisionLayer):
         if self._contested:
             self.bonus = self._statistic("bonus", (len(self.counts), max(self.counts)))
 
-    def _statistic(self, name: str, shape: tuple[int, ...], start: Any = "zeros") -> keras.Variable:
-        return self.add_weight(
-            name=name, shape=shape, initializer=start, trainable=False, aggregation="mean"
-        )
-
     def _competes(self, training: bool | None) -> bool:
         return bool(training) and self.trainable and self._contested
 
@@ -67,12 +62,12 @@ class SelfCompetingLayer(CompetingLayer):
         if self._contested:
             self.usual_odds = self._statistic("usual_odds", self.bonus.shape)
 
-    def _compete_on_lead(self, lengths: Tensor, weights: Tensor, scale: float) -> None:
+    def _compete_on_lengths(self, lengths: Tensor, weights: Tensor, scale: float) -> None:
         lengths, weights = whole_batch(lengths, ops.stop_gradient(weights))
-        scores, usual = competition.own_lead(
+        scores, mean_odds = competition.advantages(
             ops.stop_gradient(lengths), weights, self.usual_odds, tuple(self.counts)
         )
-        self.usual_odds.assign(usual)
+        self.usual_odds.assign(mean_odds)
         self._compete(lengths, scores, weights, scale)
 
 
@@ -81,17 +76,22 @@ _select_winners, _length = fused(groups.select_winners), fused(length)
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class PrototypeSelection(SelfCompetingLayer):
-    """Passes on the longest prototype of each part (section 3).
+    """Passes on the longest prototype of each part (section 3 of Abbassi et al.).
 
-    The next layer sees one capsule a part, so a part's prototypes share its matrices.
+    The next layer sees one capsule for each part, so a part's prototypes share its matrices. The
+    first prototype wins a tie.
 
-    >>> PrototypeSelection(num_prototypes=2)(keras.Input((32, 8))).shape
-    (None, 16, 8)
+    Examples:
+        >>> PrototypeSelection(num_prototypes=2)(keras.Input((32, 8))).shape
+        (None, 16, 8)
 
     Args:
-        num_prototypes: As in the layer that made the capsules.
-        competition: The strength of the training loss that keeps every prototype in use. The
-            paper's is 0.
+        num_prototypes: As in the layer that made the capsules: one count, or one for each part.
+        competition: The weight of a training loss that keeps every prototype in use. The paper
+            has none: 0.
+
+    Shape:
+        `(batch, parts * num_prototypes, dim)` to `(batch, parts, dim)`.
     """
 
     def build(self, input_shape: Shape) -> None:
@@ -103,7 +103,7 @@ class PrototypeSelection(SelfCompetingLayer):
         if self._competes(training):
             lengths = _length(capsules)
             presence = ops.max(groups.by_group(ops.stop_gradient(lengths), counts), axis=2)
-            self._compete_on_lead(lengths, presence, PART_WEIGHT)
+            self._compete_on_lengths(lengths, presence, PART_WEIGHT)
         return _select_winners(capsules, counts)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -1,13 +1,12 @@
 """Keras's convolution and batch normalisation, made faster on a CPU."""
 
 import math
-from typing import Any
 
 import keras
 from keras import ops
 
-from keras_gmpcaps.ops.backend import Tensor, on_cpu
-from keras_gmpcaps.ops.spectral import convolve, patch_convolution
+from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.spectral import convolve
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
@@ -18,7 +17,7 @@ class BatchNormalization(keras.layers.BatchNormalization):
     class's name, so this one has the name of the layer that it replaces.
     """
 
-    def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
         if not (training and mask is None and self._fusable(inputs)):
             return super().call(inputs, training=training, mask=mask)
         kernel = _KERNELS[keras.backend.backend()]
@@ -61,28 +60,11 @@ class WideConvolution(keras.layers.Conv2D):
     """A `Conv2D`, with the same weights, that works in the frequency domain where that pays."""
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
-        ordinary = ("valid", "channels_last", (1, 1), 1, self.strides[0])
-        if (
-            self.padding,
-            self.data_format,
-            self.dilation_rate,
-            self.groups,
-            self.strides[1],
-        ) != ordinary:
+        form = self.padding, self.data_format, self.dilation_rate, self.groups, self.strides[1]
+        if form != ("valid", "channels_last", (1, 1), 1, self.strides[0]):
             return super().convolution_op(inputs, kernel)
         return convolve(inputs, keras.ops.convert_to_tensor(kernel), self.strides[0])
 
 
-@keras.saving.register_keras_serializable("keras_gmpcaps")
-class Conv2D(keras.layers.Conv2D):
-    """Keras's layer for a large window on pixels. On JAX's CPU, its gradient is four times as fast.
-
-    Weight files know a layer by its class's name, so it has that of the layer that it replaces.
-    """
-
-    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
-        form = self.padding, self.data_format, self.strides, self.dilation_rate, self.groups
-        is_plain = form == ("valid", "channels_last", (1, 1), (1, 1), 1)
-        if keras.backend.backend() == "jax" and is_plain and on_cpu():
-            return patch_convolution(inputs, keras.ops.convert_to_tensor(kernel), 1)
-        return super().convolution_op(inputs, kernel)
+# Stored 2017 networks have Keras's own convolution under this name.
+keras.saving.get_custom_objects()["keras_gmpcaps>Conv2D"] = keras.layers.Conv2D

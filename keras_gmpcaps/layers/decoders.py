@@ -10,7 +10,7 @@ from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_size
 from keras_gmpcaps.layers.routed import RoutedLayer
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor
-from keras_gmpcaps.ops.vectors import length
+from keras_gmpcaps.ops.vectors import length, unit
 
 WEIGHT = 0.0005  # on an image's summed squared error, with pixels from 0 to 1
 
@@ -30,14 +30,7 @@ class Reconstruction(keras.layers.Layer):
         self.image_shape = tuple(images_shape[1:])
         pixels = math.prod(self.image_shape)
         check_size("The decoder", "the size of the images", units=1024, pixels=pixels)
-        self.stages = [
-            keras.layers.Dense(units, activation, dtype=self.dtype_policy)
-            for units, activation in ((512, "relu"), (1024, "relu"), (pixels, "sigmoid"))
-        ]
-        width = math.prod(capsules_shape[1:])
-        for stage in self.stages:
-            stage.build((None, width))
-            width = stage.units
+        self.stages = _perceptron(self, math.prod(capsules_shape[1:]), 512, 1024, pixels)
 
     def decode(self, capsules: Tensor, chosen: Tensor) -> Tensor:
         """Images with pixels from 0 to 1, each from the capsule that one-hot `chosen` marks."""
@@ -87,20 +80,16 @@ class Separation(FullPrecisionLayer):
     def build(self, input_shape: Shape) -> None:
         pixels, width = math.prod(self.image_shape), self.num_features
         check_size("The decoder", "the images, or the classes", units=_UNITS, sides=pixels + width)
-        sizes = (_UNITS, "relu"), (_UNITS, "relu"), (pixels, "sigmoid")
-        self.stages = [keras.layers.Dense(*size, dtype="float32") for size in sizes]
-        for stage in self.stages:
-            stage.build((None, width))
-            width = stage.units
+        self.stages = _perceptron(self, width, _UNITS, _UNITS, pixels)
 
     def call(self, scores: Tensor) -> Tensor:
         return scores
 
     def apart(self, routed: RoutedLayer, children: Tensor, capsules: Tensor) -> Tensor:
-        """`(batch, classes, rows, columns, channels)`. No gradient reaches what it reads."""
+        """Draws `(batch, classes, rows, columns, channels)`. No gradient reaches what it reads."""
         counts = groups.partition(routed.num_prototypes, routed.num_parents)
         lengths = length(capsules)
-        agreement = routed.agreement(children, capsules / (lengths[..., None] + 1e-12))
+        agreement = routed.agreement(children, unit(capsules))
         seen = ops.concatenate([capsules, ops.transpose(agreement, (0, 2, 1))], axis=2)
         winners = groups.first_largest(groups.by_group(lengths, counts))[..., None]
         seen = ops.stop_gradient(ops.sum(groups.by_group(seen, counts) * winners, axis=2))
@@ -118,3 +107,12 @@ class Separation(FullPrecisionLayer):
     def get_config(self) -> dict[str, Any]:
         own = {"image_shape": self.image_shape, "num_features": self.num_features}
         return super().get_config() | own
+
+
+def _perceptron(owner: keras.Layer, *widths: int) -> list[keras.layers.Dense]:
+    """Three built layers, from `widths[0]` numbers to pixels between 0 and 1."""
+    stages = []
+    for index, activation in enumerate(("relu", "relu", "sigmoid")):
+        stages.append(keras.layers.Dense(widths[index + 1], activation, dtype=owner.dtype_policy))
+        stages[-1].build((None, widths[index]))
+    return stages

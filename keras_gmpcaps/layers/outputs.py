@@ -18,10 +18,14 @@ _length = fused(length)
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class CapsuleLength(FullPrecisionLayer):
-    """Each capsule's length: `(batch, capsules, dim)` to `(batch, capsules)`.
+    """Computes each capsule's Euclidean length, which says how likely its entity is to be present.
 
-    >>> CapsuleLength()(keras.Input((30, 16))).shape
-    (None, 30)
+    Examples:
+        >>> CapsuleLength()(keras.Input((30, 16))).shape
+        (None, 30)
+
+    Shape:
+        `(batch, capsules, dim)` to `(batch, capsules)`.
     """
 
     def build(self, input_shape: Shape) -> None:
@@ -36,15 +40,22 @@ class CapsuleLength(FullPrecisionLayer):
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class ClassProbabilities(SelfCompetingLayer):
-    """Eq. 5 by class: the sum of a class's prototype lengths, over the sum of all.
+    """Turns the lengths of the class prototypes into class probabilities.
 
-    >>> ClassProbabilities(num_prototypes=(3, 1, 2))(keras.Input((6,))).shape
-    (None, 3)
+    A class's probability is the sum of its prototypes' lengths over the sum of all lengths: Eq. 5
+    of Abbassi et al., added up by class. Train it with `CompetitiveCrossEntropy()`.
+
+    Examples:
+        >>> ops.convert_to_numpy(ClassProbabilities((3, 1))(ops.ones((1, 4)))).tolist()
+        [[0.75, 0.25]]
 
     Args:
-        num_prototypes: As in the layer that made the class capsules.
-        competition: The strength of the training loss that keeps every prototype in use. The
-            paper's is 0.
+        num_prototypes: As in the layer that made the capsules: one count, or one for each class.
+        competition: The weight of a training loss that keeps every prototype in use. The paper
+            has none: 0.
+
+    Shape:
+        `(batch, classes * num_prototypes)`, class after class, to `(batch, classes)`.
     """
 
     def build(self, input_shape: Shape) -> None:
@@ -59,7 +70,7 @@ class ClassProbabilities(SelfCompetingLayer):
     def call(self, lengths: Tensor, training: bool | None = None) -> Tensor:
         probabilities = groups.class_probabilities(lengths, tuple(self.counts))
         if self._competes(training):
-            self._compete_on_lead(lengths, groups.first_largest(probabilities), CLASS_WEIGHT)
+            self._compete_on_lengths(lengths, groups.first_largest(probabilities), CLASS_WEIGHT)
         return probabilities
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -71,23 +82,28 @@ _MARGIN_SCALE = 0.1  # the margin loss is about this much of a cross-entropy
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class ClassScores(ClassProbabilities):
-    """Each class's longest prototype, from 0 to 1, for images that have several labels.
+    """Scores each class by its longest prototype, for images that have several labels.
 
-    Train it with `MarginLoss`. A class is present above 0.5, midway between the margins.
+    Train it with `MarginLoss`. A score lies between 0 and 1, and a class is present above 0.5,
+    midway between the margins.
 
-    >>> ClassScores(num_prototypes=(3, 1, 2))(keras.Input((6,))).shape
-    (None, 3)
+    Examples:
+        >>> ClassScores(num_prototypes=(3, 1, 2))(keras.Input((6,))).shape
+        (None, 3)
 
     Args:
-        num_prototypes: As in the layer that made the class capsules.
-        competition: The strength of the training loss that keeps every prototype in use.
+        num_prototypes: As in the layer that made the capsules: one count, or one for each class.
+        competition: The weight of a training loss that keeps every prototype in use.
+
+    Shape:
+        `(batch, classes * num_prototypes)`, class after class, to `(batch, classes)`.
     """
 
     def call(self, lengths: Tensor, training: bool | None = None) -> Tensor:
         scores = ops.max(groups.by_group(lengths, tuple(self.counts)), axis=2)
         if self._competes(training):
             present = ops.cast(scores > PRESENT, scores.dtype)
-            self._compete_on_lead(lengths, present, _MARGIN_SCALE * CLASS_WEIGHT)
+            self._compete_on_lengths(lengths, present, _MARGIN_SCALE * CLASS_WEIGHT)
         return scores
 
 
@@ -96,9 +112,9 @@ _TINY = 1e-30
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class Sharpening(FullPrecisionLayer):
-    """Raises lengths or probabilities to the power `sharpness`, and makes them sum to one.
+    """Temperature scaling: raises scores to the power `sharpness`, and makes them sum to one.
 
-    Their order stays. The power is a weight that is never trained, so it can be measured later.
+    Their order stays. The power is a weight that is never trained, so calibration can set it.
     """
 
     def __init__(self, sharpness: float = 1.0, **kwargs: Any) -> None:

@@ -10,7 +10,7 @@ from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, Sides, check_ax
 from keras_gmpcaps.layers.convolutional import WideConvolution
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, fused, whole_batch
-from keras_gmpcaps.ops.vectors import length, squash
+from keras_gmpcaps.ops.vectors import squash, unit
 from keras_gmpcaps.utils.errors import UserError
 
 _squash = fused(squash)
@@ -18,14 +18,16 @@ _squash = fused(squash)
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class PrimaryCapsules(keras.layers.Layer):
-    """Turns a feature map `(batch, rows, columns, channels)` into squashed capsules.
+    """Turns a feature map into the first capsules, by a convolution and the squash.
 
-    Capsules are ordered by position, then part, then prototype, so the prototypes of a part
-    share a receptive field.
+    The convolution's channels are cut into capsules, which are ordered by position, then part, then
+    prototype. So the prototypes of a part share a receptive field (section 3 of Abbassi et al.).
+    With several prototypes, follow it with `PrototypeSelection`.
 
-    >>> layer = PrimaryCapsules(num_parts=6, capsule_dim=8, num_prototypes=2, strides=2)
-    >>> layer(keras.Input((7, 7, 64))).shape  # 3 x 3 positions, 6 parts, 2 prototypes
-    (None, 108, 8)
+    Examples:
+        >>> layer = PrimaryCapsules(num_parts=6, capsule_dim=8, num_prototypes=2, strides=2)
+        >>> layer(keras.Input((7, 7, 64))).shape  # 3 x 3 positions, 6 parts, 2 prototypes
+        (None, 108, 8)
 
     Args:
         num_parts: Parts at each position.
@@ -36,7 +38,11 @@ class PrimaryCapsules(keras.layers.Layer):
         strides: Stride of the convolution, or one for rows and one for columns.
         padding: `"valid"` or `"same"`.
         normalize: Batch-normalise before the squash, which keeps lengths mid-range whatever the
-            scale of the features. The papers do not.
+            scale of the features. `False` is the published computation.
+
+    Shape:
+        `(batch, rows, columns, channels)` to
+        `(batch, positions * num_parts * num_prototypes, capsule_dim)`.
     """
 
     def __init__(
@@ -113,7 +119,7 @@ class PrimaryCapsules(keras.layers.Layer):
         return _squash(capsules * dim**-0.5 if self.normalize else capsules)
 
     def grid(self, input_shape: Shape) -> tuple[int, int]:
-        """The `(rows, columns)` of its positions, for `ConvCapsules`."""
+        """Returns the `(rows, columns)` of its positions for such inputs, for `ConvCapsules`."""
         for stage in self.stages:
             input_shape = stage.compute_output_shape(input_shape)
         return input_shape[1], input_shape[2]
@@ -123,31 +129,30 @@ class PrimaryCapsules(keras.layers.Layer):
         return input_shape[0], count, self.capsule_dim
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "num_parts": self.num_parts,
-            "capsule_dim": self.capsule_dim,
-            "num_prototypes": self.num_prototypes,
-            "kernel_size": self.kernel_size,
-            "strides": self.strides,
-            "padding": self.padding,
-            "normalize": self.normalize,
-        }
+        keys = "num_parts", "capsule_dim", "num_prototypes", "kernel_size", "strides", "padding"
+        return super().get_config() | {key: getattr(self, key) for key in (*keys, "normalize")}
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class SequenceCapsules(FullPrecisionLayer):
-    """Turns `(batch, steps, features)` into capsules for `SharedCapsules`, step after step.
+    """Turns a sequence into capsules for `SharedCapsules`, by a 1-D convolution and the squash.
 
-    Each part passes on its longest prototype. A masked step is not read, and gives zeros.
+    At each step, each part passes on its longest prototype. A masked step is not read, and gives
+    zeros, which cast no vote.
 
-    >>> SequenceCapsules(num_parts=4, capsule_dim=8)(keras.Input((29, 12))).shape
-    (None, 116, 8)
+    Examples:
+        >>> SequenceCapsules(num_parts=4, capsule_dim=8)(keras.Input((29, 12))).shape
+        (None, 116, 8)
 
     Args:
         num_parts: Capsules at each step.
         capsule_dim: Numbers in a capsule.
         num_prototypes: Candidates for each part: one count, or a count for each part.
         kernel_size: Steps that a capsule reads, around its own.
+
+    Shape:
+        `(batch, steps, features)` to `(batch, steps * num_parts, capsule_dim)`. The number of
+        steps may be unknown.
     """
 
     def __init__(
@@ -194,7 +199,7 @@ class SequenceCapsules(FullPrecisionLayer):
 
 
 _DIM = 8
-_REMEMBERED = 100  # batches
+_MEAN_WINDOW = 100  # batches
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
@@ -210,14 +215,13 @@ class FeatureCapsules(FullPrecisionLayer):
 
     def build(self, input_shape: Shape) -> None:
         check_axes(self, input_shape, "features")
-        options = {"initializer": "zeros", "trainable": False, "aggregation": "mean"}
-        self.mean = self.add_weight(input_shape[1:], name="mean", **options)
-        self.batches = self.add_weight((), name="batches", **options)
+        self.mean = self._statistic("mean", input_shape[1:])
+        self.batches = self._statistic("batches", ())
 
     def call(self, features: Tensor, training: bool | None = None) -> Tensor:
         mean = ops.convert_to_tensor(self.mean)
         if training and self.trainable:
-            batches = ops.minimum(self.batches + 1, _REMEMBERED)
+            batches = ops.minimum(self.batches + 1, _MEAN_WINDOW)
             (seen,) = whole_batch(ops.stop_gradient(features))
             mean = mean + (ops.mean(seen, axis=0) - mean) / batches
             self.mean.assign(mean)
@@ -254,7 +258,7 @@ class StrokeCapsules(FullPrecisionLayer):
         cell: Any = tuple(math.ceil(a / b) for a, b in zip(ink.shape[1:3], self.grid, strict=True))
         shares = ops.average_pool(ops.mean(ink, axis=3, keepdims=True), cell, cell, "same")
         lengths = ops.maximum(shares / (shares + _HALF), _BLANK)
-        capsules = features * lengths / (length(features)[..., None] + 1e-12)
+        capsules = unit(features) * lengths
         return ops.reshape(capsules, (-1, math.prod(self.grid), features.shape[3]))
 
     def compute_output_shape(self, features_shape: Shape, ink_shape: Shape) -> Shape:

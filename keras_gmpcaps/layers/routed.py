@@ -1,7 +1,7 @@
 """Layers that route child capsules to their parents."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -10,7 +10,7 @@ from keras import ops
 from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_axes, check_size
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, fused
-from keras_gmpcaps.ops.routing import get_routing, serialize_routing
+from keras_gmpcaps.ops.routing import Routing, get_routing, serialize_routing
 from keras_gmpcaps.ops.vectors import normalize_lengths, widen
 from keras_gmpcaps.ops.votes import Votes
 from keras_gmpcaps.regularizers import STDDEV
@@ -23,7 +23,10 @@ _normalize_lengths = fused(normalize_lengths)
 
 
 class RoutedLayer(FullPrecisionLayer):
-    """A subclass says which children vote with which matrices. `DenseCapsules` has the manual."""
+    """The base of the routed layers. A subclass says which children vote with which matrices.
+
+    `DenseCapsules` documents the arguments.
+    """
 
     def __init__(
         self,
@@ -31,13 +34,13 @@ class RoutedLayer(FullPrecisionLayer):
         capsule_dim: int,
         num_prototypes: groups.Prototypes = 1,
         *,
-        routing: Any = "dynamic",
+        routing: str | Routing = "dynamic",
         num_iterations: int = 3,
         normalize: bool = True,
         exact_gradients: bool = True,
         offset: float = 0.0,
-        kernel_initializer: Any = None,
-        kernel_regularizer: Any = None,
+        kernel_initializer: str | keras.Initializer | None = None,
+        kernel_regularizer: str | keras.Regularizer | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -74,16 +77,17 @@ class RoutedLayer(FullPrecisionLayer):
         return self._parents(self._votes(children))
 
     def couplings(self, children: Tensor) -> Tensor:
-        """Eq. 2 in the last round, `(batch, children, parents)`."""
+        """Returns the last round's coupling coefficients, `(batch, children, parents)`."""
         votes = self._votes(widen(children))
         return self.routing.couple(votes, self.num_iterations, **self._learned())
 
     def agreement(self, children: Tensor, parents: Tensor) -> Tensor:
-        """Each vote's dot product with its parent, `(batch, children, parents)`."""
+        """Returns each vote's dot product with its parent, `(batch, children, parents)`."""
         return self._votes(children).agreement(parents)
 
     def _votes(self, children: Tensor) -> Votes:
-        return Votes(self._scaled(children), widen(self.kernel), self.gain, self.offset)
+        children = _normalize_lengths(children) if self.normalize else children
+        return Votes(children, widen(self.kernel), self.gain, self.offset)
 
     def _parents(self, votes: Votes) -> Tensor:
         rounds, exact = self.num_iterations, self.exact_gradients
@@ -92,11 +96,7 @@ class RoutedLayer(FullPrecisionLayer):
     def _learned(self) -> dict[str, Tensor]:
         return {x.name: widen(x) for x in self.weights if x.name in self.routing.learns}
 
-    def _scaled(self, children: Tensor) -> Tensor:
-        return _normalize_lengths(children) if self.normalize else children
-
     def get_config(self) -> dict[str, Any]:
-        rule = serialize_routing(self.routing)
         return super().get_config() | {
             "num_groups": self.num_groups,
             "capsule_dim": self.capsule_dim,
@@ -106,9 +106,14 @@ class RoutedLayer(FullPrecisionLayer):
             "exact_gradients": self.exact_gradients,
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
             "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
-            **({"offset": self.offset} if self.offset else {}),
-            **({"routing": rule} if rule != "dynamic" else {}),
+            "offset": self.offset,
+            "routing": serialize_routing(self.routing),
         }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        # What a stored config means by lacking these keys, whatever the defaults are.
+        return super().from_config({"routing": "dynamic", "offset": 0.0} | config)
 
 
 def check_kernel(name: str, i: int, j: int, d: int, e: int) -> None:
@@ -124,18 +129,22 @@ def check_kernel(name: str, i: int, j: int, d: int, e: int) -> None:
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class DenseCapsules(RoutedLayer):
-    """Routes every child capsule to every parent capsule by agreement (Eq. 1-3).
+    """Routes every child capsule to every parent capsule by agreement.
 
-    The parents are `num_groups` parts or classes, each with its prototypes side by side.
+    Parent `j` is `squash(Σ_i c_ij W_ij u_i)`, where `u_i` are the children, `W_ij` is a learned
+    matrix, and routing finds the couplings `c_ij` (Eq. 1 to 3 of Abbassi et al.). The parents are
+    `num_groups` parts or classes, each with its prototypes side by side.
 
-    >>> DenseCapsules(10, capsule_dim=16, num_prototypes=3)(keras.Input((24, 8))).shape
-    (None, 30, 16)
+    Examples:
+        >>> DenseCapsules(10, capsule_dim=16, num_prototypes=3)(keras.Input((24, 8))).shape
+        (None, 30, 16)
 
     Args:
         num_groups: Parts, or classes.
         capsule_dim: Numbers in a parent capsule.
         num_prototypes: Capsules for each group: one count, or a count for each group.
-        routing: `"dynamic"`, `"attention"`, `"em"`, `"uniform"`, or a `Routing` of your own.
+        routing: `"dynamic"` (Sabour et al. 2017), `"attention"` (Mazzia et al. 2021), `"em"`
+            (Hinton et al. 2018), `"uniform"` (equal couplings), or an `ops.Routing` of your own.
         num_iterations: Rounds of routing.
         normalize: Scale the children and the weighted sum so that parents start mid-range at any
             depth and width. `False` is the published computation, which dies out in deep stacks.
@@ -145,6 +154,9 @@ class DenseCapsules(RoutedLayer):
         kernel_initializer: By default normal, with the standard deviation of 0.1 that
             `normalize` and `NormalizedFrobenius` assume.
         kernel_regularizer: For example `NormalizedFrobenius(beta)`.
+
+    Shape:
+        `(batch, children, child_dim)` to `(batch, num_groups * num_prototypes, capsule_dim)`.
     """
 
     def build(self, input_shape: Shape) -> None:
@@ -155,12 +167,9 @@ class DenseCapsules(RoutedLayer):
         return input_shape[0], self.num_parents, self.capsule_dim
 
 
-_OWN = 0.25  # of a prototype's first matrices; it shares the rest with its group
-
-
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class Shortcut(FullPrecisionLayer):
-    """A layer's children plus a learned multiple of its winners, which starts at zero."""
+    """A residual connection: a layer's children plus a multiple of its winners, learned from 0."""
 
     def build(self, children_shape: Shape, winners_shape: Shape) -> None:
         check_axes(self, children_shape, "capsules", "dim")
@@ -173,15 +182,18 @@ class Shortcut(FullPrecisionLayer):
         return children_shape
 
 
+_OWN = 0.25  # of a prototype's first matrices; it shares the rest with its group
+
+
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class AlikePrototypes(keras.initializers.RandomNormal):
-    """A routing kernel in which the prototypes of a part start close, so that jumps are small."""
+    """Initialises a part's prototypes close together, so that a change of winner is small."""
 
     def __init__(self, num_prototypes: groups.Prototypes) -> None:
         super().__init__(stddev=STDDEV)
         self.num_prototypes = groups.checked(num_prototypes)
 
-    def __call__(self, shape: Shape, dtype: Any = None) -> Tensor:
+    def __call__(self, shape: Shape, dtype: str | None = None) -> Tensor:
         counts = groups.partition(self.num_prototypes, shape[1])
         firsts = np.repeat(np.cumsum(counts) - counts, counts).astype("int32")
         common, own = ops.unstack(super().__call__((2, *shape), dtype))

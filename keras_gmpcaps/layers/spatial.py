@@ -20,12 +20,13 @@ from keras_gmpcaps.utils.errors import UserError
 class ConvCapsules(RoutedLayer):
     """Routes the children in each window of a grid to the parents at its centre.
 
-    All windows have the same matrices, and each is routed by itself. Capsules come and go in the
-    order of `PrimaryCapsules`: by position, then part, then prototype.
+    It computes what `DenseCapsules` does for each window, with the same matrices for all. Capsules
+    come and go in the order of `PrimaryCapsules`: by position, then part, then prototype.
 
-    >>> layer = ConvCapsules(4, capsule_dim=8, num_prototypes=2, grid=(5, 5), strides=2)
-    >>> layer(keras.Input((5 * 5 * 6, 8))).shape, layer.output_grid
-    ((None, 72, 8), (3, 3))
+    Examples:
+        >>> layer = ConvCapsules(4, capsule_dim=8, num_prototypes=2, grid=(5, 5), strides=2)
+        >>> layer(keras.Input((5 * 5 * 6, 8))).shape, layer.output_grid
+        ((None, 72, 8), (3, 3))
 
     Args:
         num_groups: Parts at each position.
@@ -35,7 +36,12 @@ class ConvCapsules(RoutedLayer):
         kernel_size: Side of a window, or its `(rows, columns)`.
         strides: From one window to the next.
         padding: `"same"`, where the places beyond the grid cast no vote, or `"valid"`.
-        **kwargs: As for `DenseCapsules`.
+        **kwargs: `routing`, `num_iterations`, `normalize`, `exact_gradients`, `offset`,
+            `kernel_initializer` and `kernel_regularizer`, which `DenseCapsules` explains.
+
+    Shape:
+        `(batch, rows * columns * parts, child_dim)` to
+        `(batch, windows * num_groups * num_prototypes, capsule_dim)`.
     """
 
     def __init__(
@@ -77,7 +83,7 @@ class ConvCapsules(RoutedLayer):
         return ops.reshape(parents, (-1, *self.compute_output_shape(children.shape)[1:]))
 
     def couplings(self, children: Tensor) -> Tensor:
-        """`(batch, windows x children in a window, parents of a window)`."""
+        """Returns the couplings, `(batch, windows * children of a window, parents of a window)`."""
         count = math.prod(self.output_grid) * self.kernel.shape[0]
         return ops.reshape(super().couplings(children), (-1, count, self.num_parents))
 
@@ -114,18 +120,26 @@ _START = 2.0  # positions hold different things, so their mean is shorter than a
 class SharedCapsules(RoutedLayer):
     """Routes children from any number of positions, which all have the same matrices.
 
-    So a part votes alike wherever it is (Gu and Tresp 2020). Votes are averaged over the
-    positions. A child that is masked, or all zeros, casts none and does not count.
+    It computes what `DenseCapsules` does, but a part votes alike wherever it is (Gu and Tresp
+    2020), and votes are averaged over the positions. A child that is masked, or all zeros, casts
+    none and does not count.
 
-    >>> SharedCapsules(10, 16, num_prototypes=3, num_child_parts=4)(keras.Input((None, 8))).shape
-    (None, 30, 16)
+    Examples:
+        >>> layer = SharedCapsules(10, capsule_dim=16, num_prototypes=3, num_child_parts=4)
+        >>> layer(keras.Input((None, 8))).shape
+        (None, 30, 16)
 
     Args:
         num_groups: Parts, or classes.
         capsule_dim: Numbers in a parent capsule.
         num_prototypes: Capsules for each group: one count, or a count for each group.
         num_child_parts: Children at each position. Each of them has its own matrices.
-        **kwargs: As for `DenseCapsules`.
+        **kwargs: `routing`, `num_iterations`, `normalize`, `exact_gradients`, `offset`,
+            `kernel_initializer` and `kernel_regularizer`, which `DenseCapsules` explains.
+
+    Shape:
+        `(batch, positions * num_child_parts, child_dim)` to
+        `(batch, num_groups * num_prototypes, capsule_dim)`.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""All that the maths needs from one backend in particular."""
+"""What `keras.ops` lacks, written for each backend: devices, replicas, loops and assertions."""
 
 import contextlib
 import contextvars
@@ -33,7 +33,7 @@ def is_portable() -> bool:
 
 
 @contextlib.contextmanager
-def dtype_policy(policy: Any) -> Iterator[None]:
+def dtype_policy(policy: str | keras.DTypePolicy) -> Iterator[None]:
     """Layers that are made inside have this policy."""
     before = keras.config.dtype_policy()
     keras.config.set_dtype_policy(policy)
@@ -78,7 +78,7 @@ def on_cpu() -> bool:
     return local_devices()[0].startswith("cpu")
 
 
-def whole_batch(*shares: Tensor) -> tuple[Tensor, ...]:
+def whole_batch(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Under `tf.distribute`, each tensor joined over all replicas. Elsewhere, as it is."""
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
@@ -86,9 +86,10 @@ def whole_batch(*shares: Tensor) -> tuple[Tensor, ...]:
         context = tf.distribute.get_replica_context()
         if context and context.num_replicas_in_sync > 1:
             return tuple(
-                tf.ensure_shape(context.all_gather(x, axis=0), (None, *x.shape[1:])) for x in shares
+                tf.ensure_shape(context.all_gather(x, axis=0), (None, *x.shape[1:]))
+                for x in tensors
             )
-    return shares
+    return tensors
 
 
 def counted_once(loss: Tensor) -> Tensor:
@@ -165,26 +166,6 @@ def scan(step: Step, carry: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, S
         maximum_iterations=count,
     )
     return carry, [stack.stack() for stack in stacks]
-
-
-def each_product(vectors: Tensor, matrices: Tensor) -> Tensor:
-    """`einsum("bid,ijde->bije")` for a small batch, without first rearranging the `matrices`."""
-    i, j, d, e = matrices.shape
-    if is_portable():  # an export's matrices are constant, and are rearranged once
-        by_child = ops.reshape(ops.transpose(matrices, (0, 2, 1, 3)), (i, d, j * e))
-        products = ops.transpose(vectors, (1, 0, 2)) @ by_child
-        return ops.reshape(ops.transpose(products, (1, 0, 2)), (-1, i, j, e))
-    if keras.backend.backend() != "torch":  # XLA makes one loop of this
-        return sum(vectors[:, :, n, None, None] * matrices[:, :, n] for n in range(d))
-    import torch
-
-    # A weighted sum of rows is what this kernel is for. It is four times as fast as `matmul`.
-    rows = torch.arange(i * j * d, device=vectors.device).reshape(-1, d).repeat(len(vectors), 1)
-    weights = vectors[:, :, None].expand(-1, i, j, d).reshape(-1, d)
-    sums = torch.nn.functional.embedding_bag(
-        rows, matrices.reshape(-1, e), mode="sum", per_sample_weights=weights
-    )
-    return sums.reshape(-1, i, j, e)
 
 
 def require(condition: Tensor, message: str) -> None:

@@ -1,4 +1,4 @@
-"""One round of routing in bounded memory.
+"""Dynamic routing in bounded memory.
 
 The votes are never formed: both of their uses are matrix products with the kernel. Children are
 taken a cache-sized chunk at a time, and the backward pass recomputes each chunk's couplings.
@@ -13,11 +13,35 @@ from collections.abc import Callable, Sequence
 from keras import ops
 
 from keras_gmpcaps.ops.backend import Tensor, fused, on_cpu, scan
+from keras_gmpcaps.ops.vectors import squash_sums
 
 # The most numbers in a chunk's (j,i,d,b) intermediates.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**19, 2**24
 _FEWEST_CHILDREN = 8  # in a chunk; with fewer, adding up its parents is most of the work
 _USUAL_BATCH = 64  # where its size is not known
+
+
+def route(
+    children: Tensor, kernel: Tensor, rounds: int, gain: float, offset: float, exact: bool
+) -> Tensor:
+    """The parents `(b,j,e)` that `routing.plain_routing` gives."""
+    children, kernel = split(children, kernel)
+    _, _, j, _, e = kernel.shape
+    zeros = ops.zeros((j, e, 1), kernel.dtype) * ops.stop_gradient(children[0, 0, 0])
+    # In the first round every coupling is 1/j. Agreement is linear in the parents, so the logits
+    # of a later round are the votes' agreement with `history`, the sum of all earlier parents.
+    history = parents = _squash(_summed(_EVEN, children, kernel, zeros) / j, gain, offset)
+    for _ in range(rounds - 1):
+        if not exact:
+            history = ops.stop_gradient(history)
+        parents = _squash(_summed(_COUPLED[bool(exact)], children, kernel, history), gain, offset)
+        history = history + parents
+    return ops.transpose(parents, (2, 0, 1))
+
+
+@fused
+def _squash(sums: Tensor, gain: float, offset: float) -> Tensor:
+    return ops.swapaxes(squash_sums(ops.swapaxes(sums, 1, 2), gain, offset), 1, 2)
 
 
 def split(children: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
@@ -36,20 +60,8 @@ def split(children: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
     return ops.reshape(children, (n, size, d, -1)), ops.reshape(kernel, (n, size, j, d, e))
 
 
-def even_sum(children: Tensor, kernel: Tensor) -> Tensor:
-    """Eq. 1 in the first round, where every coupling is `1/j`. Returns `(j,e,b)`."""
-    _, _, j, _, e = kernel.shape
-    zeros = ops.zeros((j, e, 1), kernel.dtype) * ops.stop_gradient(children[0, 0, 0])
-    return _summed(_EVEN, children, kernel, zeros) / j
-
-
-def coupled_sum(children: Tensor, kernel: Tensor, history: Tensor, exact: bool) -> Tensor:
-    """Eq. 1 and 2, with the votes' agreement with `history` `(j,e,b)` as the logits."""
-    return _summed(_COUPLED[bool(exact)], children, kernel, history)
-
-
 def _summed(steps: tuple[Callable, Callable], *tensors: Tensor) -> Tensor:
-    """`steps` give one chunk's share of the sum, and its gradients.
+    """A round's sums `(j,e,b)`. `steps` give one chunk's share of them, and its gradients.
 
     Each pass is compiled apart. A compiled whole would copy the kernel for its backward pass.
     """

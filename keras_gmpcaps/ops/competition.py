@@ -1,8 +1,8 @@
-"""What keeps prototypes alive and distinct. The paper has nothing like it.
+"""Competitive learning that keeps prototypes in use and distinct. It is not in the paper.
 
-In training, each image is given to one prototype of each group, and a cross-entropy asks that
-prototype to be the group's longest. The choice uses running statistics and no labels, so it works
-inside any `fit` and at any batch size. `weights` `(b,g)` say how much an image concerns a group.
+In training, each image is assigned to one prototype of each group, and a cross-entropy asks that
+prototype to be the group's longest. The assignment uses running statistics and no labels, so it
+works in any `fit` and at any batch size. `weights` `(b,g)` say how much an image concerns a group.
 """
 
 import numpy as np
@@ -11,10 +11,12 @@ from keras import ops
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, fused
 from keras_gmpcaps.ops.groups import Counts
-from keras_gmpcaps.ops.vectors import length
+from keras_gmpcaps.ops.vectors import unit
 
-_SHARPNESS = 3.0  # lets a small lead in length be a confident win, which classification can afford
-_FLOOR = 0.7  # of its even share, which each prototype is owed; kinds of look are rarely even
+_SHARPNESS = (
+    3.0  # lets a small margin in length be a confident win, which classification can afford
+)
+_QUOTA = 0.7  # of its even share, which each prototype should win; subclasses are rarely even
 _RATE = 0.05  # how far a running statistic moves in a batch that concerns it
 _ABSENT = -1e4  # the score of a place that pads a small group
 
@@ -23,17 +25,13 @@ def _padding(counts: Counts, like: Tensor) -> Tensor:
     return ops.cast(np.where(groups.members(counts), 0, _ABSENT), like.dtype)
 
 
-def _unit(x: Tensor) -> Tensor:
-    return x / (length(x)[..., None] + 1e-12)
-
-
 def _average(x: Tensor, weights: Tensor) -> Tensor:
     """The weighted mean of `(b,g,n)` over the batch."""
     return ops.sum(x * weights[..., None], axis=0) / (ops.sum(weights, axis=0)[:, None] + 1e-12)
 
 
 def rate(weights: Tensor) -> Tensor:
-    """`(g,1)`: a group that the batch does not concern keeps its statistics."""
+    """The step `(g,1)` of a running mean: zero for a group that the batch does not concern."""
     return _RATE * ops.cast(ops.max(weights, axis=0) > 0, weights.dtype)[:, None]
 
 
@@ -55,36 +53,36 @@ def loss(lengths: Tensor, targets: Tensor, weights: Tensor, counts: Counts) -> T
 def assign(scores: Tensor, weights: Tensor, bonus: Tensor, counts: Counts) -> tuple[Tensor, Tensor]:
     """One-hot targets for the best `scores` `(b,g,k)` after a bonus, and the next bonus.
 
-    A prototype's bonus grows for as long as it gets less than it is owed (DeSieno's conscience).
+    A prototype's bonus grows for as long as it wins less than its quota (DeSieno's conscience).
     """
     targets = groups.first_largest(scores + bonus + _padding(counts, scores))
-    owed = ops.cast(_FLOOR * groups.members(counts) / np.array(counts)[:, None], scores.dtype)
-    return targets, ops.relu(bonus + rate(weights) / 2 * (owed - _average(targets, weights)))
+    quota = ops.cast(_QUOTA * groups.members(counts) / np.array(counts)[:, None], scores.dtype)
+    return targets, ops.relu(bonus + rate(weights) / 2 * (quota - _average(targets, weights)))
 
 
 @fused
-def own_lead(
-    lengths: Tensor, weights: Tensor, usual: Tensor, counts: Counts
+def advantages(
+    lengths: Tensor, weights: Tensor, mean_odds: Tensor, counts: Counts
 ) -> tuple[Tensor, Tensor]:
-    """Scores for how much better than `usual` each prototype does, and the next `usual`.
+    """Each prototype's odds `(b,g,k)` above their running mean, and the updated `mean_odds`.
 
     Even a prototype that always loses has images on which it loses by less.
     """
     odds = ops.exp(_log_odds(lengths, counts) / _SHARPNESS)
     seen = ops.sum(weights, axis=0)[:, None]
-    usual = usual + seen / (seen + 1 / _RATE) * (_average(odds, weights) - usual)
-    return _unit(odds - usual), usual
+    mean_odds = mean_odds + seen / (seen + 1 / _RATE) * (_average(odds, weights) - mean_odds)
+    return unit(odds - mean_odds), mean_odds
 
 
 @fused
-def resemblance(views: Tensor, centres: Tensor) -> Tensor:
-    """The cosine `(b,g,k)` between each group's `views` `(b,g,f)` and its `centres` `(g,k,f)`."""
-    return ops.einsum("bgf,gkf->bgk", _unit(views), _unit(centres))
+def similarities(features: Tensor, centres: Tensor) -> Tensor:
+    """The cosine `(b,g,k)` between `features` `(b,g,f)` and the `centres` `(g,k,f)`."""
+    return ops.einsum("bgf,gkf->bgk", unit(features), unit(centres))
 
 
 @fused
-def moved_centres(views: Tensor, targets: Tensor, weights: Tensor, centres: Tensor) -> Tensor:
-    """A step of online spherical k-means."""
+def update_centres(features: Tensor, targets: Tensor, weights: Tensor, centres: Tensor) -> Tensor:
+    """The centres after a step of online spherical k-means."""
     portions = targets * (weights / (ops.sum(weights, axis=0) + 1e-12))[..., None]
-    means = ops.einsum("bgk,bgf->gkf", portions, _unit(views))
+    means = ops.einsum("bgk,bgf->gkf", portions, unit(features))
     return centres + rate(weights)[..., None] * (means - centres)

@@ -1,4 +1,4 @@
-"""Co-groups. Capsules stay flat; a static tuple of counts says which of them belong together."""
+"""Groups of prototypes. Capsules stay flat, and a static tuple of counts says which are a group."""
 
 import numbers
 from collections.abc import Sequence
@@ -88,11 +88,11 @@ def select_winners(capsules: Tensor, counts: Counts) -> Tensor:
 
 
 def shares(x: Tensor) -> Tensor:
-    """Non-negative `x` over its sum along the last axis; even where all are zero."""
+    """Eq. 5: lengths over their sum along the last axis. Lengths that are all zero share evenly."""
     x = x + _EPSILON
     return x / ops.sum(x, axis=-1, keepdims=True)
 
 
 def class_probabilities(lengths: Tensor, counts: Counts) -> Tensor:
-    """Eq. 5, summed over each class's prototypes: `(b, prototypes)` to `(b, classes)`."""
+    """The `shares` of the classes' summed lengths: `(b, prototypes)` to `(b, classes)`."""
     return shares(ops.sum(by_group(lengths, counts), axis=2))

@@ -1,4 +1,4 @@
-"""How far one signature is from another, part by part, and what that says about a scan."""
+"""The distance between two signatures' stroke capsules, and the score of a scan against others."""
 
 import numpy as np
 from keras import ops
@@ -7,17 +7,17 @@ from keras_gmpcaps.ops.backend import Tensor, fused
 from keras_gmpcaps.ops.vectors import length
 
 _REACH = 1.0  # of the grid's shorter side: a part that far away costs as much as an unrelated one
-_STEADIEST = 2.5  # times: the most that references count as more or less varied than is usual
-_FAVOUR = 4.0  # a mean of distances to the power of minus this favours the nearest references
+_MOST_ALLOWANCE = 2.5  # times: the most that references count as more or less varied than is usual
+_POWER = 4.0  # a mean of distances to the power of minus this favours the nearest references
 _TINY = 1e-2
 
 
 @fused
 def distances(first: Tensor, second: Tensor, grid: tuple[int, int]) -> Tensor:
-    """Between the scans of two groups, `(g,m,i,d)` and `(g,n,i,d)`, as `(g,m,n)`.
+    """The Chamfer distances `(g,m,n)` between `m` scans `(g,m,i,d)` and `n` scans `(g,n,i,d)`.
 
-    Each part looks for the one in the other scan that is most like it and least far away. The
-    distance is the mean cost of those matches, weighted by the parts' lengths, in both directions.
+    Each capsule is matched to the one in the other scan that is nearest in direction and place. The
+    distance is the mean cost of those matches, weighted by the capsules' lengths, both ways.
     """
     (a, a_weights), (b, b_weights) = _points(first, grid), _points(second, grid)
     count, m, n = first.shape[2], ops.shape(first)[1], ops.shape(second)[1]
@@ -44,14 +44,14 @@ def _points(capsules: Tensor, grid: tuple[int, int]) -> tuple[Tensor, Tensor]:
 
 
 def scores(to_references: Tensor, among: Tensor, usual: Tensor) -> Tensor:
-    """From the distances of scans `(b,n)` and of the references `(n,n)`. Higher is more genuine.
+    """Scores `(b,)` from the distances to the references `(b,n)` and among them `(n,n)`.
 
-    Zero is as near as two genuine signatures `usual`ly are. A writer whose references vary more is
-    allowed more, and the more so the more references there are to tell.
+    Higher is more genuine, and zero is at the `usual` distance of two genuine signatures. A writer
+    whose references vary more is allowed more, and the more so the more references there are.
     """
     count = ops.sum(ops.ones_like(among[0]))
     own = ops.sum(among) / ops.maximum(count * (count - 1), 1)
-    allowance = ops.log(ops.clip(own / usual, 1 / _STEADIEST, _STEADIEST))
-    trust = (count - 1) / (count + 1.5)
-    nearness = ops.mean(ops.power(to_references / usual + _TINY, -_FAVOUR), axis=1)
-    return trust * allowance + ops.log(nearness) / _FAVOUR
+    allowance = ops.log(ops.clip(own / usual, 1 / _MOST_ALLOWANCE, _MOST_ALLOWANCE))
+    shrinkage = (count - 1) / (count + 1.5)
+    nearness = ops.mean(ops.power(to_references / usual + _TINY, -_POWER), axis=1)
+    return shrinkage * allowance + ops.log(nearness) / _POWER

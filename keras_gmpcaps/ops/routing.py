@@ -9,10 +9,12 @@ import numpy as np
 from keras import ops
 
 from keras_gmpcaps.ops import chunked
-from keras_gmpcaps.ops.backend import Tensor, each_product, fused, is_portable, recomputed
-from keras_gmpcaps.ops.vectors import length, squash, widen
+from keras_gmpcaps.ops.backend import Tensor, fused, is_portable, recomputed
+from keras_gmpcaps.ops.vectors import length, squash, squash_sums, unit, widen
 from keras_gmpcaps.ops.votes import Votes
 from keras_gmpcaps.utils.errors import UserError
+
+Learned = Mapping[str, Tensor]
 
 _FEW_IMAGES, _FEW_PRODUCTS, _FEW_DIMENSIONS = 4, 2**24, 32
 
@@ -26,14 +28,14 @@ def plain_routing(
     exact_gradients: bool = True,
     offset: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
-    """The reference for `dynamic_routing`: the parents `(b,j,e)` and last couplings `(b,i,j)`."""
+    """Eq. 1 and 2 as printed. Returns the parents `(b,j,e)` and the last couplings `(b,i,j)`."""
     votes = ops.einsum("bid,ijde->bije", children, kernel)  # Eq. 1
     logits = ops.zeros_like(votes[..., 0])
     for remaining in reversed(range(num_iterations)):
         couplings = ops.softmax(logits, axis=2)  # Eq. 2: a child shares itself among the parents
         if not exact_gradients:
             couplings = ops.stop_gradient(couplings)
-        parents = _parents(ops.einsum("bij,bije->bje", couplings, votes), gain, offset)
+        parents = squash_sums(ops.einsum("bij,bije->bje", couplings, votes), gain, offset)
         if remaining:
             logits = logits + ops.einsum("bije,bje->bij", votes, parents)
     return parents, couplings
@@ -48,10 +50,16 @@ def dynamic_routing(
     exact_gradients: bool = True,
     offset: float = 0.0,
 ) -> Tensor:
-    """Route child capsules to parent capsules by agreement (Eq. 1-3), in at least float32.
+    """Routes child capsules to parent capsules by agreement (Sabour, Frosst and Hinton 2017).
 
-    >>> tuple(dynamic_routing(ops.ones((2, 5, 4)), ops.ones((5, 3, 4, 6))).shape)
-    (2, 3, 6)
+    Child `i` casts the vote `û_ij = W_ij u_i` for parent `j`. Each round takes the couplings
+    `c_ij = softmax_j(b_ij)` and the parents `v_j = squash(gain * Σ_i c_ij û_ij)`, and adds
+    `û_ij · v_j` to `b_ij`, which starts at zero (Eq. 1 to 3 of Abbassi et al.). A large batch is
+    routed a few children at a time, so its votes are never all in memory.
+
+    Examples:
+        >>> tuple(dynamic_routing(ops.ones((2, 5, 4)), ops.ones((5, 3, 4, 6))).shape)
+        (2, 3, 6)
 
     Args:
         children: `(batch, children, child_dim)`.
@@ -63,7 +71,7 @@ def dynamic_routing(
         offset: The length of a constant vector that is then added to that sum.
 
     Returns:
-        The parents, `(batch, parents, parent_dim)`.
+        The parents, `(batch, parents, parent_dim)`, in at least float32.
     """
     children, kernel = widen(children), widen(kernel)
     shapes = tuple(children.shape), tuple(kernel.shape)
@@ -74,7 +82,7 @@ def dynamic_routing(
         )
     if num_iterations < 1:
         raise UserError(f"`num_iterations` must be at least 1. Received: {num_iterations}")
-    route = _route_votes if _is_light(*shapes) else _route_chunks
+    route = _route_votes if _is_light(*shapes) else chunked.route
     return route(children, kernel, num_iterations, float(gain), float(offset), exact_gradients)
 
 
@@ -85,59 +93,40 @@ def _is_light(children: tuple, kernel: tuple) -> bool:
     return is_few and i * j * j * e <= _FEW_PRODUCTS and d <= _FEW_DIMENSIONS
 
 
-def _parents(sums: Tensor, gain: float, offset: float) -> Tensor:
-    """Eq. 3, of Eq. 1's weighted sums."""
-    return squash(gain * sums + offset / sums.shape[-1] ** 0.5 if offset else gain * sums)
-
-
 @fused
 def _route_votes(
     children: Tensor, kernel: Tensor, rounds: int, gain: float, offset: float, exact: bool
 ) -> Tensor:
-    """One pass over the kernel, where `_route_chunks` makes two in each round.
+    """One pass over the kernel, where `chunked.route` makes two in each round.
 
     All parents' votes are one matrix, and `own` picks each one's columns. That is `j` times the
     multiplications, but one large product is quicker than `j` thin ones.
     """
     i, j, _, e = kernel.shape
-    votes = ops.reshape(each_product(children, kernel), (-1, i, j * e))  # Eq. 1
+    votes = _form_votes(children, kernel)
     own = ops.cast(np.eye(j, dtype="float32").repeat(e, axis=1), votes.dtype)
 
     def parents_of(sums: Tensor) -> Tensor:
-        return _parents(ops.reshape(sums, (-1, j, e)), gain, offset)
+        return squash_sums(ops.reshape(sums, (-1, j, e)), gain, offset)
 
     history = parents = parents_of(ops.full((1, 1, i), 1 / j, votes.dtype) @ votes)
     for _ in range(rounds - 1):
         logits = (own * ops.reshape(history, (-1, 1, j * e))) @ ops.transpose(votes, (0, 2, 1))
-        couplings = ops.softmax(logits if exact else ops.stop_gradient(logits), axis=1)  # Eq. 2
+        couplings = ops.softmax(logits if exact else ops.stop_gradient(logits), axis=1)
         parents = parents_of(ops.sum(own * (couplings @ votes), axis=1))
         history = history + parents
     return parents
 
 
-def _route_chunks(
-    children: Tensor, kernel: Tensor, rounds: int, gain: float, offset: float, exact: bool
-) -> Tensor:
-    children, kernel = chunked.split(children, kernel)
-    # Agreement is linear in the parents, so the logits of any round are the votes' agreement
-    # with the sum of all earlier parents. Nothing of size (b,i,j) has to outlive a chunk.
-    history = parents = _turned_parents(chunked.even_sum(children, kernel), gain, offset)
-    for _ in range(rounds - 1):
-        if not exact:
-            history = ops.stop_gradient(history)
-        sums = chunked.coupled_sum(children, kernel, history, exact)
-        parents = _turned_parents(sums, gain, offset)
-        history = history + parents
-    return ops.transpose(parents, (2, 0, 1))
+def _form_votes(children: Tensor, kernel: Tensor) -> Tensor:
+    """`(b, i, j·e)`. For a few images, `einsum` would spend its time rearranging the kernel."""
+    i, j, d, e = kernel.shape
+    if is_portable():  # an export's kernel is constant, and is rearranged once
+        by_child = ops.reshape(ops.transpose(kernel, (0, 2, 1, 3)), (i, d, j * e))
+        return ops.transpose(ops.transpose(children, (1, 0, 2)) @ by_child, (1, 0, 2))
+    votes = sum(children[:, :, n, None, None] * kernel[:, :, n] for n in range(d))
+    return ops.reshape(votes, (-1, i, j * e))
 
-
-@fused
-def _turned_parents(sums: Tensor, gain: float, offset: float) -> Tensor:
-    """`_parents` for `(j,e,b)`."""
-    return ops.swapaxes(_parents(ops.swapaxes(sums, 1, 2), gain, offset), 1, 2)
-
-
-Learned = Mapping[str, Tensor]
 
 _FLOOR = 1e-2  # of a variance. With 1e-4, parents collapse onto single votes and never learn.
 _USUAL_VARIANCE = 0.02  # of a fresh layer's votes, with that floor; β_u counts from there
@@ -145,29 +134,41 @@ _LAST_LAMBDA = 4.0
 
 
 class Routing:
-    """How a capsule layer turns its votes into parents. Subclass it, and write `couple`.
+    """The base class of routing algorithms, which turn a layer's votes into its parents.
 
-    Register the class with `keras.saving.register_keras_serializable`, so that models reload. It
-    holds no state, so one instance can serve many layers.
+    Subclass it and write `couple`. Register the class with
+    `keras.saving.register_keras_serializable`, so that models reload. It holds no state, so one
+    instance can serve many layers.
+
+    Examples:
+        >>> class OnePass(Routing):
+        ...     def couple(self, votes, num_iterations):
+        ...         return ops.softmax(votes.agreement(votes.total()), axis=2)
+        >>> from keras_gmpcaps.layers import DenseCapsules
+        >>> tuple(DenseCapsules(3, 6, routing=OnePass())(ops.ones((2, 5, 4))).shape)
+        (2, 3, 6)
 
     Attributes:
         learns: The weights that each layer keeps for it, which start at zero. Each name maps to
-            its axes, "j" or "ij". `couple` and `combine` are given them by name. Where positions
-            share their matrices, `i` is 1.
+            its axes, "j" (parent) or "ij" (child and parent). `couple` and `combine` are given
+            them by name. Where positions share their matrices, `i` is 1.
     """
 
     learns: ClassVar[Mapping[str, str]] = {}
 
     def couple(self, votes: Votes, num_iterations: int, **learned: Tensor) -> Tensor:
-        """`(b,i,j)`: how much of each child goes to each parent."""
+        """Returns how much of each child goes to each parent, `(batch, children, parents)`."""
         raise NotImplementedError(f"{type(self).__name__} needs a method `couple`.")
 
     def combine(self, votes: Votes, couplings: Tensor, **learned: Tensor) -> Tensor:
-        """`(b,j,e)`: the parents, each shorter than one. By default Eq. 1 and 3."""
+        """Returns the parents `(batch, parents, dim)`, each shorter than one.
+
+        By default they are the squashed sums of the votes under the `couplings`.
+        """
         return squash(votes.summed(couplings))
 
     def get_config(self) -> dict[str, Any]:
-        """The arguments of `__init__`, if it has any."""
+        """Returns the arguments of `__init__`, if it has any."""
         return {}
 
     @classmethod
@@ -199,7 +200,7 @@ class Uniform(Routing):
 
 
 class Dynamic(Routing):
-    """Eq. 2 (Sabour, Frosst and Hinton 2017): children favour the parents that agree with them."""
+    """Sabour, Frosst and Hinton (2017): children favour the parents that agree with them."""
 
     def couple(self, votes: Votes, num_iterations: int, **learned: Tensor) -> Tensor:
         couplings, history = None, 0.0
@@ -212,8 +213,9 @@ class Dynamic(Routing):
         children, kernel, gain, offset = votes
         if not isinstance(gain, float):  # the positions share their matrices
             return super()._route(votes, rounds, exact, learned)
-        options: dict[str, Any] = {"gain": gain, "exact_gradients": exact, "offset": offset}
-        return dynamic_routing(children, kernel, rounds, **options)
+        return dynamic_routing(
+            children, kernel, rounds, gain=gain, exact_gradients=exact, offset=offset
+        )
 
 
 class Attention(Routing):
@@ -226,7 +228,7 @@ class Attention(Routing):
 
     def combine(self, votes: Votes, couplings: Tensor, **learned: Tensor) -> Tensor:
         sums = votes.summed(couplings + learned["prior"])
-        return _with_length(sums, 1 - ops.exp(-length(sums)))
+        return unit(sums) * (1 - ops.exp(-length(sums)))[..., None]
 
 
 class EM(Routing):
@@ -242,16 +244,16 @@ class EM(Routing):
         fixed = votes.tensor(), _activations(votes), learned["beta_a"], learned["beta_u"]
         if num_iterations == 1:
             return votes.even()
-        gaussians = _maximise(*fixed, votes.even(), 1 / num_iterations)
+        gaussians = _m_step(*fixed, votes.even(), 1 / num_iterations)
         for done in range(2, num_iterations):
             step = functools.partial(_round, progress=done / num_iterations)
             gaussians = recomputed(step)(*fixed, *gaussians)
-        return _expect(fixed[0], *gaussians)
+        return _e_step(fixed[0], *gaussians)
 
     def combine(self, votes: Votes, couplings: Tensor, **learned: Tensor) -> Tensor:
         fixed = votes.tensor(), _activations(votes), learned["beta_a"], learned["beta_u"]
-        mean, _, logit = _maximise(*fixed, couplings, 1.0)
-        return _with_length(mean, ops.sigmoid(logit))
+        mean, _, logit = _m_step(*fixed, couplings, 1.0)
+        return unit(mean) * ops.sigmoid(logit)[..., None]
 
 
 def _activations(votes: Votes) -> Tensor:
@@ -261,7 +263,7 @@ def _activations(votes: Votes) -> Tensor:
     return lengths * (j / e / (ops.sum(lengths, axis=1, keepdims=True) + 1e-12))
 
 
-def _maximise(
+def _m_step(
     votes: Tensor,
     activations: Tensor,
     beta_a: Tensor,
@@ -280,7 +282,7 @@ def _maximise(
     return mean, variance, _LAST_LAMBDA * progress * (beta_a - cost)
 
 
-def _expect(votes: Tensor, mean: Tensor, variance: Tensor, logit: Tensor) -> Tensor:
+def _e_step(votes: Tensor, mean: Tensor, variance: Tensor, logit: Tensor) -> Tensor:
     """The E-step: couplings in proportion to a parent's activation and its density at the vote."""
     distances = ops.sum(ops.square(votes - mean[:, None]) / variance[:, None], axis=3)
     heights = ops.log_sigmoid(logit) - ops.sum(ops.log(variance), axis=2) / 2
@@ -289,21 +291,18 @@ def _expect(votes: Tensor, mean: Tensor, variance: Tensor, logit: Tensor) -> Ten
 
 def _round(*state: Tensor, progress: float) -> tuple[Tensor, Tensor, Tensor]:
     votes, activations, beta_a, beta_u, *gaussians = state
-    return _maximise(votes, activations, beta_a, beta_u, _expect(votes, *gaussians), progress)
-
-
-def _with_length(capsules: Tensor, lengths: Tensor) -> Tensor:
-    return capsules * (lengths / (length(capsules) + 1e-12))[..., None]
+    return _m_step(votes, activations, beta_a, beta_u, _e_step(votes, *gaussians), progress)
 
 
 ROUTINGS = {"dynamic": Dynamic(), "attention": Attention(), "em": EM(), "uniform": Uniform()}
 
 
-def get_routing(routing: Any) -> Routing:
-    """From a row's name, a registered name, a subclass, an instance or what `serialize` gave."""
+def get_routing(routing: str | Routing | type[Routing] | Mapping[str, Any]) -> Routing:
+    """Returns the routing for a name, a subclass, an instance or a `serialize_routing` result."""
     if isinstance(routing, str) and routing in ROUTINGS:
         return ROUTINGS[routing]
-    found, config = routing, {}
+    found: object = routing
+    config = {}
     if isinstance(routing, Mapping):
         routing, config = routing["registered_name"], routing["arguments"]
     if isinstance(routing, str):
@@ -320,7 +319,7 @@ def get_routing(routing: Any) -> Routing:
     return found
 
 
-def serialize_routing(routing: Routing) -> Any:
+def serialize_routing(routing: Routing) -> str | dict[str, Any]:
     for name, ours in ROUTINGS.items():
         if type(routing) is type(ours):
             return name

@@ -1,7 +1,6 @@
-"""A model over many images, compiled once."""
+"""Inference over many images, compiled once."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,6 @@ import keras
 import numpy as np
 
 _PIXELS_A_BATCH = 200_000
-_SINGLES_BEFORE_TRACING = 2  # it takes a second, which a command that asks once should not wait
 
 
 class Runner:
@@ -67,35 +65,16 @@ def _jax(model: keras.Model, then: Callable) -> Callable:
     import jax
 
     step = jax.jit(lambda state, x: then(model.stateless_call(*state, x, training=False)[0]))
-    kinds = model.trainable_variables, model.non_trainable_variables
-    return lambda images: step([[variable.value for variable in kind] for kind in kinds], images)
+    variables = model.trainable_variables, model.non_trainable_variables
+    return lambda images: step(
+        [[variable.value for variable in some] for some in variables], images
+    )
 
 
 def _torch(model: keras.Model, then: Callable) -> Callable:
     import torch
 
-    def step(images: Any) -> Any:
-        return then(model(images, training=False))
-
-    singles = itertools.count()
-    traced = functools.cache(lambda: _traced(step, model.inputs[0].shape[1:]))
-
-    @torch.no_grad()
-    def run(images: np.ndarray) -> Any:
-        is_served = len(images) == 1 and next(singles) >= _SINGLES_BEFORE_TRACING
-        return (traced() if is_served else step)(keras.ops.convert_to_tensor(images))
-
-    return run
-
-
-def _traced(step: Callable, shape: tuple[int, ...]) -> Callable:
-    """torch's own calls for one image, without Keras's work around each. They share the weights."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    try:
-        return make_fx(step)(keras.ops.zeros((1, *shape)))
-    except RuntimeError:  # what it does depends on a tensor's value
-        return step
+    return torch.no_grad()(lambda x: then(model(keras.ops.convert_to_tensor(x), training=False)))
 
 
 _COMPILERS = {"tensorflow": _tensorflow, "jax": _jax, "torch": _torch}

@@ -26,10 +26,19 @@ def _magnitude(x: Tensor, lowest: float) -> Tensor:
 
 
 def length(capsules: Tensor) -> Tensor:
-    """The Euclidean length over the last axis, in at least float32.
+    """Returns each capsule's Euclidean length, which says how likely its entity is to be present.
 
-    >>> float(length([3.0, 4.0]))
-    5.0
+    The value and the gradient are finite for every finite input, zero included.
+
+    Examples:
+        >>> float(length([3.0, 4.0]))
+        5.0
+
+    Args:
+        capsules: `(..., dim)`.
+
+    Returns:
+        The lengths, `(...)`, in at least float32.
     """
     x = widen(capsules)
     scale = _magnitude(x, 1 / _EXTREME)
@@ -37,18 +46,35 @@ def length(capsules: Tensor) -> Tensor:
 
 
 def squash(capsules: Tensor) -> Tensor:
-    """Eq. 3: keep each capsule's direction and map its length `n` to `n² / (1 + n²)`.
+    """Shrinks each capsule to a length below one: `v = |s|² / (1 + |s|²) * s / |s|`.
 
-    Works over the last axis, in at least float32.
+    This is Eq. 3 of Abbassi et al. The value and the gradient are finite for every finite input.
 
-    >>> round(float(length(squash([0.0, 3.0]))), 3)
-    0.9
+    Examples:
+        >>> round(float(length(squash([0.0, 3.0]))), 3)
+        0.9
+
+    Args:
+        capsules: `(..., dim)`.
+
+    Returns:
+        The squashed capsules, of the same shape, in at least float32.
     """
     x = widen(capsules)
     scale = _magnitude(x, 1.0)
     x = x / scale
     squared = ops.sum(ops.square(x), axis=-1, keepdims=True)
     return x * (root(squared) / (ops.square(1 / scale) + squared))
+
+
+def squash_sums(sums: Tensor, gain: float, offset: float) -> Tensor:
+    """The parents `(..., e)`, from their weighted sums of votes."""
+    return squash(gain * sums + offset / sums.shape[-1] ** 0.5 if offset else gain * sums)
+
+
+def unit(x: Tensor) -> Tensor:
+    """`x` at a length of one along its last axis. Zero stays zero."""
+    return x / (length(x)[..., None] + 1e-12)
 
 
 def normalize_lengths(capsules: Tensor) -> Tensor:

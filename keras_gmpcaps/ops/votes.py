@@ -1,4 +1,4 @@
-"""Eq. 1: what each child predicts for each parent."""
+"""What each child capsule predicts for each parent."""
 
 from typing import NamedTuple
 
@@ -9,9 +9,16 @@ from keras_gmpcaps.ops.vectors import length
 
 
 class Votes(NamedTuple):
-    """The votes `V_ij` of a capsule layer. Only `tensor` forms them all, so prefer the rest.
+    """The votes `û_ij = W_ij u_i` of a capsule layer (Eq. 1 of Abbassi et al.), for a `Routing`.
 
-    A child that is all zeros, such as that of a masked step, casts no vote.
+    Only `tensor` forms them all in memory, so prefer the other methods. A child that is all zeros,
+    such as that of a masked step, casts no vote. The axes are `b` batch, `i` child, `j` parent,
+    and `d` and `e` the dimensions of a child and of a parent.
+
+    Examples:
+        >>> votes = Votes(children=ops.ones((2, 5, 4)), kernel=ops.ones((5, 3, 4, 6)))
+        >>> tuple(votes.tensor().shape), tuple(votes.summed(votes.even()).shape)
+        ((2, 5, 3, 6), (2, 3, 6))
 
     Attributes:
         children: `(b,i,d)`.
@@ -26,39 +33,39 @@ class Votes(NamedTuple):
     offset: float = 0.0
 
     def tensor(self) -> Tensor:
-        """`(b,i,j,e)`."""
-        return _flat(ops.einsum("bpid,ijde->bpije", self._placed(self.children), self.kernel))
+        """Returns all the votes, `(b,i,j,e)`."""
+        return _flat(ops.einsum("bpid,ijde->bpije", self._by_position(self.children), self.kernel))
 
     def activations(self) -> Tensor:
-        """`(b,i)`: each child's length."""
+        """Returns each child's length, `(b,i)`."""
         return length(self.children)
 
     def even(self) -> Tensor:
-        """`(b,i,j)`: the couplings under which a child shares itself equally."""
+        """Returns the couplings `(b,i,j)` under which a child shares itself equally."""
         j = self.kernel.shape[1]
         return ops.zeros_like(self.children[:, :, :1]) + ops.full((j,), 1 / j, self.kernel.dtype)
 
     def total(self) -> Tensor:
-        """`(b,j,e)`: each parent's plain sum of votes."""
-        pooled = ops.sum(self._placed(self.children), axis=1)
+        """Returns each parent's unweighted sum of votes, `(b,j,e)`."""
+        pooled = ops.sum(self._by_position(self.children), axis=1)
         return ops.einsum("bid,ijde->bje", pooled, self.kernel)
 
     def summed(self, couplings: Tensor = None) -> Tensor:
-        """`(b,j,e)`: the sum under `couplings` `(b,i,j)`, or even ones, ready for the squash."""
+        """Returns the sums `(b,j,e)` to squash, under `couplings` `(b,i,j)` or even ones."""
         _, j, _, e = self.kernel.shape
         if couplings is None:
             sums = self.total() / j
         else:
-            pair = self._placed(couplings), self._placed(self.children)
+            pair = self._by_position(couplings), self._by_position(self.children)
             sums = ops.einsum("bijd,ijde->bje", ops.einsum("bpij,bpid->bijd", *pair), self.kernel)
         return self.gain * sums + self.offset / e**0.5
 
     def agreement(self, parents: Tensor) -> Tensor:
-        """`(b,i,j)`: each vote's dot product with its parent among `parents` `(b,j,e)`."""
+        """Returns each vote's dot product `(b,i,j)` with its parent in `parents` `(b,j,e)`."""
         expected = ops.einsum("bje,ijde->bijd", parents, self.kernel)
-        return _flat(ops.einsum("bpid,bijd->bpij", self._placed(self.children), expected))
+        return _flat(ops.einsum("bpid,bijd->bpij", self._by_position(self.children), expected))
 
-    def _placed(self, x: Tensor) -> Tensor:
+    def _by_position(self, x: Tensor) -> Tensor:
         """`(b,i,n)` as `(b, positions, parts, n)`."""
         parts = self.kernel.shape[0]
         return ops.reshape(x, (-1, ops.shape(x)[1] // parts, parts, x.shape[2]))

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from keras_gmpcaps import models
-from keras_gmpcaps.losses import ExactMatch
+from keras_gmpcaps.metrics import ExactMatch
 from keras_gmpcaps.models import probes, verifier
 from keras_gmpcaps.optimizers import Muon
 from keras_gmpcaps.recipes import Recipe

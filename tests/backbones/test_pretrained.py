@@ -1,13 +1,15 @@
 """Only the comparison with the peers downloads anything."""
 
 import functools
+import http.server
+import threading
 
 import huggingface_hub
 import keras
 import numpy as np
 import pytest
 import skimage.data
-from safetensors.numpy import save_file
+from safetensors.numpy import save, save_file
 
 import keras_gmpcaps as gmp
 from helpers import ROOT, TINY, assert_close, numpy, pixels, random
@@ -32,15 +34,28 @@ def narrow(monkeypatch):
     monkeypatch.setattr(dinov2, "_WIDTH", 12)
 
 
+def skip_without(release):
+    """Asks the Hub once, where a download would try again for half a minute."""
+    file, revision = (release.repository, "model.safetensors"), {"revision": release.commit}
+    if not isinstance(huggingface_hub.try_to_load_from_cache(*file, **revision), str):
+        try:
+            huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(*file, **revision))
+        except Exception as error:
+            pytest.skip(f"{release.repository} is not cached, and the Hub says: {error}")
+
+
 @pytest.mark.parametrize(
-    "name", ["dinov2_small", "resnet18", pytest.param("resnet50", marks=pytest.mark.once)]
+    ("name", "release"),
+    [
+        ("dinov2_small", dinov2.SMALL),
+        ("resnet18", resnets.RESNET18),
+        pytest.param("resnet50", resnets.RESNET50, marks=pytest.mark.once),
+    ],
 )
-def test_features_equal_those_of_transformers_and_timm(name):
+def test_features_equal_those_of_transformers_and_timm(name, release):
+    skip_without(release)
     cat = skimage.data.chelsea()[None, 24:276:3, 58:394:3]
-    try:
-        backbone = getattr(gmp.backbones, name)(cat.shape[1:], "pretrained")
-    except OSError as error:
-        pytest.skip(str(error))
+    backbone = getattr(gmp.backbones, name)(cat.shape[1:], "pretrained")
     np.testing.assert_allclose(Runner(backbone)(cat / 255)[0, ..., ::16], PEERS[name], 0, 1e-3)
 
 
@@ -77,14 +92,31 @@ def test_a_saved_model_needs_no_download(narrow, offline, tmp_path):
 
 
 @pytest.mark.once
-def test_a_download_is_not_retried_without_a_connection(offline, monkeypatch):
-    def refuse(cause, *_, **__):
-        raise ConnectionError(cause)
+def test_a_download_outlasts_a_busy_hub(tmp_path, monkeypatch):
+    body, statuses = save({"kernel": np.array([[1, 2]], "float32")}), iter([429])
 
-    for name in ("get_hf_file_metadata", "hf_hub_download"):
-        monkeypatch.setattr(huggingface_hub, name, functools.partial(refuse, name))
-    with pytest.raises(OSError, match=r"resnet18\.a1_in1k \(get_hf_file_metadata\)"):
-        pretrained._downloaded(resnets.RESNET18)
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(next(statuses, 200))
+            self.send_header("X-Repo-Commit", RELEASE.commit)
+            self.send_header("ETag", "b" * 40)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(body)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        own = {"endpoint": f"http://127.0.0.1:{server.server_port}", "cache_dir": tmp_path}
+        download = functools.partial(huggingface_hub.hf_hub_download, token=False, **own)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        try:
+            assert load("pretrained") == [[1, 2]]
+        finally:
+            server.shutdown()
 
 
 def load(weights):

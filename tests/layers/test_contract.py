@@ -1,5 +1,6 @@
 """What every layer must do."""
 
+import inspect
 import json
 
 import keras
@@ -98,6 +99,23 @@ def test_config_survives_json(make, shapes, output):
     copy.set_weights(layer.get_weights())
     assert json.dumps(copy.get_config()) == json.dumps(layer.get_config())
     assert_close(copy(*inputs(shapes)), expected)
+
+
+@every_layer
+@pytest.mark.once
+def test_a_config_has_every_argument_so_that_defaults_can_change(make, shapes, output):
+    layer = make()
+    ours = [kind for kind in type(layer).__mro__ if kind.__module__.startswith("keras_gmpcaps")]
+    inits = [vars(kind)["__init__"] for kind in ours if "__init__" in vars(kind)]
+    arguments = {name for init in inits for name in inspect.signature(init).parameters}
+    assert arguments - {"self", "kwargs"} <= set(layer.get_config())
+
+
+def test_a_stored_convolution_under_our_name_is_keras_own():
+    stored = keras.saving.serialize_keras_object(keras.layers.Conv2D(2, 3))
+    assert stored["registered_name"] is None
+    stored |= {"module": "keras_gmpcaps.layers.conv", "registered_name": "keras_gmpcaps>Conv2D"}
+    assert type(keras.saving.deserialize_keras_object(stored)) is keras.layers.Conv2D
 
 
 @every_layer
