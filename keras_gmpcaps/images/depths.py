@@ -1,4 +1,4 @@
-"""Pictures of more than eight bits, and the value in them that stands for white.
+"""Pictures of more than eight bits a sample, and their *white level*: the value of white.
 
 A file's declared depth does not tell it: scanners fill 10, 12 or 14 of 16 bits, and floats have
 any range. Nor does its brightest pixel, since a picture may be dark. So a model has one level.
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from keras_gmpcaps.images.opening import Refusal
+from keras_gmpcaps.images.pages import Unreadable
 
 _EIGHT_BITS, _SIXTEEN_BITS = 255.0, 65535.0
 _OVERSHOOT = 0.05  # of the level, which resampling or noise may add at either end; it is clipped
@@ -21,7 +21,7 @@ _CURE = "Save it with 8 bits, or train with white_level set to the value of its 
 
 
 class Range(NamedTuple):
-    """What one deep picture says about the level."""
+    """What one deep picture says about the white level."""
 
     level: float  # the least usual one that holds its pixels
     settled: bool  # it is read in the same way under any level
@@ -37,8 +37,8 @@ def is_deep_colour(image: Image.Image) -> bool:
     return not is_deep_grey(image) and any(re.search(";16[BLN]", str(t[3])) for t in tiles)
 
 
-def measured(image: Image.Image) -> Range | None:
-    """None, from the header alone, for a picture of eight bits."""
+def measure_range(image: Image.Image) -> Range | None:
+    """Return what a picture says about the white level. An 8-bit one gives None, undecoded."""
     if is_deep_colour(image):
         return Range(_SIXTEEN_BITS, True) if _fills_its_bytes(image) else None
     if not is_deep_grey(image):
@@ -48,32 +48,32 @@ def measured(image: Image.Image) -> Range | None:
 
 
 def common_level(ranges: Iterable[Range]) -> float:
-    """The level for all of them. Settled pictures count only if there are no others."""
+    """Return the white level that holds all pictures. Settled ones count only if all are."""
     return max(ranges, key=lambda r: (not r.settled, r.level), default=(_EIGHT_BITS,))[0]
 
 
 def check_colour(image: Image.Image, level: float | None) -> None:
     """Refuse deep colour whose picture may lie in the bytes that Pillow drops."""
     if level is not None and level < _SIXTEEN_BITS and not _fills_its_bytes(image):
-        raise Refusal(
+        raise Unreadable(
             "its colours fill at most 14 of their 16 bits, and only the upper 8 are read. Save it "
             "with 8 bits or, if it is meant to be so dark, train with white_level=65535"
         )
 
 
-def eight_bits(image: Image.Image, level: float | None, any_scale: bool) -> Image.Image:
-    """Deep grey as `L`, or as `LA` if one value is transparent.
+def to_eight_bits(image: Image.Image, level: float | None, any_scale: bool) -> Image.Image:
+    """Convert deep grey to mode `L`, or to `LA` if one value is transparent.
 
     Args:
-        image: It is loaded, if it was not.
-        level: The model's. Without one, an integer picture is scaled by its own brightest pixel.
-        any_scale: Only contrast matters, so that without a level floats may be scaled so too.
+        image: A picture for which `is_deep_grey` holds.
+        level: The model's white level. Without one, integers are scaled by their brightest pixel.
+        any_scale: Whether only contrast matters, so that floats may be scaled in that way too.
     """
     if level is None and any_scale and image.mode != "F":
         # Not inverted first, which would wash out a negative that fills only some of its bits.
-        grey, negative = _shifted(np.asarray(image)), _is_negative(image)
+        grey, negative = _shift_bits(np.asarray(image)), _is_negative(image)
     else:
-        grey = _scaled(_samples(image), level, any_scale)
+        grey = _scale(_samples(image), level, any_scale)
         negative = _is_negative(image) and image.mode == "F"
     result = Image.fromarray(grey)
     result = ImageOps.invert(result) if negative else result
@@ -86,33 +86,33 @@ def _samples(image: Image.Image) -> np.ndarray:
     pixels = np.asarray(image)
     if image.mode == "F":
         if not np.isfinite(pixels).all():
-            raise Refusal("some of its pixels are NaN or infinite")
+            raise Unreadable("some of its pixels are NaN or infinite")
         return pixels
     return int(_SIXTEEN_BITS) - pixels if _is_negative(image) else pixels
 
 
 def _is_negative(image: Image.Image) -> bool:
-    """Pillow inverts such a TIFF only up to eight bits."""
+    """Whether it is a TIFF in which 0 is white. Pillow inverts those only up to eight bits."""
     return getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
 
 
-def _scaled(pixels: np.ndarray, level: float | None, any_scale: bool) -> np.ndarray:
+def _scale(pixels: np.ndarray, level: float | None, any_scale: bool) -> np.ndarray:
     if level is None and pixels.dtype.kind != "f":
-        return _shifted(pixels)
-    white = _usual_level(pixels) if level is None and any_scale else _white(pixels, level)
+        return _shift_bits(pixels)
+    white = _usual_level(pixels) if level is None and any_scale else _white_value(pixels, level)
     _check_range(float(pixels.min()), float(pixels.max()), white)
     scaled = np.multiply(pixels, _EIGHT_BITS / white, dtype="float32").clip(0, 255)
     # Models without a level learned from floats up to 255 that were cut off, and not rounded.
     return (scaled if level is None and white == _EIGHT_BITS else scaled.round()).astype("uint8")
 
 
-def _shifted(pixels: np.ndarray) -> np.ndarray:
-    """As if it filled the fewest of 8, 10, 12, 14 or 16 bits that hold its brightest pixel."""
+def _shift_bits(pixels: np.ndarray) -> np.ndarray:
+    """Scale as if it filled the fewest of 8, 10, 12, 14 or 16 bits that hold its maximum."""
     return (pixels.clip(0) >> _spare_bits(pixels.max())).astype("uint8")
 
 
-def _white(pixels: np.ndarray, level: float | None) -> float:
-    """The model's level, unless the picture's own scale is evident."""
+def _white_value(pixels: np.ndarray, level: float | None) -> float:
+    """Return the model's white level, unless the picture's own scale is evident."""
     if _is_widened(pixels):
         return _SIXTEEN_BITS
     if level not in (None, _EIGHT_BITS):
@@ -124,11 +124,11 @@ def _white(pixels: np.ndarray, level: float | None) -> float:
 def _check_range(low: float, high: float, white: float) -> None:
     found = f"its pixels run from {low:g} to {high:g}, and the model's white_level is {white:g}"
     if low < -_OVERSHOOT * white:
-        raise Refusal(f"{found}. Save it with black at 0")
+        raise Unreadable(f"{found}. Save it with black at 0")
     if high > (1 + _OVERSHOOT) * white:
-        raise Refusal(f"{found}, so it would be too bright. {_CURE}")
+        raise Unreadable(f"{found}, so it would be too bright. {_CURE}")
     if 0 < high < 1.5 * white / _EIGHT_BITS:
-        raise Refusal(f"{found}, so it would be black. {_CURE}")
+        raise Unreadable(f"{found}, so it would be black. {_CURE}")
 
 
 def _usual_level(pixels: np.ndarray) -> float:

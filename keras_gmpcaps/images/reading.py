@@ -1,4 +1,4 @@
-"""One picture, decoded and fitted."""
+"""Read pictures as a model's input: decode them, preprocess them, and refuse blank ones."""
 
 import collections
 import contextlib
@@ -12,46 +12,51 @@ from PIL import Image
 from threadpoolctl import ThreadpoolController
 
 from keras_gmpcaps.images import decoding, depths, pages
-from keras_gmpcaps.images.opening import Picture, name_of, opened
-from keras_gmpcaps.images.table import PREPROCESSINGS, InputSpec
+from keras_gmpcaps.images.decoding import Picture, name_of, open_image
+from keras_gmpcaps.images.preprocessings import PREPROCESSINGS, InputSpec
 from keras_gmpcaps.utils import machine
 from keras_gmpcaps.utils.errors import UserError
 
 T = TypeVar("T")
-Pending = Callable[[], np.ndarray]
+Pending = Callable[[], np.ndarray]  # returns a picture's pixels, or raises a `UserError`
 
 _LARGEST_SHARED = 5_000_000  # pixels; larger pages are fitted one by one, for their memory
-_MOST_WORKERS = 8
+_MAX_WORKERS = 8
 _OVERSAMPLING = 2  # of a draft, whose own coarse filter then hardly shows
 
 _libraries = functools.cache(ThreadpoolController)  # looking them up takes milliseconds
 
 
 def read(picture: Picture, spec: InputSpec, name: str | None = None) -> np.ndarray:
-    """A file or an open image as `uint8` pixels. An error calls it `name`, or by its path."""
+    """Return a file or a PIL image as a model's `uint8` input. An error calls it `name`."""
     return begun(picture, spec, name)()
 
 
 def begun(picture: Picture, spec: InputSpec, name: str | None = None) -> Pending:
-    """`read`, as far as must be done in one thread. What it returns gives the pixels, or raises."""
-    kind, name = PREPROCESSINGS[spec.preprocessing], name or name_of(picture)
+    """Decode a picture now, and return a function that preprocesses it in any thread.
+
+    That function raises the `UserError` of a bad picture, whichever step found it.
+    """
+    method, name = PREPROCESSINGS[spec.preprocessing], name or name_of(picture)
     try:
         image = decoding.decode(
             picture,
             spec.input_shape[2],
             spec.white_level,
-            any_scale=kind.finds_ink,
-            least_side=_OVERSAMPLING * max(spec.input_shape[:2]) if kind.drafts else None,
+            any_scale=method.finds_ink,
+            least_side=_OVERSAMPLING * max(spec.input_shape[:2]) if method.drafts else None,
             name=name,
         )
         if image.width * image.height <= _LARGEST_SHARED:
-            return functools.partial(_fitted, image, spec, name)
-        return _fitted(image, spec, name).view
+            return functools.partial(_preprocess, image, spec, name)
+        return _preprocess(image, spec, name).view
     except UserError as error:
         return failing(error)
 
 
 def failing(error: UserError) -> Pending:
+    """Return a pending picture that raises `error` when it is asked for."""
+
     def fail() -> NoReturn:
         raise error
 
@@ -59,11 +64,11 @@ def failing(error: UserError) -> Pending:
 
 
 def together(pictures: Iterable[tuple[T, Pending]], spec: InputSpec) -> Iterator[tuple[T, Pending]]:
-    """The same pairs in the same order. Scans are cleaned a few ahead, on all cores."""
+    """Yield the same `(key, pending)` pairs in order, preprocessing scans ahead on all cores."""
     if not spec.reads_scans:
         yield from pictures
         return
-    workers = min(machine.cores(), _MOST_WORKERS)
+    workers = min(machine.cores(), _MAX_WORKERS)
     waiting: collections.deque[tuple[T, Pending]] = collections.deque()
     with ThreadPoolExecutor(workers) as pool, _libraries().limit(limits=1, user_api="blas"):
         for key, pixels in pictures:
@@ -73,23 +78,23 @@ def together(pictures: Iterable[tuple[T, Pending]], spec: InputSpec) -> Iterator
         yield from waiting
 
 
-def _fitted(image: Image.Image, spec: InputSpec, name: str) -> np.ndarray:
-    kind = PREPROCESSINGS[spec.preprocessing]
-    pixels = kind.fit(image, spec.input_shape)
-    if pixels.max() <= 1 and kind.finds_ink:
+def _preprocess(image: Image.Image, spec: InputSpec, name: str) -> np.ndarray:
+    method = PREPROCESSINGS[spec.preprocessing]
+    pixels = method.fit(image, spec.input_shape)
+    if pixels.max() <= 1 and method.finds_ink:
         raise UserError(f"{name} is blank: no ink was found, but for any specks and ruled lines.")
-    if pixels.max() <= 1 and _is_zeros_and_ones(image):
+    if pixels.max() <= 1 and np.asarray(image).max() == 1:  # zeros alone are simply black
         raise UserError(f"{name} is black: its pixels never exceed 1, on a scale of 0 to 255.")
     return pixels
 
 
 def white_level(files: Iterable[Picture], spec: InputSpec) -> float | None:
-    """The `white_level` of a model that learns from `files`. Bad files are passed over.
+    """Return the white level for a model that learns from `files`. Bad files are passed over.
 
-    One that `spec` sets is kept. Cleaned scans need none: there only contrast matters.
+    One that `spec` sets is kept. Scans need none, since only their contrast matters.
     """
-    kind = PREPROCESSINGS[spec.preprocessing]
-    if spec.white_level is not None or (kind.finds_ink and kind.clean):
+    method = PREPROCESSINGS[spec.preprocessing]
+    if spec.white_level is not None or (method.finds_ink and method.clean):
         return spec.white_level
     return depths.common_level(_ranges(files))
 
@@ -97,12 +102,7 @@ def white_level(files: Iterable[Picture], spec: InputSpec) -> float | None:
 def _ranges(files: Iterable[Picture]) -> Iterator[depths.Range]:
     for file in (x for f in files for x in ([f] if isinstance(f, Image.Image) else pages.of(f))):
         found = None
-        with contextlib.suppress(UserError), opened(file) as image:
-            found = depths.measured(image)
+        with contextlib.suppress(UserError), open_image(file) as image:
+            found = depths.measure_range(image)
         if found:
             yield found
-
-
-def _is_zeros_and_ones(image: Image.Image) -> bool:
-    """A picture that was saved on a scale of 0 to 1. One of zeros alone is simply black."""
-    return np.asarray(image).max() == 1

@@ -1,4 +1,4 @@
-"""Preprocessing as layers, for the front of a model or an export."""
+"""The preprocessings of `keras_gmpcaps.images` as layers, for the front of a model or an export."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_gmpcaps.images import ink
-from keras_gmpcaps.images.ink import arrays, grids
+from keras_gmpcaps.images.ink import arrays
 from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, Sides, pair
 from keras_gmpcaps.ops.backend import Tensor
 from keras_gmpcaps.utils.errors import UserError
@@ -14,17 +14,32 @@ from keras_gmpcaps.utils.errors import UserError
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class InkCentering(FullPrecisionLayer):
-    """Thresholds, centres and resizes scans of writing (section 4.3).
+    """Finds the writing on a scan, binarises it, and centres it in a frame of fixed size.
 
-    It takes grey or RGB pixels from 0 to 255, at any size, and returns ink up to 255 on a
-    background of 0. A blank page gives all zeros. To batch scans of different sizes, pad them
-    with -1.
+    This is the preprocessing `"ink"`, after section 4.3 of Abbassi, Ghiasi-Shirazi and Harati,
+    "Deep multi-prototype capsule networks". It evens out the lighting, thresholds the page, and
+    drops ruled lines, a scanner's edge and specks. It then puts the ink's centre of mass in the
+    middle, and scales each axis so that the frame spans 5.6 mean absolute deviations of the ink.
+    So the writing loses its proportions. The ink may be darker or lighter than the paper.
 
-    >>> InkCentering(64)(keras.Input((None, None, 3))).shape
-    (None, 64, 64, 1)
+    The layer has no weights. To batch scans of different sizes, pad them with -1.
+
+    Example:
+        >>> import numpy as np
+        >>> scans = np.full((1, 100, 160, 1), 255.0)
+        >>> scans[:, 20:26, 30:90] = 0
+        >>> tuple(InkCentering(32)(scans).shape)
+        (1, 32, 32, 1)
 
     Args:
         size: The side of the result, or its `(rows, columns)`.
+        **kwargs: The arguments of `keras.layers.Layer`, such as `name`.
+
+    Input shape:
+        `(batch, rows, columns, channels)`: grey or RGB pixels from 0 to 255, of any size.
+
+    Output shape:
+        `(batch, *size, 1)`: ink up to 255 on a background of 0. A blank page gives all zeros.
     """
 
     def __init__(self, size: Sides = 64, **kwargs: Any) -> None:
@@ -40,7 +55,7 @@ class InkCentering(FullPrecisionLayer):
 
     def call(self, scans: Tensor) -> Tensor:
         with arrays.using(ops):
-            return ink.centred(scans, self.size)
+            return ink.stretch(scans, self.size)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], *self.size, 1
@@ -51,25 +66,25 @@ class InkCentering(FullPrecisionLayer):
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class InkPortrait(InkCentering):
-    """As `InkCentering`, but the writing keeps its proportions, and its strokes their shades."""
+    """The preprocessing `"strokes"`: as `InkCentering`, keeping proportions and shades of grey."""
 
     def call(self, scans: Tensor) -> Tensor:
         with arrays.using(ops):
-            return ink.portrait(scans, self.size)
+            return ink.scale(scans, self.size)
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class LevelInkPortrait(InkPortrait):
-    """The same, with a line of writing that runs uphill or downhill turned nearly level."""
+    """The preprocessing `"signature"`: as `InkPortrait`, with sloping writing rotated level."""
 
     def call(self, scans: Tensor) -> Tensor:
         with arrays.using(ops):
-            return ink.level_portrait(scans, self.size)
+            return ink.scale_and_deskew(scans, self.size)
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
 class CentreCrop(FullPrecisionLayer):
-    """The preprocessing "photo" inside an export, where no runtime resizes as Pillow does.
+    """The preprocessing `"photo"`: crops the centre and resizes it, exactly as Pillow does.
 
     It takes pixels from 0 to 255, at any size. To batch pictures of different sizes, pad them
     with -1.
@@ -88,12 +103,15 @@ class CentreCrop(FullPrecisionLayer):
             return self._cropped(pictures)
 
     def _cropped(self, pictures: Tensor) -> Tensor:
-        page, (rows, columns) = grids.extent(pictures[..., 0]), self.size
-        scale = ops.minimum(_total(page.rows) / rows, _total(page.columns) / columns)
-        down, across = _bicubic(page.rows, rows, scale), _bicubic(page.columns, columns, scale)
+        page, (rows, columns) = arrays.page_extent(pictures[..., 0]), self.size
+        scale = ops.minimum(_length(page.rows) / rows, _length(page.columns) / columns)
+        down, across = (
+            _bicubic_weights(page.rows, rows, scale),
+            _bicubic_weights(page.columns, columns, scale),
+        )
         planes = (pictures[..., channel] for channel in range(pictures.shape[3]))
-        narrow = (_bytes(ops.matmul(plane, grids.turned(across))) for plane in planes)
-        return ops.stack([_bytes(ops.matmul(down, plane)) for plane in narrow], axis=3)
+        narrow = (_round_to_bytes(ops.matmul(plane, arrays.transposed(across))) for plane in planes)
+        return ops.stack([_round_to_bytes(ops.matmul(down, plane)) for plane in narrow], axis=3)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], *self.size, input_shape[3]
@@ -102,13 +120,13 @@ class CentreCrop(FullPrecisionLayer):
         return super().get_config() | {"size": self.size}
 
 
-def _total(present: Tensor) -> Tensor:
+def _length(present: Tensor) -> Tensor:
     return ops.sum(present, axis=1)[:, None, None]
 
 
-def _bicubic(present: Tensor, count: int, scale: Tensor) -> Tensor:
-    """`(b, count, n)`: the weights of `count` new pixels, `scale` apart about the middle."""
-    old = ops.cumsum(present, axis=1)[:, None] - (_total(present) + 1) / 2
+def _bicubic_weights(present: Tensor, count: int, scale: Tensor) -> Tensor:
+    """Return the weights `(b, count, n)` of `count` new pixels, `scale` apart about the middle."""
+    old = ops.cumsum(present, axis=1)[:, None] - (_length(present) + 1) / 2
     new = (ops.arange(count, dtype=present.dtype)[:, None] - (count - 1) / 2) * scale
     d = ops.minimum(ops.abs(old - new) / ops.maximum(scale, 1), 2)  # wider, to antialias
     near, far = (1.5 * d - 2.5) * d * d + 1, 0.5 * (1 - d) * (d - 2) * (d - 2)
@@ -116,8 +134,8 @@ def _bicubic(present: Tensor, count: int, scale: Tensor) -> Tensor:
     return weights / ops.sum(weights, axis=2, keepdims=True)
 
 
-def _bytes(x: Tensor) -> Tensor:
-    """Pillow rounds after each direction, with halves going up."""
+def _round_to_bytes(x: Tensor) -> Tensor:
+    """Round as Pillow does after each direction, with halves going up."""
     return ops.clip(ops.floor(x + 0.5), 0, 255)
 
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from keras import ops
 from PIL import Image, ImageDraw
 
 from helpers import numpy, read_picture, signature
 from keras_gmpcaps.images import PREPROCESSINGS
-from keras_gmpcaps.images.ink import strokes
+from keras_gmpcaps.images.ink import segmentation
+from keras_gmpcaps.layers.preprocessing import LAYERS
 
 pytestmark = pytest.mark.once
 
@@ -17,7 +17,7 @@ def ring(width, ink=0, paper=255):
 
 
 def found(page):
-    return numpy(strokes.threshold(ops.array(np.array(page, "float32")[None]))[0])[0] > 0
+    return segmentation.binarize(np.array(page, "float32")[None])[0][0] > 0
 
 
 @pytest.mark.parametrize("width", [12, 16, 20, 30])
@@ -53,7 +53,7 @@ def test_a_file_is_cleaned_as_by_the_layer_of_an_export(name):
     ruled, edged = plain.copy(), plain.copy()
     ruled[-30:-28], edged[:, :6], edged[:4] = 60, 20, 20
     pages = np.stack([plain, ruled, edged, 255 - plain])[..., None]
-    by_layer = numpy(kind.layer((32, 32))(pages.astype("float32")))
+    by_layer = numpy(LAYERS[name]((32, 32))(pages.astype("float32")))
     in_numpy = np.stack([kind.clean(page[None], (32, 32, 1))[0] for page in pages])
     assert in_numpy.max() > 200
     assert np.abs(in_numpy - by_layer).max() < 0.6

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, TiffImagePlugin
 
 from helpers import read_picture, signature
-from keras_gmpcaps.images import decoding, opening
+from keras_gmpcaps.images import decoding
 
 pytestmark = pytest.mark.once
 
@@ -54,7 +54,7 @@ def test_a_tiffs_thumbnail_is_not_a_page(tmp_path, order):
 @pytest.mark.parametrize(("limit", "size"), [(45_000, (300, 150)), (30_000, (150, 75))])
 def test_only_a_jpeg_over_the_limit_is_drafted(tmp_path, monkeypatch, limit, size):
     PAGE.save(tmp_path / "a.jpg")
-    monkeypatch.setattr(opening, "MOST_PIXELS", limit)
+    monkeypatch.setattr(decoding, "MAX_PIXELS", limit)
     assert decoding.decode(tmp_path / "a.jpg", 1).size == size
 
 

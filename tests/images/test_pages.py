@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 import keras_gmpcaps as gmp
 from helpers import read_picture, signature
-from keras_gmpcaps.images import decoding, limits, pages
+from keras_gmpcaps.images import decoding, pages
 
 pytestmark = pytest.mark.once
 
@@ -80,7 +80,7 @@ def test_what_cannot_be_read_is_named(tmp_path, monkeypatch):
     for row, (file, cause) in zip(model.predict(list(causes)), causes.items(), strict=True):
         assert row["error"].startswith(f"Cannot read {file}")
         assert cause in row["error"]
-    long = [Image.new("1", (2, 2))] * (limits.MOST_PAGES + 1)
+    long = [Image.new("1", (2, 2))] * (pages.MAX_PAGES + 1)
     for row in model.predict([save(tmp_path / name, long) for name in ("long.pdf", "long.tif")]):
         assert "more than 500 pages" in row["error"]
 

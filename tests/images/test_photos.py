@@ -32,8 +32,8 @@ def test_a_photo_keeps_its_proportions_and_its_centre(shape):
 def test_a_large_jpeg_is_decoded_small_for_photo_alone(tmp_path, monkeypatch):
     CAT.save(path := tmp_path / "cat.jpg", quality=95)
     whole = read_picture(decoding.decode(path, 3), (28, 28, 3), "photo")
-    sizes, flattened = [], decoding._flattened
-    monkeypatch.setattr(decoding, "_flattened", lambda x: sizes.append(x.size) or flattened(x))
+    sizes, flattened = [], decoding._flatten
+    monkeypatch.setattr(decoding, "_flatten", lambda x: sizes.append(x.size) or flattened(x))
     assert gap(read_picture(path, (28, 28, 3), "photo"), whole).mean() < 1.5
     read_picture(path, (28, 28, 3), "resize")
     assert sizes == [(113, 75), CAT.size]

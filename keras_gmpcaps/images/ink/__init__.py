@@ -1,27 +1,37 @@
-"""From scans `(count, rows, columns, channels)` to their ink, up to 255 on a background of 0."""
+"""Find the writing on scans, and frame it as ink up to 255 on a background of 0.
 
-from keras_gmpcaps.images.ink import levelling, strokes
+Each function takes `(b, rows, columns, channels)` and returns `(b, *size, 1)`, in three steps:
+`lighting` evens out the paper, `segmentation` tells ink from the rest, and `framing` resamples it.
+
+No step needs a static size, so that exports take scans of any size. LiteRT lacks `x[..., None]`
+where two sizes are unknown, hence the uses of `expand_dims`.
+"""
+
+from keras_gmpcaps.images.ink import framing, segmentation
 from keras_gmpcaps.images.ink.arrays import Tensor, ops
 
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def centred(scans: Tensor, size: tuple[int, int]) -> Tensor:
-    """Thresholded, centred and stretched to `size` (the paper's section 4.3)."""
-    return 255 * strokes.frame(*strokes.threshold(_grey(scans)), size)[..., None]
+def stretch(scans: Tensor, size: tuple[int, int]) -> Tensor:
+    """Binarise the writing, centre it and stretch it to `size` (the paper's section 4.3)."""
+    ink, page = segmentation.binarize(_to_grey(scans))[::2]  # the darkness is freed at once
+    return 255 * framing.stretch(ink, page, size)[..., None]
 
 
-def portrait(scans: Tensor, size: tuple[int, int]) -> Tensor:
-    """As `centred`, but the writing keeps its proportions, and its strokes their shades."""
-    return 255 * strokes.portrait(*strokes.shades(_grey(scans)), size)[..., None]
+def scale(scans: Tensor, size: tuple[int, int]) -> Tensor:
+    """Centre the writing and scale it to `size`, keeping its proportions and its shades."""
+    ink, darkness, page = segmentation.binarize(_to_grey(scans))
+    darkness = segmentation.stroke_shades(ink, darkness)
+    return 255 * framing.scale(ink, darkness, page, size)[..., None]
 
 
-def level_portrait(scans: Tensor, size: tuple[int, int]) -> Tensor:
-    """As `portrait`, with a line of writing that runs uphill or downhill turned nearly level."""
-    return levelling.levelled(portrait(scans, size)[..., 0])[..., None]
+def scale_and_deskew(scans: Tensor, size: tuple[int, int]) -> Tensor:
+    """As `scale`, and rotate writing that runs uphill or downhill nearly level."""
+    return framing.deskew(scale(scans, size)[..., 0])[..., None]
 
 
-def _grey(scans: Tensor) -> Tensor:
+def _to_grey(scans: Tensor) -> Tensor:
     scans = ops.cast(scans, "float32")
     if scans.shape[3] == 1:
         return scans[..., 0]

@@ -1,9 +1,22 @@
-"""Ink told from paper, under any light. Grids are `(b, cells, cells)`."""
+"""Illumination correction: how much darker than the paper each pixel is, under any light.
+
+The paper's tone is estimated on a coarse grid `(b, cells, cells)` and divided out. A bold stroke
+looks like a shadow on that grid, so it is looked for first, as a *figure* on the paper's *ground*.
+"""
 
 import numpy as np
 
-from keras_gmpcaps.images.ink.arrays import Tensor, ops
-from keras_gmpcaps.images.ink.grids import Extent, Tents, cells, expanded, masked, tents, total
+from keras_gmpcaps.images.ink.arrays import (
+    Extent,
+    Tensor,
+    Tents,
+    downsample,
+    masked,
+    ops,
+    tent_weights,
+    total,
+    upsample,
+)
 
 _CELLS, _WIDEST_STROKE = 64, 7  # cells along a side, and how many of them a pen's stroke covers
 _DEEPEST_SHADOW = 0.3  # of the brightest paper
@@ -14,48 +27,51 @@ _RIM = np.pad(np.zeros((_CELLS - 2,) * 2, "float32"), 1, constant_values=1 / (4 
 _WITHIN = np.abs(np.subtract.outer(range(_CELLS), range(_CELLS))) <= _WIDEST_STROKE // 2
 
 
-def darkness(grey: Tensor, page: Extent) -> tuple[Tensor, Tensor]:
-    """How far each pixel is from the paper around it, towards the ink, as if evenly lit.
+def measure_darkness(grey: Tensor, page: Extent) -> tuple[Tensor, Tensor]:
+    """Return each pixel's contrast with the paper, as if evenly lit, and a mask of bold strokes.
 
-    Also a mask that is true on and beside bold strokes.
+    Light ink on dark paper is inverted first, so ink is always positive.
     """
-    weights = tents(page, _CELLS)
+    weights = tent_weights(page, _CELLS)
     figure, dark_figure, bold = _bold_figure(grey, weights, page.area)
     dark_strokes = _has_dark_strokes(grey, page)
     reverse = bold & ops.logical_xor(dark_figure, dark_strokes)
     grey = ops.where(ops.logical_xor(dark_strokes, reverse), grey, 255 - grey)
-    grid = cells(grey, weights)
-    paper, lit = _paper(grid)
+    grid = downsample(grey, weights)
+    paper, lit = _illumination(grid)
     mend = reverse | (bold & _is_taken_for_shadow(figure, lit - grid / paper))
-    paper = ops.where(mend, _lit_beneath(figure, paper), paper)
-    grey = grey / ops.maximum(expanded(paper, weights), _DEEPEST_SHADOW)
-    core = _core(figure)
-    thick = masked(_around(core), bold & (total(core) > _MORE_THAN_JOINTS * total(figure)))
-    return masked(ops.relu(lit - grey), page.inside), expanded(thick, weights) > 0
+    paper = ops.where(mend, _fill_illumination(figure, paper), paper)
+    grey = grey / ops.maximum(upsample(paper, weights), _DEEPEST_SHADOW)
+    core = _erode(figure)
+    thick = masked(_window_sum(core), bold & (total(core) > _MORE_THAN_JOINTS * total(figure)))
+    return masked(ops.relu(lit - grey), page.inside), upsample(thick, weights) > 0
 
 
 def _has_dark_strokes(grey: Tensor, page: Extent) -> Tensor:
-    """Strokes stand out to one side of their surroundings, and a shadow's edge to both."""
-    weights = tents(page, 16)
-    detail = masked(grey - expanded(cells(grey, weights), weights), page.inside)
+    """Whether the ink is darker than the paper, by the skew of the page's fine detail.
+
+    Strokes differ from their surroundings in one direction, and a shadow's edge in both.
+    """
+    weights = tent_weights(page, 16)
+    detail = masked(grey - upsample(downsample(grey, weights), weights), page.inside)
     return total(detail * detail * detail) <= 0
 
 
-def _paper(grid: Tensor) -> tuple[Tensor, Tensor]:
-    """The light on each cell as a share of the brightest paper's, and that paper's tone."""
+def _illumination(grid: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the light on each cell, relative to the brightest paper, and that paper's tone."""
     # A closing fills in strokes, and keeps a shadow's outline. That then grows by two cells.
-    paper = -_largest(-_largest(grid[..., None], _WIDEST_STROKE), _WIDEST_STROKE + 4)[..., 0]
+    paper = -_max_filter(-_max_filter(grid[..., None], _WIDEST_STROKE), _WIDEST_STROKE + 4)[..., 0]
     lit = ops.max(paper, axis=(1, 2), keepdims=True) + 1e-3
     return ops.maximum(paper / lit, _DEEPEST_SHADOW), lit
 
 
 def _bold_figure(grey: Tensor, weights: Tents, area: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The cells whose tone keeps away from the rim, whether that is dark, and whether it is ink.
+    """Return the cells whose tone avoids the rim, whether they are dark, and whether they are ink.
 
     A bold stroke has two edges like a shadow's. But a shadow comes in from the rim, and a sheet on
     a table, a spot of light or a shadow in the middle has finer writing on it or beside it.
     """
-    grid = cells(grey, weights)
+    grid = downsample(grey, weights)
     low, high = (f(grid, axis=(1, 2), keepdims=True) for f in (ops.min, ops.max))
     dark = ops.cast(grid < (low + high) / 2, grid.dtype)
     rim = ops.cast(_RIM, grid.dtype)
@@ -64,8 +80,8 @@ def _bold_figure(grey: Tensor, weights: Tents, area: Tensor) -> tuple[Tensor, Te
     share = total(figure) / _CELLS**2
     enclosed = (total(figure * rim) < share / 2) & (share < ops.where(is_dark, 0.8, 0.5))
 
-    core, ground = _core(figure), _core(1 - figure)
-    variance = cells(grey * grey, weights) - grid * grid
+    core, ground = _erode(figure), _erode(1 - figure)
+    variance = downsample(grey * grey, weights) - grid * grid
     marked = ops.cast(variance > _GRAIN**2 + 3 * _mean(variance, core + ground), grid.dtype)
     black = is_dark & (low < _DEEPEST_SHADOW * high) & (high > 128)  # no shadow is so deep
     plain = total(marked * ops.where(black, core, core + ground)) < _FEW_CELLS
@@ -79,30 +95,30 @@ def _is_taken_for_shadow(figure: Tensor, darkness: Tensor) -> Tensor:
     """Whether evening out the light would leave holes in the figure."""
     deepest = ops.max(darkness * figure, axis=(1, 2), keepdims=True)
     lost = ops.cast(darkness < ops.maximum(0.45 * deepest, _LOST), figure.dtype)
-    return total(lost * _core(figure)) > 0
+    return total(lost * _erode(figure)) > 0
 
 
-def _lit_beneath(figure: Tensor, paper: Tensor) -> Tensor:
-    """`paper`, with the light of the rest of the page on and around the figure."""
-    covered = _around(figure) > 0.5
+def _fill_illumination(figure: Tensor, paper: Tensor) -> Tensor:
+    """Replace the light on and around the figure by that of the rest of the page."""
+    covered = _window_sum(figure) > 0.5
     brightest = ops.max(paper, axis=(1, 2), keepdims=True)
     rest = ops.cast(ops.logical_not(covered), paper.dtype)
     usual = (total(paper * rest) + brightest) / (total(rest) + 1)  # there may be no rest
     return ops.where(covered, ops.maximum(paper, usual), paper)
 
 
-def _core(figure: Tensor) -> Tensor:
-    """One where it is wider than a pen's stroke."""
-    return ops.cast(_around(1 - figure) < 0.5, figure.dtype)
+def _erode(figure: Tensor) -> Tensor:
+    """Keep the cells where `figure` is wider than a pen's stroke."""
+    return ops.cast(_window_sum(1 - figure) < 0.5, figure.dtype)
 
 
-def _around(grid: Tensor) -> Tensor:
-    """The sum over a square as wide as the widest stroke."""
+def _window_sum(grid: Tensor) -> Tensor:
+    """Sum over a square as wide as the widest stroke."""
     within = ops.cast(_WITHIN[None].astype("float32"), grid.dtype)
     return ops.matmul(ops.matmul(within, grid), within)
 
 
-def _largest(grid: Tensor, side: int) -> Tensor:
+def _max_filter(grid: Tensor, side: int) -> Tensor:
     return ops.max_pool(ops.max_pool(grid, (side, 1), 1, "same"), (1, side), 1, "same")
 
 

@@ -1,0 +1,185 @@
+"""The ways to turn a decoded picture into a model's input, by name.
+
+A name's output never changes, since stored models depend on it: a better way gets a new name.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+import numpy as np
+from PIL import Image, ImageFilter, ImageOps
+
+from keras_gmpcaps.images import ink
+from keras_gmpcaps.images.ink import framing, segmentation
+from keras_gmpcaps.utils import machine
+from keras_gmpcaps.utils.errors import Count, Positive, UserError, check_name
+from keras_gmpcaps.utils.mapped import allocate
+
+Shape: TypeAlias = tuple[int, ...]  # (rows, columns, channels)
+Fit: TypeAlias = Callable[[Image.Image, Shape], np.ndarray]
+
+_PIXELS_AT_ONCE = 2**17  # in a batch of scans
+_BOX, _STROKE = 20 / 28, 2.5 / 28  # of the frame: MNIST's longer side, and its usual pen
+_LARGEST = 1024  # pixels a side, to which a photograph is reduced first
+# A picture is cropped to its digit if that has this share of its height, if so much of it is ink
+# that its grey levels have this standard deviation, or if it is this narrow.
+_CROPPED, _CONTRAST, _NARROW = 0.6, 64, 2
+_FINE = 6  # the pen is widened at this many times the final size
+
+
+class Preprocessing(NamedTuple):
+    """One way to turn a picture into a model's input.
+
+    Attributes:
+        fit: Returns a decoded picture as `uint8` pixels of a given shape.
+        finds_ink: Whether it looks for writing. It then gives one channel, and zeros for a blank.
+        clean: As `fit`, for an array `(count, rows, columns, channels)`. Without it, arrays must
+            already have the model's shape.
+        personal: Whether its pictures may be people's signatures, so that a card shows none.
+        drafts: Whether a large JPEG may be decoded at a fraction of its size.
+    """
+
+    fit: Fit
+    finds_ink: bool = False
+    clean: Callable[[np.ndarray, Shape], np.ndarray] | None = None
+    personal: bool = False
+    drafts: bool = False
+
+
+class InputSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The keys of a recipe that say what a network is given.
+
+    Attributes:
+        input_shape: The network's `(rows, columns, channels)`.
+        preprocessing: A name in `PREPROCESSINGS`.
+        white_level: The value of white in pictures of more than eight bits.
+    """
+
+    input_shape: tuple[Count, Count, Count]
+    preprocessing: str = "resize"
+    white_level: Positive | None = None
+
+    def __post_init__(self) -> None:
+        check_name("preprocessing", self.preprocessing, PREPROCESSINGS)
+        if self.reads_scans and self.input_shape[2] != 1:
+            raise UserError("ink has one channel")
+
+    @property
+    def reads_scans(self) -> bool:
+        """Whether the preprocessing looks for writing on a page."""
+        return PREPROCESSINGS[self.preprocessing].finds_ink
+
+
+def _for_photos(fit: Fit) -> Preprocessing:
+    def clean(images: np.ndarray, shape: Shape) -> np.ndarray:
+        if images.shape[1:] == tuple(shape):
+            return images
+        fitted = allocate((len(images), *shape), "uint8")
+        for index, pixels in enumerate(images):
+            pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels
+            image = Image.fromarray(pixels.round().astype("uint8"))
+            fitted[index] = fit(image.convert("L" if shape[2] == 1 else "RGB"), shape)
+        return fitted
+
+    return Preprocessing(fit, clean=clean, drafts=True)
+
+
+def _for_scans(find_ink: Callable[[np.ndarray, tuple[int, int]], np.ndarray]) -> Preprocessing:
+    def clean(scans: np.ndarray, shape: Shape) -> np.ndarray:
+        count = max(_PIXELS_AT_ONCE // (scans.shape[1] * scans.shape[2]), 1)
+        size, cleaned = (shape[0], shape[1]), allocate((len(scans), *shape), "uint8")
+        machine.keep_freed_memory()
+        for start in range(0, len(scans), count):
+            cleaned[start : start + count] = find_ink(scans[start : start + count], size).round()
+        return cleaned
+
+    def fit(image: Image.Image, shape: Shape) -> np.ndarray:
+        return clean(np.asarray(image)[None, ..., None], shape)[0]
+
+    return Preprocessing(fit, finds_ink=True, clean=clean, personal=True)
+
+
+def _resize(image: Image.Image, shape: Shape) -> np.ndarray:
+    return np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)).reshape(shape)
+
+
+def _centre_crop(image: Image.Image, shape: Shape) -> np.ndarray:
+    """Cut out the largest central part that has the model's proportions, and resize it."""
+    rows, columns, _ = shape
+    scale = min(image.width / columns, image.height / rows)
+    left, top = max(image.width - scale * columns, 0) / 2, max(image.height - scale * rows, 0) / 2
+    right, bottom, bicubic = image.width - left, image.height - top, Image.Resampling.BICUBIC
+    # Across and then down, as in an export. Left to itself, Pillow chooses the order by the size.
+    narrow = image.resize((columns, image.height), bicubic, (left, 0, right, image.height))
+    fitted = narrow.resize((columns, rows), bicubic, (0, top, columns, bottom))
+    return np.asarray(fitted).reshape(shape)
+
+
+def _as_in_mnist(image: Image.Image, shape: Shape) -> np.ndarray:
+    """Set one digit as MNIST does: light on black, in its proportions, with its mass centred.
+
+    A picture that already has `shape` and a black background is returned as it is.
+    """
+    size = shape[:2]
+    if image.size == size[::-1] and np.median(np.asarray(image)) < 32:
+        return np.asarray(image)[..., None]
+    if max(image.size) > _LARGEST:
+        image = ImageOps.contain(image, (_LARGEST, _LARGEST), Image.Resampling.BOX)
+    digit = _find_digit(image)
+    if not digit.getbbox():
+        return np.zeros(shape, "uint8")
+    digit, side = digit.crop(digit.getbbox()), _FINE * min(size)
+    digit = ImageOps.expand(_scale_to(digit, _BOX * side), side // 4)
+    if (missing := round((_STROKE * side - _stroke_width(np.asarray(digit) / 255)) / 2)) > 0:
+        digit = ImageOps.autocontrast(digit.filter(ImageFilter.MaxFilter(2 * missing + 1)))
+    digit = _scale_to(digit.crop(digit.getbbox()), _BOX * side)
+
+    pixels, frame = np.asarray(digit), Image.new("L", (_FINE * size[1], _FINE * size[0]))
+    centre = [
+        np.average(np.arange(pixels.shape[1 - axis]), weights=pixels.sum(axis)) for axis in (0, 1)
+    ]
+    # MNIST's centre of mass is on pixel 14 of 0 to 27: half a pixel past the middle.
+    left, top = (round((n + _FINE) / 2 - at) for n, at in zip(frame.size, centre, strict=True))
+    frame.paste(digit, (left, top))
+    return np.asarray(frame.reduce(_FINE))[..., None]
+
+
+def _find_digit(image: Image.Image) -> Image.Image:
+    """Return the digit's ink. A picture that is cropped to the digit is given a margin first."""
+    grey = np.asarray(image)
+    if np.std(grey) <= _CONTRAST and image.height <= _NARROW * image.width:
+        digit = _ink_mask(image)
+        _, top, _, bottom = digit.getbbox() or (0, 0, 0, 0)
+        if bottom - top <= _CROPPED * image.height:
+            return digit
+    # Without a margin, its straight strokes pass for ruled lines and its bends for shadows.
+    corners = grey[[0, 0, -1, -1], [0, -1, 0, -1]]
+    # A tie leans to light paper, since a thick 1 is mostly ink.
+    paper = np.median([*corners, np.percentile(grey, 65)])
+    return _ink_mask(ImageOps.expand(image, max(image.size), int(paper)))
+
+
+def _ink_mask(image: Image.Image) -> Image.Image:
+    mask, _, page = segmentation.binarize(np.asarray(image, "float32")[None], underlines=False)
+    return Image.fromarray(255 * framing.locate_writing(mask, page)[0][0].astype("uint8"))
+
+
+def _scale_to(image: Image.Image, longest: float) -> Image.Image:
+    width, height = (max(round(n * longest / max(image.size)), 1) for n in image.size)
+    return image.resize((width, height), Image.Resampling.BILINEAR)
+
+
+def _stroke_width(shares: np.ndarray) -> float:
+    """Estimate the pen's width as twice the ink's area over its outline."""
+    return 2 * shares.sum() / np.hypot(*np.gradient(shares)).sum()
+
+
+PREPROCESSINGS = {
+    "resize": Preprocessing(_resize),
+    "photo": _for_photos(_centre_crop),
+    "ink": _for_scans(ink.stretch),
+    "strokes": _for_scans(ink.scale),
+    "signature": _for_scans(ink.scale_and_deskew),
+    "digit": Preprocessing(_as_in_mnist, finds_ink=True),
+}
