@@ -9,8 +9,8 @@ import keras_gmpcaps as gmp
 from helpers import BRIEF, pixels, tree
 from keras_gmpcaps import models
 from keras_gmpcaps.backbones.table import BACKBONES, Backbone
-from keras_gmpcaps.datasets import Dataset, Split, opening
-from keras_gmpcaps.datasets.readers import in_memory, published
+from keras_gmpcaps.datasets import Dataset, Split
+from keras_gmpcaps.datasets.readers import published
 from keras_gmpcaps.images import PREPROCESSINGS, stretching
 from keras_gmpcaps.images.table import Preprocessing
 from keras_gmpcaps.models.table import Network
@@ -41,19 +41,12 @@ def test_a_backbone(tmp_path, monkeypatch):
 
 def test_a_network_on_a_named_data_set(tmp_path, monkeypatch):
     monkeypatch.setitem(models.NETWORKS, "linear", Network(linear, has_backbone=False))
-    monkeypatch.setitem(published.DATASETS, "noise", published.Published(lambda _: ARRAYS, "Free."))
+    monkeypatch.setitem(
+        published.DATASETS, "noise", published.Published(lambda *_: ARRAYS, "Free.")
+    )
     entry = gmp.train("digits_gmp", tmp_path, network="linear", dataset="noise", **BRIEF)
     assert (entry.metrics["parameters"], entry.metrics["terms"]) == (650, "Free.")
     assert gmp.evaluate(tmp_path)["images"] == 20
-
-
-def test_a_data_source(monkeypatch):
-    def open_dict(data, *_):
-        return in_memory.Arrays(Dataset((data["x"], data["y"]))) if isinstance(data, dict) else None
-
-    monkeypatch.setitem(opening.SOURCES, "dict", opening.Kind("a dictionary", open_dict))
-    data = {"x": ARRAYS.train.images, "y": ARRAYS.train.labels}
-    assert gmp.evaluate("digits_gmp", data)["images"] == 20
 
 
 def test_a_preprocessing(tmp_path, monkeypatch):

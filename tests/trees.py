@@ -16,4 +16,4 @@ def make(folder, paths):
 
 
 def survey(folder, known=()):
-    return layouts.survey(folders.Tree(folder), known)
+    return layouts.find_layout(folders.Tree(folder), known)

@@ -1,26 +1,36 @@
-"""Labelled images."""
+"""Labelled images as arrays: a `Split`, and a `Dataset` of up to three."""
 
 import dataclasses
 import hashlib
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
 from keras_gmpcaps.utils import mapped
 
-_COLUMNS = "labels", "files", "weights", "forged"  # beside the images, with a value for each
+_COLUMNS = "labels", "files", "weights", "forged", "groups", "subclasses"  # one for each image
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
-    """Images `(count, rows, columns, channels)` with pixels from 0 to 255, and their labels.
+    """Images and their labels, with optional columns that have a value for each image.
 
-    Attributes:
+    Example:
+        >>> split = Split(np.zeros((10, 8, 8, 1), "uint8"), np.arange(10) % 2)
+        >>> [len(part) for part in split.hold_out(0.2, seed=0)]
+        [8, 2]
+
+    Args:
+        images: `(count, rows, columns, channels)`, with pixels from 0 to 255.
         labels: A class for each image or, for several, `(count, classes)` of zeros and ones.
-        files: Where each image was read from, if that is known.
-        weights: How much each image counts in the loss, if not all the same.
-        preprocessing: What the images have had already, and are never given again.
+        files: Where each image was read from.
+        weights: How much each image counts in the loss. By default, all count the same.
+        preprocessing: The name of the preprocessing that the images have had, and do not get again.
         forged: For a verifier, whether each is a forgery of the writer that its label names.
+        groups: A name or number shared by images that belong together, such as one patient's, and
+            must stay on one side of a split. `""` is no group.
+        subclasses: Each image's subclass within its class, as an integer.
     """
 
     images: np.ndarray
@@ -29,11 +39,14 @@ class Split:
     weights: np.ndarray | None = None
     preprocessing: str | None = None
     forged: np.ndarray | None = None
+    groups: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
+    subclasses: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, indices: np.ndarray) -> Self:
+        """Return a copy of the examples at `indices`, which are integers or a boolean mask."""
         indices = np.arange(len(self))[indices]
         images = mapped.allocate((len(indices), *self.images.shape[1:]), self.images.dtype)
         for block in mapped.blocks(images):
@@ -42,13 +55,19 @@ class Split:
         return dataclasses.replace(self, images=images, **columns)
 
     def sample(self, count: int, seed: int = 0) -> Self:
-        """At most `count` images, drawn at random."""
+        """Return at most `count` examples, drawn at random and kept in their order."""
         return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[:count]))
 
     def hold_out(self, fraction: float, seed: int) -> tuple[Self, Self]:
-        """The rest, and about `fraction` of each class. No class loses its last image.
+        """Divide the examples at random, class by class. No class loses its last image.
 
-        With a column `forged`, it is that share of the writers, each whole.
+        Args:
+            fraction: The share of each class to hold out. With `forged`, it is the share of the
+                writers, and each is held out whole.
+            seed: Seeds the draw.
+
+        Returns:
+            The rest, and the held-out examples.
         """
         rng = np.random.default_rng(seed)
         if self.forged is not None:
@@ -64,27 +83,30 @@ class Split:
         return self.take(~held), self.take(held)
 
     def classes(self) -> np.ndarray:
-        """One for each image, to divide or to balance by: of several the rarest, and of none -1."""
+        """Return one class for each image: of several labels the rarest, and of none -1."""
         if self.labels.ndim == 1:
             return self.labels
         rarity = self.labels / np.maximum(self.labels.sum(axis=0), 1)
         return np.where(rarity.any(axis=1), rarity.argmax(axis=1), -1)
 
     def columns(self) -> dict[str, Any]:
-        """Those that it has, beside the images."""
+        """Return the labels and each optional column that is set, by name."""
         return {name: getattr(self, name) for name in _COLUMNS if getattr(self, name) is not None}
 
     def fingerprint(self) -> str:
+        """Return a SHA-256 of the images and of every column but `files` and `subclasses`."""
         digest = hashlib.sha256(np.ascontiguousarray(self.images).data)
         digest.update(self.labels.astype("int64").tobytes())
         if self.weights is not None:
             digest.update(self.weights.astype("float32").tobytes())
         if self.forged is not None:
             digest.update(self.forged.tobytes())
+        if self.groups is not None:
+            digest.update(np.asarray(self.groups, str).tobytes())
         return digest.hexdigest()
 
     def content_hashes(self) -> np.ndarray:
-        """A number for each image, the same for the same pixels in any type."""
+        """Return a 64-bit hash of each image, the same for the same pixels in any dtype."""
         digests = (hashlib.sha256(np.float32(x).tobytes()).digest()[:8] for x in self.images)
         return np.frombuffer(b"".join(digests), "<u8")
 
@@ -94,10 +116,17 @@ NOTHING = Split(np.zeros((0, 1, 1, 1), "uint8"), np.zeros(0, "int32"))
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """Training images, and test images that only the final measurement sees.
+    """Training images, with optional validation and test images.
 
-    Attributes:
-        terms: Of its use.
+    Example:
+        >>> images, labels = np.zeros((10, 8, 8, 1), "uint8"), np.arange(10) % 2
+        >>> data = Dataset(Split(images[:8], labels[:8]), test=Split(images[8:], labels[8:]))
+
+    Args:
+        train: The images to learn from. Where a function takes `data`, each of the three parts may
+            also be `(x, y)`.
+        test: Images that only the final measurement sees.
+        terms: Who made the data and how it may be used, for the model card.
         validation: Images to hold out, in place of a share of `train`.
         skipped: The `file` and the `error` of each bad file that was left out.
     """
@@ -109,17 +138,23 @@ class Dataset:
     skipped: tuple[dict[str, str], ...] = ()
 
     def splits(self) -> dict[str, Split]:
+        """Return the three parts by name. One that is absent has no images."""
         return {"train": self.train, "validation": self.validation, "test": self.test}
 
+    def map(self, change: Callable[[Split], Split]) -> Self:
+        """Return a copy in which `change` has been applied to each part that is present."""
+        parts: dict[str, Any] = {k: change(x) for k, x in self.splits().items() if x is not NOTHING}
+        return dataclasses.replace(self, **parts)
+
     def hold_out(self, fraction: float) -> tuple[Split, Split]:
-        """The images to fit and those to validate on. They are the same for every seed."""
+        """Return the images to fit, and `validation` or else a fixed `fraction` of `train`."""
         return (
             (self.train, self.validation) if self.validation else self.train.hold_out(fraction, 0)
         )
 
 
 def joined(*splits: Split) -> Split:
-    """One after the other. A column is kept if all have it, and missing weights are ones."""
+    """Concatenate splits. A column is kept if all have it; weights and groups are filled in."""
     first, *others = present = [split for split in splits if split] or [NOTHING]
     if not others:
         return first
@@ -127,8 +162,9 @@ def joined(*splits: Split) -> Split:
     images = mapped.allocate((sum(map(len, present)), *first.images.shape[1:]), dtype)
     np.concatenate([split.images for split in present], out=images)
     tables = [split.columns() for split in present]
-    if any("weights" in table for table in tables):
-        tables = [{"weights": np.ones(len(table["labels"]), "float32")} | table for table in tables]
+    for name, usual, column_type in ("weights", 1, "float32"), ("groups", "", "object"):
+        if any(name in table for table in tables):
+            tables = [{name: np.full(len(x["labels"]), usual, column_type)} | x for x in tables]
     shared = set.intersection(*map(set, tables))
     columns = {name: np.concatenate([table[name] for table in tables]) for name in shared}
     return Split(images, preprocessing=first.preprocessing, **columns)

@@ -26,7 +26,7 @@ class Augmentation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def augment(images: np.ndarray, limits: Augmentation, rng: np.random.Generator) -> np.ndarray:
-    """`(batch, rows, columns, channels)` under random distortions, in float32."""
+    """Return `(batch, rows, columns, channels)` under random distortions, in float32."""
     images = images.astype("float32")
     if limits.pen:
         images = _change_pen(images, limits.pen, rng)
@@ -65,7 +65,7 @@ def _distort(images: np.ndarray, limits: Augmentation, rng: np.random.Generator)
 
 
 def _change_pen(images: np.ndarray, largest: float, rng: np.random.Generator) -> np.ndarray:
-    """Each image blended towards its dilation or its erosion. Its edge tells paper from ink."""
+    """Blend each image towards its dilation or its erosion. Its edge tells paper from ink."""
     x = np.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
     cross = [images, x[:, :-2, 1:-1], x[:, 2:, 1:-1], x[:, 1:-1, :-2], x[:, 1:-1, 2:]]
     edge = np.concatenate([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], axis=1)
@@ -77,7 +77,7 @@ def _change_pen(images: np.ndarray, largest: float, rng: np.random.Generator) ->
 
 
 def _erase(images: np.ndarray, largest: float, rng: np.random.Generator) -> np.ndarray:
-    """Each image with a rectangle in its mean colour."""
+    """Paint a rectangle on each image, in its mean colour."""
     count, *sides, _ = images.shape
     rows, columns = (
         np.abs((np.arange(side) + 0.5) / side - rng.random((count, 1)))

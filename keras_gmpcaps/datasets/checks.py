@@ -1,5 +1,7 @@
 """The checks that all data passes on its way in."""
 
+from typing import Any
+
 import numpy as np
 
 from keras_gmpcaps.utils.errors import UserError
@@ -11,17 +13,21 @@ ONE_CLASS = (
 )
 
 
-def plain(values: np.ndarray) -> np.ndarray:
-    """An array of numbers or text, also from the objects that pandas gives."""
+def plain(values: Any) -> np.ndarray:
+    """Return a NumPy array of numbers or text, from lists, pandas or any backend's tensor."""
+    if hasattr(values, "detach"):  # torch's may need gradients, be on a GPU, or be bfloat16
+        values = values.detach().cpu()
+        values = values.float() if "bfloat" in str(values.dtype) else values
     try:
         array = np.asarray(values)
+        array = array.astype("float32") if array.dtype.name == "bfloat16" else array
         return np.array(array.tolist()) if array.dtype == object else array
     except ValueError as error:
         raise UserError("Images must all have one shape, and so must labels.") from error
 
 
 def check_shape(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """`images` as a batch for a model that takes `shape`. Grey ones may lack the channel axis."""
+    """Return `images` as a batch of `shape`. Grey ones may lack the channel axis."""
     images = plain(images)
     if (*images.shape[1:], 1) == tuple(shape):
         images = images[..., None]
@@ -34,7 +40,7 @@ def check_shape(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def check_images(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """`check_shape`, and that pixels run from 0 to 255."""
+    """Return `check_shape`'s batch, and check that its pixels run from 0 to 255."""
     images = check_shape(images, shape)
     if images.dtype.kind not in "iuf":
         raise UserError(f"Pixels must be numbers from 0 to 255. Received: {images.dtype}")
@@ -48,7 +54,7 @@ def check_images(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def check_labels(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray:
-    """`labels` as one class index for each of `count` images."""
+    """Return `labels` as one class index for each of `count` images."""
     labels = plain(labels)
     if is_multi_hot(labels) and (labels.sum(axis=1) != 1).any():
         raise UserError(ONE_CLASS)
@@ -71,7 +77,7 @@ def is_multi_hot(labels: np.ndarray) -> bool:
 
 
 def check_multi_hot(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray:
-    """`labels` as `(count, num_classes)` of zeros and ones, also from one class an image."""
+    """Return `labels` as `(count, num_classes)` of zeros and ones, also from one class an image."""
     if not is_multi_hot(labels := plain(labels)):
         return np.eye(num_classes, dtype="int32")[check_labels(labels, count, num_classes)]
     if labels.shape != (count, num_classes):
@@ -82,7 +88,7 @@ def check_multi_hot(labels: np.ndarray, count: int, num_classes: int) -> np.ndar
     return labels.astype("int32")
 
 
-def check_flags(forged: np.ndarray, count: int) -> np.ndarray:
+def _check_forged(forged: np.ndarray, count: int) -> np.ndarray:
     if (forged := plain(forged)).shape != (count,) or not np.isin(forged, (0, 1)).all():
         raise UserError(f"`forged` must be true or false for each of {count} images.")
     return forged.astype(bool)
@@ -94,3 +100,23 @@ def check_weights(weights: np.ndarray, count: int) -> np.ndarray:
     if not (numbers and np.all((weights >= 0) & (weights < np.inf))):
         raise UserError(f"Expected one weight, zero or more, for each of {count} images.")
     return weights.reshape(count).astype("float32")
+
+
+def _check_groups(groups: np.ndarray, count: int) -> np.ndarray:
+    if (groups := plain(groups)).shape != (count,):
+        raise UserError(f"`groups` must be a name or a number for each of {count} images.")
+    return groups.astype(str).astype(object)
+
+
+def _check_subclasses(subclasses: np.ndarray, count: int) -> np.ndarray:
+    if (subclasses := plain(subclasses)).shape != (count,) or subclasses.dtype.kind not in "iu":
+        raise UserError(f"`subclasses` must be a whole number for each of {count} images.")
+    return subclasses
+
+
+OPTIONAL_COLUMNS = {
+    "weights": check_weights,
+    "forged": _check_forged,
+    "groups": _check_groups,
+    "subclasses": _check_subclasses,
+}

@@ -1,4 +1,4 @@
-"""Section 4.3's splits of each writer's signatures."""
+"""The paper's ways to divide each class into training and test images (section 4.3)."""
 
 from typing import Literal, TypeAlias
 
@@ -11,7 +11,7 @@ Protocol: TypeAlias = Literal["25-75", "50-50", "75-25", "5-19", "60-20"]
 
 
 def divide(data: Dataset, protocol: Protocol, split: int) -> Dataset:
-    """All images of `data`, pooled and divided anew within each class.
+    """Pool all images of `data`, and divide each class anew into training and test images.
 
     `split` seeds the draw. `60-20` draws nothing: it takes the first 60% and the last 20%.
     A copy of a test image is left out of training.
@@ -28,13 +28,13 @@ def divide(data: Dataset, protocol: Protocol, split: int) -> Dataset:
         members = members if protocol == "60-20" else rng.permutation(members)
         train += sorted(members[:first])
         test += sorted(members[-last:])
-    marks = pool.content_hashes()
-    kept = np.array(train)[~np.isin(marks[train], marks[test])]
+    hashes = pool.content_hashes()
+    kept = np.array(train)[~np.isin(hashes[train], hashes[test])]
     return Dataset(pool.take(kept), pool.take(np.array(test)), data.terms, skipped=data.skipped)
 
 
 def _counts(protocol: Protocol, total: int) -> tuple[int, int]:
-    """Training and test images. Halves round up: the paper's MCYT figures imply 8 and 7."""
+    """Count the training and test images. Halves round up, as the paper's MCYT figures imply."""
     if protocol == "60-20":
         return (60 * total + 50) // 100, (20 * total + 50) // 100
     share = int(protocol.partition("-")[0])

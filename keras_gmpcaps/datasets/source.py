@@ -1,29 +1,35 @@
-"""What `data` means, once it has been opened."""
+"""The base class of all data sources, and the decoding of picture files that they share."""
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from keras_gmpcaps.datasets import checks
 from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
 from keras_gmpcaps.datasets.protocols import Protocol
-from keras_gmpcaps.images import PREPROCESSINGS, InputSpec
-from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.images import PREPROCESSINGS, InputSpec, pages, reading
+from keras_gmpcaps.utils import mapped
+from keras_gmpcaps.utils.errors import BadFiles, UserError
 
 LabelCheck: TypeAlias = Callable[[np.ndarray, int, int], np.ndarray]  # labels, images, classes
+
+# What users call a split, and what a `Dataset` calls it.
+SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLITS |= dict.fromkeys(("val", "valid", "validation"), "validation")
 
 
 class Source(abc.ABC):
     """Labelled images that have been found, but perhaps not yet decoded.
 
     Attributes:
-        class_names: Those that the data itself gives, in the order in which Keras numbers them.
-        path: Where it is, if it is on a disk.
-        is_own: It is the user's, and not the data set that the recipe names.
+        class_names: The classes that the data itself names, in the order of their numbers.
+        path: Where the data is, if it is on a disk.
+        is_own: Whether it is the user's data, and not the data set that the recipe names.
         protocol: How it is divided if the recipe does not say.
     """
 
@@ -33,16 +39,16 @@ class Source(abc.ABC):
     protocol: Protocol | None = None
 
     def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
-        """The classes of a model that learns from it, given those that its recipe names."""
+        """Return the classes of a model trained on this data. `known` are its recipe's."""
         return known
 
     def white_level(self, spec: InputSpec) -> float | None:
-        """That of a model that learns from it."""
+        """Return the pixel value that stands for white, if the pictures have over 8 bits."""
         return None
 
     @abc.abstractmethod
     def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
-        """The images, labelled by their class's place in `class_names`. `load` does the rest."""
+        """Return the images, labelled by their class's place in `class_names`, but unchecked."""
 
     def load(
         self,
@@ -51,11 +57,9 @@ class Source(abc.ABC):
         skip_bad: bool = False,
         check_labels: LabelCheck = checks.check_labels,
     ) -> Dataset:
-        """The images as a model of `spec` takes them, each preprocessed once."""
+        """Return the images as a model of `spec` takes them: checked, and preprocessed once."""
         data = self.read(spec, class_names, skip_bad)
-        classes = len(class_names), check_labels
-        ready = {name: _ready(x, spec, *classes) for name, x in data.splits().items()}
-        return dataclasses.replace(data, **ready)  # type: ignore[arg-type]
+        return data.map(lambda split: _prepare(split, spec, len(class_names), check_labels))
 
     def check_apart(self, out: Path) -> None:
         """Refuse to write a model where the next run would take it for a class."""
@@ -63,26 +67,67 @@ class Source(abc.ABC):
             raise UserError(f"{out} is inside the data, {self.path}. Choose an --out elsewhere.")
 
 
-def _ready(split: Split, spec: InputSpec, num_classes: int, check_labels: LabelCheck) -> Split:
-    if split is NOTHING:
-        return split
-    kind = PREPROCESSINGS[spec.preprocessing]
-    if kind.clean and split.preprocessing != spec.preprocessing:
-        cleaned = kind.clean(_any_size(split.images), spec.input_shape)
-        for index in np.flatnonzero(~cleaned.any(axis=(1, 2, 3))) if kind.finds_ink else ():
+def read_files(splits: Mapping[str, Iterable[tuple[Path, ArrayLike]]], spec: InputSpec) -> Dataset:
+    """Decode every page of each split's `(file, label)`s. Bad ones go into `skipped`."""
+    bad: list[dict[str, str]] = []
+    found: dict[str, Any] = {}
+    for name, files in splits.items():
+        labelled = [(page, label) for path, label in files for page in pages.of(path)]
+        pending = ((page, label, reading.begun(page, spec)) for page, label in labelled)
+        found[name] = read_pictures(pending, len(labelled), spec, bad)
+    return Dataset(**found, skipped=tuple(bad))
+
+
+def read_pictures(
+    pictures: Iterable[tuple[str, ArrayLike, reading.Pending]],
+    most: int,
+    spec: InputSpec,
+    bad: list[dict[str, str]],
+) -> Split:
+    """Decode at `most` so many `(name, label, pixels)`. Those that fail are added to `bad`."""
+    images = mapped.allocate((most, *spec.input_shape), "uint8")
+    names: list[str] = []
+    labels = []
+    for (name, label), pixels in reading.together(((x[:2], x[2]) for x in pictures), spec):
+        try:
+            images[len(names)] = pixels()
+        except UserError as error:
+            bad.append({"file": name, "error": str(error)})
+        else:
+            names.append(name)
+            labels.append(label)
+    if not names:
+        return NOTHING
+    columns = np.array(labels, "int32"), np.array(names, object)
+    return Split(images[: len(names)], *columns, preprocessing=spec.preprocessing)
+
+
+def check_skipped(data: Dataset, skip_bad: bool, things: str = "files") -> Dataset:
+    """Return `data` if nothing was skipped, or if that is allowed and leaves something."""
+    good, bad = sum(map(len, data.splits().values())), len(data.skipped)
+    if bad and not (skip_bad and good):
+        cure = " Mend them, or pass --skip-bad (skip_bad=True) to go on without them."
+        heading = f"{bad:,} of the {good + bad:,} {things} cannot be used." + cure * (good > 0)
+        raise BadFiles(heading, *(problem["error"] for problem in data.skipped))
+    return data
+
+
+def _prepare(split: Split, spec: InputSpec, num_classes: int, check_labels: LabelCheck) -> Split:
+    method = PREPROCESSINGS[spec.preprocessing]
+    if method.clean and split.preprocessing != spec.preprocessing:
+        cleaned = method.clean(_check_any_size(split.images), spec.input_shape)
+        for index in np.flatnonzero(~cleaned.any(axis=(1, 2, 3))) if method.finds_ink else ():
             raise UserError(f"Image {index} of the data is blank: it has no ink.")
         split = dataclasses.replace(split, images=cleaned, preprocessing=spec.preprocessing)
-    images = checks.check_images(split.images, spec.input_shape)
-    return dataclasses.replace(
-        split,
-        images=images,
-        labels=check_labels(split.labels, len(images), num_classes),
-        weights=None if split.weights is None else checks.check_weights(split.weights, len(images)),
-        forged=None if split.forged is None else checks.check_flags(split.forged, len(images)),
-    )
+    count = len(images := checks.check_images(split.images, spec.input_shape))
+    columns: dict[str, Any] = {"labels": check_labels(split.labels, count, num_classes)}
+    for name, check in checks.OPTIONAL_COLUMNS.items():
+        if (column := getattr(split, name)) is not None:
+            columns[name] = check(column, count)
+    return dataclasses.replace(split, images=images, **columns)
 
 
-def _any_size(images: np.ndarray) -> np.ndarray:
+def _check_any_size(images: np.ndarray) -> np.ndarray:
     raw = checks.plain(images)
     if raw.ndim != 3 and raw.shape[3:] not in ((1,), (3,)):
         raise UserError(

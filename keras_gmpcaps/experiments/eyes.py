@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_gmpcaps import prototypes, training, zoo
 from keras_gmpcaps.datasets import Dataset
-from keras_gmpcaps.datasets.readers import faces
+from keras_gmpcaps.datasets.readers import generated
 from keras_gmpcaps.experiments.results import Figures, Job, Results
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.recipes import Recipe
@@ -36,18 +36,18 @@ def eye_part(model: keras.Model) -> EyePart:
     """
 
     def seen_on(seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        images, labels, kinds = faces.generate(faces.PER_CLASS, seed)
+        images, labels, kinds = generated.generate_faces(generated.PER_CLASS, seed)
         winners = prototypes.survey(model, images[labels == 1]).parts["parts_2_winners"].winners
         return images[labels == 1], winners, np.mean(winners == kinds[labels == 1, None], axis=0)
 
-    seen, (images, winners, unseen) = seen_on(faces.TRAIN_SEED)[2], seen_on(faces.TEST_SEED)
+    seen, (images, winners, unseen) = seen_on(generated.TRAIN_SEED)[2], seen_on(generated.TEST_SEED)
     part = int(np.abs(seen - 0.5).argmax())
     agreement = unseen[part] if seen[part] > 0.5 else 1 - unseen[part]
     return EyePart(images, winners[:, part], float(agreement))
 
 
 def jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
-    load = functools.cache(faces.load)
+    load = functools.cache(generated.faces)
 
     def measure(method: str, recipe: Recipe) -> Figures:
         classifier, test = _classifier(method, recipe, load()), load().test

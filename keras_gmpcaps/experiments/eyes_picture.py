@@ -5,17 +5,17 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
-from keras_gmpcaps.datasets.readers import faces
+from keras_gmpcaps.datasets.readers import generated
 from keras_gmpcaps.reports.plots import canvas
 
 
 def draw(unseen: np.ndarray, winners: np.ndarray, path: Path) -> None:
     """`winners` has a part's winning prototype for each of the faces `unseen`."""
     rng = np.random.default_rng(2)
-    whole, kinds = faces.draw_faces(6, rng)
+    whole, kinds = generated.draw_faces(6, rng)
     eyes = {"round eyes": whole[kinds == 0], "closed eyes": whole[kinds == 1]}
-    noise = faces.draw_noise(3, float(whole.mean()), rng)
-    dropped = {kind: faces.drop_patches(images, rng) for kind, images in eyes.items()}
+    noise = generated.draw_noise(3, float(whole.mean()), rng)
+    dropped = {kind: generated.drop_patches(images, rng) for kind, images in eyes.items()}
     areas = unseen[:, 6:36, 4:60]
     means = {f"prototype {k}": areas[winners == k].mean(axis=0)[None] for k in np.unique(winners)}
 

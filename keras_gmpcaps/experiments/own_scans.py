@@ -6,7 +6,8 @@ from pathlib import Path
 
 from keras_gmpcaps import training, zoo
 from keras_gmpcaps.datasets import Dataset, open_source, protocols
-from keras_gmpcaps.datasets.readers import folders, picture_files
+from keras_gmpcaps.datasets.readers import folders
+from keras_gmpcaps.datasets.source import check_skipped, read_files
 from keras_gmpcaps.experiments import methods
 from keras_gmpcaps.experiments.results import Figures, Job
 from keras_gmpcaps.recipes import Recipe
@@ -41,7 +42,7 @@ def omniglot(folder: Path | None) -> Dataset:
         raise FileNotFoundError("Pass --data with Omniglot's images_background_small1, unpacked.")
     labels: dict[Path, int] = {}
     files = [(path, labels.setdefault(path.parent, len(labels))) for path in paths]
-    return picture_files.read({"train": files}, zoo.find_recipe(RECIPE), skip_bad=False)
+    return check_skipped(read_files({"train": files}, zoo.find_recipe(RECIPE)), skip_bad=False)
 
 
 def _jobs(

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_gmpcaps import training
 from keras_gmpcaps.datasets import Dataset, Split
-from keras_gmpcaps.datasets.readers import digits
+from keras_gmpcaps.datasets.readers.published import load_digits
 from keras_gmpcaps.experiments import methods
 from keras_gmpcaps.experiments.results import Figures, Job
 from keras_gmpcaps.recipes import Recipe
@@ -32,7 +32,7 @@ def numbers(split: Split, count: int, num_classes: int) -> Split:
 
 
 def jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
-    data = digits.load()
+    data = load_digits()
     runs: list[tuple[str, str, Dataset, dict]] = []
     for depth in (2, 4, 8):
         parts = {"parts": [(4, 2, 8)] + [(16, 2, 8)] * (depth - 2)}

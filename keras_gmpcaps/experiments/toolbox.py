@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_gmpcaps import zoo
 from keras_gmpcaps.datasets import Dataset, protocols
-from keras_gmpcaps.datasets.readers import digits
+from keras_gmpcaps.datasets.readers.published import load_digits
 from keras_gmpcaps.experiments import controls, methods, own_scans, scaling, small_mnist
 from keras_gmpcaps.experiments.results import Figures, Job
 from keras_gmpcaps.models import Parts
@@ -48,7 +48,7 @@ def depth_jobs(seeds: range, folder: Path | None) -> Iterator[Job]:
     )
     scans = functools.cache(lambda: own_scans.cedar(_inside(folder, "cedar")))
     tasks: list[tuple[str, Recipe, Callable[[int], Dataset], int, tuple[int, ...]]] = [
-        ("digits", _DIGITS, lambda _: digits.load(), 8, (8, 16)),
+        ("digits", _DIGITS, lambda _: load_digits(), 8, (8, 16)),
         ("mnist_6000", _MNIST, _mnist(folder), 8, (8, 16)),
         ("numbers_100", _NUMBERS, lambda _: _numbers(), 32, (5,)),
         ("cedar", methods.variant(signers, "gmp"), _divided(scans), 32, (4,)),
@@ -100,7 +100,7 @@ def _inside(folder: Path | None, name: str) -> Path | None:
 
 
 def _numbers() -> Dataset:
-    data = digits.load()
+    data = load_digits()
     return Dataset(scaling.numbers(data.train, 3000, 100), scaling.numbers(data.test, 2000, 100))
 
 

@@ -77,7 +77,7 @@ def test_each_folder_is_listed_once(plan):
     inside = {parent for path in tree.files for parent in path.parents} - set(root.parents)
     assert sorted(listed) == sorted(inside)
     # The folder is gone by now, so these have only the tree to go by.
-    assert layouts.survey(tree).train.keys() == plan[1][0].keys()
+    assert layouts.find_layout(tree).train.keys() == plan[1][0].keys()
     assert (layouts.wrapper(tree) is not None) == plan[0][0].startswith(("archive", "données"))
 
 
@@ -90,7 +90,7 @@ def test_no_picture_is_dropped_in_silence(parts):
         tree = folders.Tree(make(Path(scratch), ["/".join([*path, "1.png"]) for path in parts]))
     with warnings.catch_warnings(record=True, action="always") as said:
         try:
-            layout = layouts.survey(tree)
+            layout = layouts.find_layout(tree)
         except UserError:
             return
     read = [path for part in layout for files in part.values() for path in files]

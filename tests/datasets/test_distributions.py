@@ -10,7 +10,7 @@ from scipy.io import savemat
 import keras_gmpcaps as gmp
 from helpers import TINY, needs_tensorflow, read_picture, run_snippets, scan, write_mnist
 from keras_gmpcaps.datasets import Dataset, Split, protocols
-from keras_gmpcaps.datasets.readers import ccube, signatures, svhn
+from keras_gmpcaps.datasets.readers import published
 from keras_gmpcaps.datasets.readers.folders import Tree
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore:.*genuine scans")]
@@ -54,7 +54,7 @@ def write(layout, folder):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_genuine_scans_come_in_numerical_order(tmp_path, layout):
-    paths, labels = signatures.files(layout.split()[0], Tree(write(layout, tmp_path)))
+    paths, labels = published.signature_files(layout.split()[0], Tree(write(layout, tmp_path)))
     assert paths == [
         tmp_path / LAYOUTS[layout][0].format(w=w, n=n) for w in WRITERS for n in NUMBERS
     ]
@@ -62,14 +62,14 @@ def test_genuine_scans_come_in_numerical_order(tmp_path, layout):
 
 
 def test_svhn_has_its_axes_and_its_zero_right(tmp_path):
-    train = svhn.load(write("svhn", tmp_path)).train
+    train = published.load_svhn(write("svhn", tmp_path)).train
     assert np.array_equal(train.images[3], DIGITS[..., 3])
     assert train.labels.tolist() == [1, 2, 3, 4, 5, 6, 7, 8, 9, 0]
 
 
 def test_ccube_keeps_case_and_proportions(tmp_path):
-    data = ccube.load(write("ccube", tmp_path))
-    assert [ccube.LETTERS[label] for label in data.train.labels] == ["C", "c"]
+    data = published.load_ccube(write("ccube", tmp_path))
+    assert [published.LETTERS[label] for label in data.train.labels] == ["C", "c"]
     assert data.test.fingerprint() == data.train.fingerprint()
     bar = data.train.images[1, ..., 0] == 255
     assert (bar.any(axis=1).sum(), bar.any(axis=0).sum()) == (9, 28)
@@ -81,7 +81,7 @@ def test_ccube_keeps_case_and_proportions(tmp_path):
 def test_damaged_letters_are_named(tmp_path, text):
     (write("ccube", tmp_path) / "training.chr").write_text(text)
     with pytest.raises(ValueError, match=r"training\.chr is damaged at letter"):
-        ccube.load(tmp_path)
+        published.load_ccube(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_the_docs_load_a_builder(tmp_path, monkeypatch):
     from tensorflow_datasets.core.utils import gcs_utils
 
     monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", True)
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "prepared"))
+    monkeypatch.setattr("tensorflow_datasets.core.constants.DATA_DIR", str(tmp_path / "prepared"))
     monkeypatch.chdir(tmp_path)
     shutil.copytree(write("cedar", tmp_path / "files"), "cedar")
     assert len(run_snippets("docs/data.md")["data"]["train"]) == 12

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from keras_gmpcaps.datasets.augmentation import Augmentation, augment, warp
-from keras_gmpcaps.datasets.readers import faces
+from keras_gmpcaps.datasets.readers import generated
 
 pytestmark = pytest.mark.once
 
@@ -53,14 +53,14 @@ def test_elastic_distortion_moves_pixels_smoothly_and_unequally():
 
 
 def test_faces_have_two_kinds_of_eye_and_as_much_ink_as_the_noise():
-    images, labels, kinds = faces.generate(40, seed=0)
+    images, labels, kinds = generated.generate_faces(40, seed=0)
     assert images.shape == (80, 64, 64, 1)
     assert np.bincount(kinds[labels == 1]).tolist() == [20, 20]
     assert images[labels == 0].mean() == pytest.approx(images[labels == 1].mean(), rel=0.05)
-    assert np.array_equal(images, faces.generate(40, seed=0)[0])
-    assert not np.array_equal(images, faces.generate(40, seed=1)[0])
+    assert np.array_equal(images, generated.generate_faces(40, seed=0)[0])
+    assert not np.array_equal(images, generated.generate_faces(40, seed=1)[0])
 
 
 def test_up_to_five_patches_are_dropped():
-    dropped = faces.drop_patches(np.ones((50, 64, 64, 1)), np.random.default_rng(0))
+    dropped = generated.drop_patches(np.ones((50, 64, 64, 1)), np.random.default_rng(0))
     assert (dropped == 0).sum(axis=(1, 2, 3)).max() == 500

@@ -7,8 +7,8 @@ import pytest
 import keras_gmpcaps as gmp
 from helpers import BRIEF, contents, tree
 from keras_gmpcaps.datasets import open_source
+from keras_gmpcaps.datasets.readers.class_folders import open_new_classes
 from keras_gmpcaps.images import InputSpec
-from keras_gmpcaps.training import enrolment
 
 pytestmark = pytest.mark.once
 
@@ -172,7 +172,7 @@ def test_a_run_holds_out_its_validation_rows_and_records_the_bad(gmpcaps):
 
 
 def test_it_names_the_classes_to_enrol():
-    assert enrolment._newcomers(written(listing("x"))).layout.names_to_learn() == ["x"]
+    assert open_new_classes(written(listing("x"))).class_names == ("x",)
 
 
 def test_no_command_writes_over_it(gmpcaps, tmp_path):

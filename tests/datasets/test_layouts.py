@@ -181,8 +181,8 @@ def test_lost_links_stay_among_the_files(tmp_path):
     make(tmp_path, "a/ a/3.png! a/old! b/1.png!")
     (tmp_path / "b/self.png").symlink_to("self.png")
     assert counts(tmp_path) == ("a:5 b:2", "")
-    assert folders.pictures(tmp_path) == folders.walk(tmp_path)
-    assert tmp_path / "a/old" in folders.walk(tmp_path)
+    assert folders.pictures(tmp_path) == folders.Tree(tmp_path).files
+    assert tmp_path / "a/old" in folders.Tree(tmp_path).files
 
 
 def test_find_prefers_a_file_to_a_lost_link(tmp_path):

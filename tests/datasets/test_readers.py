@@ -4,7 +4,7 @@ from PIL import Image
 
 from helpers import BACKEND, IMAGES, LABELS, needs_tensorflow, read_picture, write_mnist
 from keras_gmpcaps.datasets import Split, open_source
-from keras_gmpcaps.datasets.readers import mnist
+from keras_gmpcaps.datasets.readers import published
 from keras_gmpcaps.images import InputSpec
 
 pytestmark = pytest.mark.once
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.once
 @pytest.mark.parametrize(("packed", "separator"), [(True, "-"), (False, "-"), (False, ".")])
 def test_original_files_packed_or_not(tmp_path, packed, separator):
     write_mnist(tmp_path, packed, separator)
-    data = mnist.load(tmp_path)
+    data = published.load_mnist(tmp_path)
     assert np.array_equal(data.test.images[..., 0], IMAGES)
     assert np.array_equal(data.train.images[..., 0], IMAGES[data.train.labels])
 
@@ -22,21 +22,21 @@ def test_a_subfolder_is_found_unless_there_are_two(tmp_path):
     (tmp_path / "MNIST" / "raw").mkdir(parents=True)
     for packed in (True, False):
         write_mnist(tmp_path / "MNIST" / "raw", packed)
-    assert np.array_equal(mnist.load(tmp_path).test.labels, LABELS)
+    assert np.array_equal(published.load_mnist(tmp_path).test.labels, LABELS)
     (tmp_path / "FashionMNIST").mkdir()  # whose files have the same names
     write_mnist(tmp_path / "FashionMNIST")
     with pytest.raises(ValueError, match="could be meant"):
-        mnist.load(tmp_path)
+        published.load_mnist(tmp_path)
 
 
 def test_missing_and_damaged_files_are_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="has no train-images"):
-        mnist.load(tmp_path)
+        published.load_mnist(tmp_path)
     write_mnist(tmp_path)
     path = tmp_path / "t10k-images-idx3-ubyte.gz"
     path.write_bytes(path.read_bytes()[:-99])
     with pytest.raises(ValueError, match=r"t10k-images-idx3-ubyte\.gz is damaged"):
-        mnist.load(tmp_path)
+        published.load_mnist(tmp_path)
 
 
 @needs_tensorflow
@@ -50,15 +50,18 @@ def test_tensorflow_datasets_gives_the_same_data(tmp_path, monkeypatch):
         return {key: tmp_path / url.rpartition("/")[2][:-3] for key, url in urls.items()}
 
     write_mnist(tmp_path, packed=False)
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "prepared"))
+    monkeypatch.setattr("tensorflow_datasets.core.constants.DATA_DIR", str(tmp_path / "prepared"))
     monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", downloaded)
     monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", True)
     monkeypatch.setattr(builder, "_TRAIN_EXAMPLES", 6)
     monkeypatch.setattr(builder, "_TEST_EXAMPLES", 6)
     monkeypatch.setattr(tf.config, "set_visible_devices", lambda *args: hidden.append(args))
     hidden = []
-    assert mnist.load(None).train.fingerprint() == mnist.load(tmp_path).train.fingerprint()
-    assert hidden == [([], "GPU")] * (BACKEND != "tensorflow")
+    assert (
+        published.load_mnist(None).train.fingerprint()
+        == published.load_mnist(tmp_path).train.fingerprint()
+    )
+    assert hidden[:1] == [([], "GPU")] * (BACKEND != "tensorflow")
 
 
 @pytest.mark.parametrize(

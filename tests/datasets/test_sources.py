@@ -9,8 +9,9 @@ import pytest
 
 import keras_gmpcaps as gmp
 from helpers import BRIEF, IMAGES, Fed, needs_tensorflow, tree
-from keras_gmpcaps.datasets import Dataset, Split
-from keras_gmpcaps.datasets.readers import streams
+from keras_gmpcaps.datasets import Dataset, Split, checks, stored
+from keras_gmpcaps.datasets.arrays import joined
+from keras_gmpcaps.datasets.readers import in_memory
 from keras_gmpcaps.prototypes import health
 from keras_gmpcaps.utils import mapped
 
@@ -97,7 +98,7 @@ def test_a_stream_from_a_folder_keeps_its_class_names(tmp_path):
     ],
 )
 def test_other_data_is_refused_with_the_cause(form, message, monkeypatch):
-    monkeypatch.setattr(streams, "_MOST_IMAGES", 50)
+    monkeypatch.setattr(in_memory, "_MOST_IMAGES", 50)
     with pytest.raises(ValueError, match=message):
         loaded(form())
 
@@ -132,3 +133,19 @@ def test_the_prototypes_figures_take_the_images_a_block_at_a_time(monkeypatch):
     tracemalloc.stop()
     assert figures["shift_stability"] == 1
     assert peak < images.nbytes / 3
+
+
+def test_a_backends_tensors_are_arrays():
+    assert loaded((keras.ops.convert_to_tensor(X), Y))[1].train.images.shape == X.shape
+    halves = keras.ops.cast(keras.Variable([0.5]).value, "bfloat16")
+    assert (checks.plain(halves).tolist(), checks.plain(halves).dtype) == ([0.5], "float32")
+
+
+def test_groups_and_subclasses_travel_with_their_images(tmp_path):
+    split = loaded(Split(X, Y, groups=[7, 7, 8, 8, 9, 9], subclasses=[0, 1] * 3))[1].train
+    stored.write(Dataset(joined(split.take([5]), split.take([0]))), tmp_path)
+    again = stored.read(tmp_path).train
+    assert (again.groups.tolist(), again.subclasses.tolist()) == (["9", "7"], [1, 0])
+    assert joined(again, Split(X[:1], Y[:1])).groups.tolist() == ["9", "7", ""]
+    assert Split(X, Y, subclasses=Y).fingerprint() == Split(X, Y).fingerprint()
+    assert split.fingerprint() != Split(X, Y).fingerprint()

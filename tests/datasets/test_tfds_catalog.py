@@ -26,12 +26,13 @@ def tfds(tmp_path_factory):
     """With the data set `made_up` in its catalogue, and no way to reach a network."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NO_GCE_CHECK", "true")
-        patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("prepared")))
         patch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("It reached out."))
         import tensorflow_datasets as tfds
         from tensorflow_datasets.core.utils import gcs_utils
 
         patch.setattr(gcs_utils, "_is_gcs_disabled", True)
+        # TFDS reads $TFDS_DATA_DIR once, when it is imported.
+        patch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path_factory.mktemp("prepared")))
         register(tfds)
         yield tfds
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, assert_close
 from keras_gmpcaps import models, zoo
 from keras_gmpcaps.datasets import Dataset, Split
-from keras_gmpcaps.datasets.readers import faces
+from keras_gmpcaps.datasets.readers import generated
 from keras_gmpcaps.experiments import TABLES, eyes, methods, paper, prototype_study, viewpoints
 from keras_gmpcaps.experiments.results import Results
 from keras_gmpcaps.prototypes import Level, Survey
@@ -70,7 +70,7 @@ def test_recovery_gives_each_prototype_one_sub_class():
 
 
 def test_an_untrained_network_does_not_tell_the_eyes_apart(monkeypatch):
-    monkeypatch.setattr(faces, "PER_CLASS", 50)
+    monkeypatch.setattr(generated, "PER_CLASS", 50)
     job = next(eyes.jobs(range(1), None))
     assert job.method == "untrained"
     assert job.measure(job.recipe)["eyes_told_apart"] < 0.9

@@ -10,7 +10,7 @@ from scipy.io import savemat
 from helpers import ROOT, TINY, write_signers
 from keras_gmpcaps import training, zoo
 from keras_gmpcaps.datasets import Dataset, Split
-from keras_gmpcaps.datasets.readers import faces, mnist
+from keras_gmpcaps.datasets.readers import generated
 from keras_gmpcaps.experiments import (
     TABLES,
     kinds,
@@ -82,9 +82,9 @@ def data(tmp_path, monkeypatch):
     centred = Split(np.pad(centred.images, [(0, 0), (4, 4), (4, 4), (0, 0)]), centred.labels)
     digits, scans = Dataset(centred, centred), Dataset(noise((64, 64, 1), 2, 8))
     monkeypatch.setattr(paper, "_load", lambda x, _: digits if x.dataset == "mnist" else scans)
-    monkeypatch.setattr(mnist, "load", lambda *_: digits)
+    monkeypatch.setattr("keras_gmpcaps.datasets.readers.published.load_mnist", lambda *_: digits)
     monkeypatch.setattr(own_scans, "cedar", lambda _: scans)
-    monkeypatch.setattr(faces, "PER_CLASS", 4)
+    monkeypatch.setattr(generated, "PER_CLASS", 4)
     return tmp_path
 
 

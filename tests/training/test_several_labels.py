@@ -12,7 +12,7 @@ from PIL import Image
 import keras_gmpcaps as gmp
 from helpers import BRIEF, TINY
 from keras_gmpcaps.datasets import Dataset, Split
-from keras_gmpcaps.datasets.readers import canvases
+from keras_gmpcaps.datasets.readers import generated
 
 pytestmark = pytest.mark.once
 
@@ -121,7 +121,7 @@ def dots(first):
 
 
 def test_multi_mnist_lays_two_classes_of_one_split_over_each_other():
-    data = canvases.multi(Dataset(dots(10), dots(50)))
+    data = generated.multi(Dataset(dots(10), dots(50)))
     assert [len(x) for x in data.splits().values()] == [770, 10, 240]
     for split, first in ((data.train, 10), (data.test, 50)):
         assert (split.labels.sum(axis=1) == 2).all()
@@ -134,7 +134,7 @@ def test_multi_mnist_lays_two_classes_of_one_split_over_each_other():
 def test_affine_digits_stay_within_their_ranges_and_on_the_canvas():
     bars = np.zeros((300, 28, 28, 1), "uint8")
     bars[:, 4:24, 11:17] = 255
-    data = canvases.affine(Dataset(*[Split(bars, np.zeros(300, int))] * 2))
+    data = generated.affine(Dataset(*[Split(bars, np.zeros(300, int))] * 2))
     np.testing.assert_array_equal(data.train.images[:, 6:34, 6:34], bars)
     areas = data.test.images.sum((1, 2, 3)) / bars[0].sum()
     assert 0.62 < areas.min() < 0.72 < 1.32 < areas.max() < 1.46

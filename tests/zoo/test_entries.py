@@ -9,7 +9,7 @@ import keras_gmpcaps as gmp
 import pins
 from helpers import read_picture
 from keras_gmpcaps.datasets import Dataset, Split, protocols
-from keras_gmpcaps.datasets.readers import canvases, mnist, signatures
+from keras_gmpcaps.datasets.readers import generated, published
 from keras_gmpcaps.datasets.readers.folders import Tree
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.reports import several_labels
@@ -27,7 +27,7 @@ def held_out(recipe, data_folder):
             data_folder(recipe.dataset.removeprefix("affine_")) if downloaded else None
         ).test
     # The split is drawn on the files' numbers, so that only the test scans need cleaning.
-    paths, labels = signatures.files("cedar", Tree(data_folder("cedar")))
+    paths, labels = published.signature_files("cedar", Tree(data_folder("cedar")))
     numbers = Dataset(Split(np.arange(len(paths)), np.array(labels)))
     test = protocols.divide(numbers, "75-25", recipe.split).test
     images = [read_picture(paths[number], recipe.input_shape, "ink") for number in test.images]
@@ -78,8 +78,8 @@ def test_mnist_gmp_meets_its_targets(data_folder):
 
 @pytest.mark.once
 def test_multi_mnist_gmp_misses_few_digits_of_fresh_pairs_and_draws_them_apart(data_folder):
-    digits = mnist.load(data_folder("mnist")).test.sample(2000)
-    pairs = canvases.overlaid(digits, 1, np.random.default_rng(9))
+    digits = published.load_mnist(data_folder("mnist")).test.sample(2000)
+    pairs = generated.overlay(digits, 1, np.random.default_rng(9))
     classifier = gmp.Classifier.load("multi_mnist_gmp")
     missed = several_labels.misses(classifier.answers(pairs.images).probabilities, pairs.labels)
     assert missed["labels_missed"] < 0.052 + 0.011  # three standard errors of 4,000 digits

@@ -2,8 +2,9 @@
 
 import os
 import re
+import unicodedata
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -39,32 +40,36 @@ class Folder:
     lost: dict[Path, str] = field(default_factory=dict)  # what may be pictures, and why it is lost
     has_scans: bool = False  # its PDFs are pictures too
 
+    @property
+    def name(self) -> str:
+        """Its name in composed form, because macOS stores é as e and an accent."""
+        name = os.fsencode(self.path.name).decode(errors="backslashreplace")
+        return unicodedata.normalize("NFC", name)
+
     def descend(self) -> Iterator["Folder"]:
-        """This folder, and all below it."""
+        """Yield this folder, and all below it."""
         yield self
         for inner in self.folders:
             yield from inner.descend()
 
     def pictures(self) -> list[Path]:
-        """Among its own files."""
-        return [x for x in self.files if is_picture(x) or (self.has_scans and is_pdf(x))]
+        """Return the pictures among its own files."""
+        suffixes = PICTURES | {".pdf"} if self.has_scans else PICTURES
+        return [path for path in self.files if path.suffix.lower() in suffixes]
 
     def walk(self) -> list[Path]:
-        """The files at any depth, with the lost entries."""
+        """Return the files at any depth, with the lost entries."""
         found = (path for folder in self.descend() for path in (*folder.files, *folder.lost))
         return sorted(found, key=order)
 
-    def sift(self) -> tuple[list[Path], list[Path]]:
-        """The pictures at any depth, and the other files.
+    def partition(self) -> tuple[list[Path], list[Path]]:
+        """Return the pictures at any depth, and the other files.
 
         A lost entry counts as a picture, so that reading it names it as a bad file.
         """
         wanted = {path for folder in self.descend() for path in (*folder.pictures(), *folder.lost)}
-        kept: list[Path] = []
-        others: list[Path] = []
-        for path in self.walk():
-            (kept if path in wanted else others).append(path)
-        return kept, others
+        files = self.walk()
+        return [x for x in files if x in wanted], [x for x in files if x not in wanted]
 
 
 class Tree:
@@ -81,7 +86,7 @@ class Tree:
         """With `scans`, PDFs are pictures in the innermost folders. Higher up they are notes."""
         self.folder = folder
         try:
-            self.root = _listed(folder, {path.resolve() for path in (folder, *folder.parents)})
+            self.root = _list(folder, {path.resolve() for path in (folder, *folder.parents)})
         except (FileNotFoundError, NotADirectoryError):
             self.root = Folder(folder)  # each reader says what it looked for
         except OSError as error:
@@ -91,39 +96,26 @@ class Tree:
             inner.has_scans = scans and inner is not self.root and not inner.folders
 
 
-def walk(folder: Path) -> list[Path]:
-    """The files below `folder`: see `Tree.files`."""
-    return Tree(folder).files
-
-
 def pictures(folder: Path, pdfs: bool = False) -> list[Path]:
-    """The picture files below `folder`, and the lost entries. Any others get a warning."""
+    """Return the picture files below `folder`, and the lost entries. Any others get a warning."""
     root = Tree(folder).root
     for inner in root.descend():
         inner.has_scans = pdfs
-    kept, others = root.sift()
-    warn_of(others)
+    kept, others = root.partition()
+    warn_of_others(others)
     return kept
 
 
-def warn_of(others: list[Path]) -> None:
-    """One warning for all files that are passed over."""
+def warn_of_others(others: list[Path]) -> None:
+    """Give one warning for all files that are passed over."""
     if others:
         more = f", and {len(others) - 1:,} more" if others[1:] else ""
         warnings.warn(f"Passing over {others[0]}{more}: not named as a picture.", stacklevel=1)
 
 
-def is_picture(path: Path) -> bool:
-    return path.suffix.lower() in PICTURES
-
-
-def is_pdf(path: Path) -> bool:
-    return path.suffix.lower() == ".pdf"
-
-
 def find(folder: Path, name: str, advice: str) -> Path:
-    """The one file below `folder` that is called `name`, in any letter case."""
-    found = [path for path in walk(folder) if path.name.lower() == name]
+    """Return the one file below `folder` that is called `name`, in any letter case."""
+    found = [path for path in Tree(folder).files if path.name.lower() == name]
     found = list(filter(os.path.isfile, found)) or found  # a lost link is no rival
     if not found:
         raise FileNotFoundError(f"{folder} has no {name}. {advice}")
@@ -132,10 +124,12 @@ def find(folder: Path, name: str, advice: str) -> Path:
     return found[0]
 
 
-def _listed(path: Path, above: set[Path]) -> Folder:
+def _list(path: Path, above: set[Path]) -> Folder:
     """`above` holds the real paths of this folder and its parents, to which a link would loop."""
     folder = Folder(path)
-    for entry in _entries(path):
+    with os.scandir(path) as entries:
+        kept = [x for x in entries if not (x.name.startswith(".") or x.name.lower() in _CLUTTER)]
+    for entry in sorted(kept, key=lambda entry: order(Path(entry.name))):
         inner = path / entry.name
         try:
             if entry.is_file():
@@ -143,7 +137,7 @@ def _listed(path: Path, above: set[Path]) -> Folder:
             elif not entry.is_dir():
                 entry.stat()  # fails for a lost link; a pipe or a device is left out
             elif (real := inner.resolve()) not in above:
-                folder.folders.append(_listed(inner, above | {real}))
+                folder.folders.append(_list(inner, above | {real}))
         except OSError as error:
             if inner.suffix.lower() in _DOCUMENTS:
                 folder.files.append(inner)
@@ -152,22 +146,12 @@ def _listed(path: Path, above: set[Path]) -> Folder:
     return folder
 
 
-def _entries(path: Path) -> Iterable[os.DirEntry[str]]:
-    with os.scandir(path) as entries:
-        kept = [entry for entry in entries if not _is_clutter(entry.name)]
-    return sorted(kept, key=lambda entry: order(Path(entry.name)))
-
-
 def _reason(path: Path, error: OSError) -> str:
     if isinstance(error, FileNotFoundError) and path.is_symlink():
         return f"it is a link to {path.readlink()}, which is gone"
     return error.strerror or str(error)
 
 
-def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _CLUTTER
-
-
 def order(path: Path) -> tuple[list[str], Path]:
-    """As a file manager shows them: 2 comes before 10. Stored sweeps depend on this order."""
+    """Return a file manager's sort key: 2 comes before 10. Stored sweeps depend on this order."""
     return [re.sub("[0-9]+", lambda number: number[0].zfill(20), part) for part in path.parts], path

@@ -4,19 +4,16 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from keras_gmpcaps.datasets.arrays import Dataset, Split
-from keras_gmpcaps.datasets.readers import folders, picture_files
-from keras_gmpcaps.datasets.readers.folder_names import SPLITS
-from keras_gmpcaps.datasets.source import Source
+from keras_gmpcaps.datasets.readers import folders
+from keras_gmpcaps.datasets.source import SPLITS, Source, check_skipped, read_files
 from keras_gmpcaps.images import InputSpec
 from keras_gmpcaps.utils.errors import UserError
 
 # A folder's whole name, or its ending after a writer's: `forged`, `017_forg`. CEDAR has `full_`.
-_MARK = re.compile(
+_GENUINE_OR_FORGED = re.compile(
     r"(?:full_|(?P<writer>.+)[ _-])?"
     r"(?:(?P<forged>forg(?:ed|ery|eries)?|fakes?)|genuine|originals?|org|real)",
     re.IGNORECASE,
@@ -33,12 +30,12 @@ class Scan(NamedTuple):
 
 
 class Forgeries(Source):
-    """A writer is the path of a scan's folder, without the words for its kind and its split."""
+    """A verifier's scans. A writer is a folder's path, less words such as forged and test."""
 
     def __init__(self, tree: folders.Tree) -> None:
-        pictures, others = tree.root.sift()
-        folders.warn_of(others)
-        self.path, self._scans = tree.folder, [_scan(path, tree.folder) for path in pictures]
+        pictures, others = tree.root.partition()
+        folders.warn_of_others(others)
+        self.path, self._scans = tree.folder, [_parse_path(path, tree.folder) for path in pictures]
         self.class_names = tuple(dict.fromkeys(x.writer for x in self._scans if not x.forged))
         if not pictures:
             raise UserError(f"{self.path} has no pictures. {_LAYOUT}")
@@ -61,28 +58,25 @@ class Forgeries(Source):
         return self.class_names
 
     def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
-        """A scan is read under twice its writer's number, plus one if it is forged."""
-        numbers = {name: 2 * label for label, name in enumerate(class_names)}
-        splits = {
-            name: [(x.path, numbers[x.writer] + x.forged) for x in self._scans if x.is_test == own]
-            for name, own in (("train", False), ("test", True))
-        }
-        data = picture_files.read(splits, spec, skip_bad)
-        return dataclasses.replace(data, train=_parted(data.train), test=_parted(data.test))
+        numbers = {name: label for label, name in enumerate(class_names)}
+        splits: dict[str, list] = {name: [] for name in SPLITS.values()}
+        for scan in self._scans:
+            label = numbers[scan.writer], scan.forged
+            splits["test" if scan.is_test else "train"].append((scan.path, label))
+        return check_skipped(read_files(splits, spec), skip_bad).map(_unpack_labels)
 
 
-def _parted(split: Split) -> Split:
-    labels, forged = np.divmod(split.labels, 2)
-    return dataclasses.replace(split, labels=labels, forged=forged > 0) if split else split
+def _unpack_labels(split: Split) -> Split:
+    return dataclasses.replace(split, labels=split.labels[:, 0], forged=split.labels[:, 1] > 0)
 
 
-def _scan(path: Path, root: Path) -> Scan:
+def _parse_path(path: Path, root: Path) -> Scan:
     words: list[str] = []
     forged = is_test = False
     for name in path.relative_to(root).parent.parts:
-        if mark := _MARK.fullmatch(name):
-            forged |= bool(mark["forged"])
-            words += filter(None, [mark["writer"]])
+        if match := _GENUINE_OR_FORGED.fullmatch(name):
+            forged |= bool(match["forged"])
+            words += filter(None, [match["writer"]])
         elif name.lower() in SPLITS:
             is_test |= SPLITS[name.lower()] == "test"
         else:
@@ -90,5 +84,6 @@ def _scan(path: Path, root: Path) -> Scan:
     return Scan(path, "/".join([*words, *_CEDAR.findall(path.stem)]), forged, is_test)
 
 
-def open_forgeries(data: Any, *_: Any) -> Source | None:
+def open_forgeries(data: object, *_: object) -> Source | None:
+    """Open `data` if it is a folder."""
     return Forgeries(data) if isinstance(data, folders.Tree) else None

@@ -1,50 +1,70 @@
 """A user's own pictures, listed in a CSV file with their labels and perhaps their splits."""
 
 import collections
+import contextlib
+import csv
 import dataclasses
+import functools
+import io
+import os
 import re
 import unicodedata
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
-import numpy as np
-
-from keras_gmpcaps.datasets.arrays import Dataset, Split
-from keras_gmpcaps.datasets.readers import folders, label_rows, picture_files, sheets
+from keras_gmpcaps.datasets.arrays import Dataset
+from keras_gmpcaps.datasets.readers import folders
 from keras_gmpcaps.datasets.readers.class_folders import ClassFolders
-from keras_gmpcaps.datasets.readers.label_rows import Example
 from keras_gmpcaps.datasets.readers.layouts import Layout
-from keras_gmpcaps.datasets.source import Source
+from keras_gmpcaps.datasets.source import SPLITS, Source, check_skipped, read_files
 from keras_gmpcaps.images import InputSpec, pages
 from keras_gmpcaps.utils.errors import BadFiles, UserError
+from keras_gmpcaps.utils.text import from_text
 
 _TEXT, _WORKBOOKS = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
-_ROLES = {"train": "train", "validation": "val", "test": "test"}  # of a `Dataset`'s splits
+_SAVE_AS = 'save it as "CSV UTF-8".'
+_COLUMNS = "file", "label", "split"
+_DELIMITERS = ",;\t|"
 # Curly quotation marks and dashes as plain ones, and no invisible characters.
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--", "\u200b\ufeff")
 
 
+class Row(NamedTuple):
+    """A labelled picture. `number` is the spreadsheet's; `problem` says why it cannot be used."""
+
+    number: int
+    path: Path
+    label: str
+    split: str
+    problem: str = ""
+
+
 class LabelFile(ClassFolders):
-    """The class folders that its rows describe, so the order of the rows does not matter."""
+    """The class folders that a label file describes, so the order of its rows does not matter.
+
+    With `multi_label`, a cell lists labels with `;`, `,` or `|` between them, or has none, and a
+    file may have several rows.
+    """
 
     path: Path
 
-    def __init__(self, path: Path, known: Sequence[str] = ()) -> None:
+    def __init__(self, path: Path, known: Sequence[str] = (), multi_label: bool = False) -> None:
         self.path, self.tree = path, folders.Tree(path)  # an empty one: no folder is listed
-        found = self._examples(known)
-        self._bad, good = [x for x in found if x.problem], [x for x in found if not x.problem]
+        self._multi_label, rows = multi_label, _read_rows(path, multi_label)
+        self._bad, good = [x for x in rows if x.problem], [x for x in rows if not x.problem]
         if not good:
             heading = f"No row of {path} can be used. Its paths start from its own folder."
             raise BadFiles(heading, *map(self._error, self._bad))
+        if multi_label:
+            good = [x._replace(label=name) for x in good for name in _split_labels(x.label, known)]
         self._check_spelling(good, known)
-        self._good = sorted(good, key=_place_in_folders)
-        self._labelled = [example for example in self._good if example.label]
-        self.layout = Layout(self._classes("train"), self._classes("test"))
-        self.class_names = tuple(sorted({example.label for example in self._labelled}))
-
-    def _examples(self, known: Sequence[str]) -> list[Example]:
-        return label_rows.examples(sheets.read(self.path), self.path.parent)
+        self._good = sorted(good, key=lambda x: [*map(folders.order, (Path(x.label), x.path))])
+        self.class_names = tuple(sorted({row.label for row in good} - {""}))
+        self.layout = Layout({}, {})
+        for row in self._good:
+            if row.label and row.split in Layout._fields:
+                getattr(self.layout, row.split).setdefault(row.label, []).append(row.path)
 
     def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
         try:
@@ -53,104 +73,188 @@ class LabelFile(ClassFolders):
             raise BadFiles(str(error), *map(self._error, self._bad)) from None
 
     def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
-        labels = {name: label for label, name in enumerate(class_names)}
-        for example in sorted(x for x in self._labelled if x.label not in labels):
+        numbers = {name: label for label, name in enumerate(class_names)}
+        for row in sorted(x for x in self._good if x.label and x.label not in numbers):
             raise UserError(
-                f"Row {example.row} of {self.path} has the label {example.label!r}, which the "
-                "model is not trained on."
+                f"Row {row.number} of {self.path} has the label {row.label!r}, which the model is "
+                "not trained on."
             )
-        files = {label_rows.identity(x.path): x for x in self._good}.values()  # each read once
-        splits = {
-            name: [(x.path, labels.get(x.label, 0)) for x in files if x.role == role]
-            for name, role in _ROLES.items()
-        }
-        data = picture_files.decoded(splits, spec)
-        errors = {bad["file"]: bad["error"] for bad in data.skipped}
+        by_page = collections.defaultdict(list)
+        for row in self._good:
+            for page in map(Path, pages.of(row.path)):
+                by_page[_identity(page)].append(row._replace(path=page))
+        splits: dict[str, list] = {name: [] for name in SPLITS.values()}
+        for same in by_page.values():
+            names = {row.label for row in same}
+            label = [x in names for x in numbers] if self._multi_label else numbers[same[0].label]
+            splits[same[0].split].append((same[0].path, label))
+        data = read_files(splits, spec)
         unread = [
-            example._replace(path=Path(page), problem=errors[page])
-            for example in (files if errors else ())
-            for page in pages.of(example.path)
-            if page in errors
+            by_page[_identity(Path(x["file"]))][0]._replace(problem=x["error"])
+            for x in data.skipped
         ]
         bad = [{"file": str(x.path), "error": self._error(x)} for x in sorted(self._bad + unread)]
-        data = dataclasses.replace(data, skipped=tuple(bad))
-        return picture_files.checked(data, skip_bad, "rows")
+        return check_skipped(dataclasses.replace(data, skipped=tuple(bad)), skip_bad, "rows")
 
-    def _classes(self, role: str) -> dict[str, list[Path]]:
-        classes: dict[str, list[Path]] = {}
-        for example in self._labelled:
-            if example.role == role:
-                classes.setdefault(example.label, []).append(example.path)
-        return classes
-
-    def _check_spelling(self, examples: list[Example], known: Sequence[str]) -> None:
-        first: dict[str, Example] = {}
-        for example in examples:
-            twin = first.setdefault(_likeness(example.label), example)
-            if twin.label != example.label and not {twin.label, example.label} <= set(known):
+    def _check_spelling(self, rows: list[Row], known: Sequence[str]) -> None:
+        first: dict[str, Row] = {}
+        for row in rows:
+            twin = first.setdefault(_normalize_label(row.label), row)
+            if twin.label != row.label and not {twin.label, row.label} <= set(known):
                 raise UserError(
-                    f"The labels {twin.label!r} in row {twin.row} and {example.label!r} in row "
-                    f"{example.row} of {self.path} are nearly the same. If they are one class, "
+                    f"The labels {twin.label!r} in row {twin.number} and {row.label!r} in row "
+                    f"{row.number} of {self.path} are nearly the same. If they are one class, "
                     "spell them alike. If not, --set class_names=... keeps them apart."
                 )
 
-    def _error(self, example: Example) -> str:
-        return f"Row {example.row} of {self.path}: {example.problem}"
+    def _error(self, row: Row) -> str:
+        return f"Row {row.number} of {self.path}: {row.problem}"
 
 
-def open_label_file(data: Any, _: str | None, known: Sequence[str]) -> Source | None:
-    return LabelFile(data, known) if is_label_file(data) else None
+def open_label_file(
+    data: object, _: str | None, known: Sequence[str], multi_label: bool = False
+) -> Source | None:
+    """Open `data` if it is a label file."""
+    if isinstance(data, Path) and data.suffix.lower() in _WORKBOOKS:
+        raise UserError(f"{data} is a workbook, and a label file is text: {_SAVE_AS}")
+    if isinstance(data, Path) and data.suffix.lower() in _TEXT:
+        return LabelFile(data, known, multi_label)
+    return None
 
 
-def is_label_file(data: Any) -> bool:
-    suffix = data.suffix.lower() if isinstance(data, Path) else None
-    if suffix in _WORKBOOKS:
-        raise UserError(f"{data} is a workbook, and a label file is text: {sheets.SAVE_AS}")
-    return suffix in _TEXT
+open_multi_label = functools.partial(open_label_file, multi_label=True)
 
 
-def _likeness(label: str) -> str:
-    """The same for labels that differ only as typing makes them differ, and for 1 and 1.0."""
+def _split_labels(cell: str, known: Sequence[str]) -> list[str]:
+    names = [cell] if cell in known else re.split("[;,|]", cell)
+    return [name.strip() for name in names if name.strip()] or [""]
+
+
+def _normalize_label(label: str) -> str:
+    """Return the same for labels that differ only as typing makes them, and for 1 and 1.0."""
     plain = unicodedata.normalize("NFKC", label).casefold().translate(_TYPOGRAPHY)
     return re.sub(r"(?<=\d)\.0+$", "", " ".join(plain.split()))
 
 
-def _place_in_folders(example: Example) -> tuple[Any, ...]:
-    return folders.order(Path(example.label)), folders.order(example.path)
+def _read_rows(path: Path, multi_label: bool) -> list[Row]:
+    """Return a `Row` for each line below the header, with its problem if it has one."""
+    table, listing = _read_table(path), functools.cache(_list_names)
+    # Where no row is marked for training, that is what the unmarked ones are for.
+    marks_training = any(SPLITS.get(cells["split"].lower()) == "train" for cells in table.values())
+    splits = SPLITS | ({} if marks_training else {"": "train"})
+    bad, by_file = [], collections.defaultdict(list)
+    for number, cells in table.items():
+        file = _locate(path.parent, cells["file"], listing)
+        label = unicodedata.normalize("NFC", cells["label"])
+        row = Row(number, file, label, splits.get(cells["split"].lower(), ""))
+        if problem := _find_problem(cells, row, multi_label):
+            bad.append(row._replace(problem=problem))
+        else:
+            by_file[_identity(file)].append(row)
+    return sorted(bad + [x for same in by_file.values() for x in _compare(same, multi_label)])
 
 
-_SEPARATORS = "[;,|]"
+def _find_problem(cells: dict[str, str], row: Row, multi_label: bool) -> str:
+    if cells["surplus"]:
+        return "It has more cells than the header. Put a cell with a comma in quotation marks."
+    if not cells["file"]:
+        return "It names no file."
+    if not (row.label or multi_label):
+        return f"{row.path} has no label."
+    if not row.split:
+        return f"The split of {row.path} is {cells['split']!r}, and not train, validation or test."
+    if not os.path.lexists(pages.located(row.path)[0]):
+        return f"There is no file {row.path}."
+    return ""
 
 
-class SeveralLabels(LabelFile):
-    """A cell lists labels with `;`, `,` or `|` between them, and a file may have several rows."""
-
-    def _examples(self, known: Sequence[str]) -> list[Example]:
-        found = label_rows.examples(sheets.read(self.path), self.path.parent, several=True)
-        return [x._replace(label=name) for x in found for name in _names(x, known)]
-
-    def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
-        data = super().read(spec, class_names, skip_bad)
-        labels: dict[str, np.ndarray] = collections.defaultdict(
-            lambda: np.zeros(len(class_names), int)
-        )
-        for example in self._labelled:
-            for page in pages.of(example.path):
-                labels[label_rows.identity(Path(page))][class_names.index(example.label)] = 1
-
-        def relabelled(split: Split) -> Any:
-            files = () if split.files is None else split.files
-            own = np.array([labels[label_rows.identity(Path(file))] for file in files])
-            return dataclasses.replace(split, labels=own) if split else split
-
-        return dataclasses.replace(data, **{k: relabelled(x) for k, x in data.splits().items()})
+def _compare(same: list[Row], multi_label: bool) -> Iterator[Row]:
+    """Of the rows of one file, keep the first if they agree, and none if they do not."""
+    for row in same:
+        problem = ""
+        if not multi_label and (other := next((x for x in same if x.label != row.label), None)):
+            problem = f"has conflicting labels: {row.label!r} here, {other.label!r} in row "
+            problem += f"{other.number}. If both hold, set multi_label=true"
+        elif other := next((x for x in same if x.split != row.split), None):
+            problem = f"is in two splits: {row.split} here, {other.split} in row {other.number}"
+        elif not multi_label and row is not same[0]:
+            problem = f"is repeated from row {same[0].number}"
+        yield row._replace(problem=problem and f"{row.path} {problem}.")
 
 
-def _names(example: Example, known: Sequence[str]) -> list[str]:
-    if example.problem or example.label in known:
-        return [example.label]
-    return [x for name in re.split(_SEPARATORS, example.label) if (x := name.strip())] or [""]
+def _identity(path: Path) -> str:
+    return os.path.normcase(os.path.normpath(path.absolute()))
 
 
-def open_multi_label(data: Any, _: str | None, known: Sequence[str]) -> Source | None:
-    return SeveralLabels(data, known) if is_label_file(data) else None
+def _locate(folder: Path, written: str, listing: Callable[[Path], dict[str, list[str]]]) -> Path:
+    """Return the file that Windows or macOS would open: they ignore case and how é is stored."""
+    relative = PurePosixPath(written.replace("\\", "/"))
+    if os.path.lexists(pages.located(exact := folder / relative)[0]):
+        return exact
+    for part in relative.parts:
+        alike = listing(folder).get(_normalize_name(part), [])
+        folder /= alike[0] if len(alike) == 1 else part
+    return folder
+
+
+def _list_names(folder: Path) -> dict[str, list[str]]:
+    names = collections.defaultdict(list)
+    with contextlib.suppress(OSError, ValueError):  # the row's file will be named as missing
+        for entry in folder.iterdir():
+            names[_normalize_name(entry.name)].append(entry.name)
+    return names
+
+
+def _normalize_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def _read_table(path: Path) -> dict[int, dict[str, str]]:
+    """Return the cells of each row that is not blank. `surplus` is what runs past the header."""
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not text in UTF-8: {_SAVE_AS}") from error
+    delimiter, first, header = _find_header(text, path)
+    for column in _COLUMNS:
+        if header.count(column) > 1:
+            raise UserError(f"{path} has more than one column called {column}. Keep one.")
+    table = {}
+    for number, cells in _parse(text, delimiter, path, strict=True):
+        # Files that were joined repeat the header.
+        if number > first and any(cells) and [cell.lower() for cell in cells] != header:
+            named = dict(zip(header, map(from_text, cells), strict=False))
+            table[number] = {column: named.get(column, "") for column in _COLUMNS}
+            table[number]["surplus"] = "".join(cells[len(header) :])
+    if not table:
+        raise UserError(f"{path} has no rows below its header.")
+    return table
+
+
+def _find_header(text: str, path: Path) -> tuple[str, int, list[str]]:
+    """Return the delimiter that gives a row the cells `file` and `label`, and that row."""
+    for delimiter in _DELIMITERS:
+        for number, cells in _parse(text, delimiter, path, strict=False):
+            if {"file", "label"} <= set(header := [cell.lower() for cell in cells]):
+                return delimiter, number, header
+    beginning = text.strip()[:60].splitlines()
+    found = f"It begins with {beginning[0]!r}." if beginning else "It is empty."
+    raise UserError(
+        f"{path} needs a header row that names the columns file and label. {found} If it has one, "
+        f"{_SAVE_AS}"
+    )
+
+
+def _parse(text: str, delimiter: str, path: Path, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's number and cells. Unless `strict`, an open quote swallows later rows."""
+    lines, number = io.StringIO(text, newline=""), 0
+    try:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+        for number, cells in enumerate(reader, 1):
+            yield number, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        if strict:
+            raise UserError(
+                f"Row {number + 1} of {path} has a quotation mark that does not enclose a whole "
+                f"cell ({error}). Remove it."
+            ) from error

@@ -1,138 +1,309 @@
-"""The data sets that a recipe can name."""
+"""The data sets that a recipe can name, and the formats in which their publishers store them."""
 
 import dataclasses
 import functools
+import gzip
+import math
 import re
+import string
 import warnings
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_gmpcaps.datasets.arrays import Dataset
+import numpy as np
+from PIL import Image
+
+from keras_gmpcaps.datasets.arrays import Dataset, Split
 from keras_gmpcaps.datasets.protocols import Protocol
-from keras_gmpcaps.datasets.readers import (
-    canvases,
-    ccube,
-    digits,
-    faces,
-    folders,
-    mnist,
-    picture_files,
-    signatures,
-    svhn,
-)
-from keras_gmpcaps.datasets.source import Source
+from keras_gmpcaps.datasets.readers import generated, tfds_catalog
+from keras_gmpcaps.datasets.readers.folders import Tree, find
+from keras_gmpcaps.datasets.source import Source, check_skipped, read_files
 from keras_gmpcaps.images import InputSpec
+from keras_gmpcaps.utils.errors import UserError
 
-
-class Request(NamedTuple):
-    """What a reader is given. `tree` is the folder of `--data`, or None without one."""
-
-    tree: Any
-    spec: InputSpec
-    skip_bad: bool
+LETTERS = string.ascii_uppercase + string.ascii_lowercase  # C-Cube's classes
 
 
 class Published(NamedTuple):
     """A data set with a name.
 
     Attributes:
-        read: Gives its images.
+        read: Returns its images, given the folder of `--data` (or `None`) and an `InputSpec`.
         terms: Who made it, and how it may be used.
         pattern: How the path of one of its files ends, in lower case, if it has files.
         advice: How to obtain them, if only the user can.
         protocol: How it is divided, if its publishers give no split.
     """
 
-    read: Callable[[Request], Dataset]
+    read: Callable[[Any, InputSpec], Dataset]
     terms: str
     pattern: str | None = None
-    advice: str | None = None
+    advice: str = ""
     protocol: Protocol | None = None
 
 
-def _mnist(name: str) -> Published:
-    return Published(
-        lambda x: mnist.load(x.tree and x.tree.folder, name), mnist.TERMS[name], r"ubyte(\.gz)?"
-    )
+class PublishedSource(Source):
+    """One of `DATASETS`, read from `tree` or, without one, downloaded or generated."""
 
-
-def _from_mnist(generate: Callable[[Dataset], Dataset]) -> Published:
-    digits = _mnist("mnist")
-    terms = f"Generated from {digits.terms}"
-    return digits._replace(read=lambda x: generate(digits.read(x)), terms=terms)
-
-
-def _signatures(name: str) -> Published:
-    corpus, read = signatures.CORPORA[name], functools.partial(_read_signatures, name)
-    return Published(read, corpus.terms, corpus.pattern, signatures.advice(name), "75-25")
-
-
-def _read_signatures(name: str, request: Request) -> Dataset:
-    corpus, (paths, labels) = signatures.CORPORA[name], signatures.files(name, request.tree)
-    if len(paths) != corpus.writers * corpus.per_writer:
-        warnings.warn(
-            f"{request.tree.folder} has {len(paths):,} genuine scans, and {corpus.title} has "
-            f"{corpus.per_writer} for each of {corpus.writers} writers. Its splits are not those "
-            "of the whole.",
-            stacklevel=1,
-        )
-    files = {"train": list(zip(paths, labels, strict=True))}
-    data = picture_files.read(files, request.spec, request.skip_bad)
-    # With their files' names, a run would put a picture of people's signatures into a zoo entry.
-    return dataclasses.replace(data, train=dataclasses.replace(data.train, files=None))
-
-
-DATASETS = {
-    "affine_mnist": _from_mnist(canvases.affine),
-    "ccube": Published(
-        lambda x: ccube.load(x.tree.folder, x.spec.input_shape[:2]),
-        ccube.TERMS,
-        r"\.chr",
-        ccube.ADVICE,
-    ),
-    "cedar": _signatures("cedar"),
-    "digits": Published(lambda _: digits.load(), digits.TERMS),
-    "faces": Published(lambda _: faces.load(), faces.TERMS),
-    "fashion_mnist": _mnist("fashion_mnist"),
-    "mcyt": _signatures("mcyt"),
-    "mnist": _mnist("mnist"),
-    "multi_mnist": _from_mnist(canvases.multi),
-    "svhn": Published(lambda x: svhn.load(x.tree.folder), svhn.TERMS, r"_32x32\.mat", svhn.ADVICE),
-    "utsig": _signatures("utsig"),
-}
-
-
-class Named(Source):
     is_own = False
 
-    def __init__(self, row: Published, tree: folders.Tree | None) -> None:
-        self._row, self._tree, self.protocol = row, tree, row.protocol
+    def __init__(self, dataset: Published, tree: Tree | None) -> None:
+        self._dataset, self._tree, self.protocol = dataset, tree, dataset.protocol
         self.path = None if tree is None else tree.folder
 
     def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
-        if self._row.advice and self._tree is None:
-            raise FileNotFoundError(f"This data cannot be downloaded for you. {self._row.advice}")
-        data = self._row.read(Request(self._tree, spec, skip_bad))
-        return dataclasses.replace(data, terms=self._row.terms)
+        if (advice := self._dataset.advice) and self._tree is None:
+            raise FileNotFoundError(f"This data cannot be downloaded for you. {advice}")
+        data = check_skipped(self._dataset.read(self._tree, spec), skip_bad)
+        return dataclasses.replace(data, terms=self._dataset.terms)
 
 
-def open_published(data: Any, name: str | None, _: Sequence[str]) -> Source | None:
-    if name is None or not (data is None or _holds(data, DATASETS[name])):
-        return None
-    return Named(DATASETS[name], data)
+def open_published(data: object, name: str | None, _: Sequence[str]) -> Source | None:
+    """Open the data set `name`, unless `data` is the user's own."""
+    if name and (data is None or (isinstance(data, Tree) and _holds(data, DATASETS[name]))):
+        return PublishedSource(DATASETS[name], data)
+    return None
 
 
 def needs_files(name: str | None) -> bool:
-    """Whether only the user can supply this data."""
-    return name is None or DATASETS[name].advice is not None
+    """Return whether only the user can supply this data."""
+    return name is None or bool(DATASETS[name].advice)
 
 
-def _holds(data: Any, row: Published) -> bool:
-    """Whether `data` is meant as the data set's files, and not as the user's own pictures."""
-    if not (isinstance(data, folders.Tree) and row.pattern):
-        return False
-    if row.protocol and (data.folder / "test").is_dir():  # its publishers make no such folder
-        return False
-    ending = re.compile(f"(?:{row.pattern})$")
-    theirs = any(ending.search(path.absolute().as_posix().lower()) for path in data.files)
-    return theirs or not any(inner.pictures() for inner in data.root.descend())
+def _holds(tree: Tree, dataset: Published) -> bool:
+    """Return whether `tree` is meant as the data set's files, and not as a user's own pictures."""
+    if not dataset.pattern or (dataset.protocol and (tree.folder / "test").is_dir()):
+        return False  # publishers who give no split make no such folder
+    theirs = any(_match(dataset.pattern, path) for path in tree.files)
+    return theirs or not any(inner.pictures() for inner in tree.root.descend())
+
+
+def _match(pattern: str, path: Path) -> re.Match[str] | None:
+    return re.search(f"(?:{pattern})$", path.absolute().as_posix().lower())
+
+
+def load_digits() -> Dataset:
+    """Return scikit-learn's 8x8 digits. A fixed fifth is the test set, by the same writers."""
+    from sklearn import datasets
+
+    digits = datasets.load_digits()
+    images = np.round(digits.images[..., None] * 255 / 16).astype("uint8")
+    return Dataset(*Split(images, digits.target).hold_out(0.2, seed=0))
+
+
+def load_mnist(folder: Path | None, name: str = "mnist") -> Dataset:
+    """Read MNIST or Fashion-MNIST from its four original files, or download it."""
+    if folder:
+        train, test = _read_mnist(folder, "train"), _read_mnist(folder, "t10k")
+    else:
+        train, test = tfds_catalog.download(name)
+    # tensorflow-datasets shuffles. Sorting by content gives both sources the same run.
+    flat = np.ascontiguousarray(train.images).reshape(len(train.images), -1)
+    order = np.argsort(flat.view(f"S{flat.shape[1]}")[:, 0], kind="stable")
+    return Dataset(train.take(order), test)
+
+
+def _read_mnist(folder: Path, prefix: str) -> Split:
+    images = _read_idx(_find_idx(folder, f"{prefix}-images", 3), 3)
+    labels = _read_idx(_find_idx(folder, f"{prefix}-labels", 1), 1)
+    if len(images) != len(labels):
+        raise UserError(
+            f"The '{prefix}' files in {folder} hold {len(images)} images but {len(labels)} labels."
+        )
+    return Split(images[..., None], labels)
+
+
+def _find_idx(folder: Path, stem: str, rank: int) -> Path:
+    # Unpacking the originals gives `-idx3-ubyte` or, with the name stored inside, `.idx3-ubyte`.
+    pattern = f"{stem}[-.]idx{rank}-ubyte*"
+    found = [p for p in sorted(folder.glob(pattern)) if p.is_file()]
+    found = found or [p for p in Tree(folder).files if p.match(pattern)]
+    if not found:
+        raise FileNotFoundError(
+            f"{folder} has no {stem}-idx{rank}-ubyte.gz. Put the four original files there, "
+            "packed or not, or leave out --data to download them."
+        )
+    if found[0].parent != found[-1].parent:  # in one folder, they are one file packed and unpacked
+        raise UserError(f"Both {found[0]} and {found[-1]} could be meant. Pass the folder of one.")
+    return found[0]
+
+
+def _read_idx(path: Path, rank: int) -> np.ndarray:
+    try:
+        raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        magic, *shape = np.frombuffer(raw, ">u4", 1 + rank).tolist()
+        values = np.frombuffer(raw, "uint8", offset=4 * (1 + rank))
+        if magic != 0x800 + rank or len(values) != math.prod(shape):
+            raise UserError("its header does not match its contents")
+    except (gzip.BadGzipFile, EOFError, ValueError, zlib.error) as error:
+        raise UserError(f"{path} is damaged: {error}. Download it again.") from error
+    return values.reshape(shape)
+
+
+def load_svhn(folder: Path) -> Dataset:
+    """Read SVHN's cropped digits from its two MATLAB files."""
+    paths = [find(folder, f"{x}_32x32.mat", DATASETS["svhn"].advice) for x in ("train", "test")]
+    return Dataset(_read_svhn(paths[0]), _read_svhn(paths[1]))
+
+
+def _read_svhn(path: Path) -> Split:
+    from scipy.io import loadmat
+
+    try:
+        arrays = loadmat(path)
+        images, labels = arrays["X"].transpose(3, 0, 1, 2), arrays["y"].ravel()
+        if len(images) != len(labels) or not np.isin(labels, range(1, 11)).all():
+            raise UserError("it needs a label from 1 to 10 for each image")
+    except Exception as error:  # SciPy's parser raises many kinds
+        raise UserError(f"{path} is damaged: {error!r}. Download it again.") from error
+    return Split(np.ascontiguousarray(images), labels.astype("int32") % 10)  # 10 stands for 0
+
+
+def load_ccube(folder: Path, size: tuple[int, ...] = (32, 32)) -> Dataset:
+    """Read C-Cube's letters. Each is centred in `size` and keeps its proportions. Ink is 255."""
+    paths = [find(folder, f"{x}.chr", DATASETS["ccube"].advice) for x in ("training", "test")]
+    return Dataset(_read_ccube(paths[0], size), _read_ccube(paths[1], size))
+
+
+def _read_ccube(path: Path, size: tuple[int, ...]) -> Split:
+    images, labels = [], []
+    try:
+        for bitmap, label in _parse_letters(path.read_text("utf-8-sig").rstrip().splitlines()):
+            images.append(_centre_letter(bitmap, size))
+            labels.append(label)
+        return Split(np.stack(images)[..., None], np.array(labels, "int32"))
+    except ValueError as error:
+        raise UserError(f"{path} is damaged at letter {len(labels) + 1}: {error}") from error
+
+
+def _parse_letters(lines: list[str]) -> Iterator[tuple[np.ndarray, int]]:
+    at = 0
+    while at < len(lines):
+        width, height, _, _, _ = map(int, lines[at].split())  # then distances to the baselines
+        if min(width, height) < 1 or at + height + 2 > len(lines):
+            raise UserError(f"the file does not hold its {width}x{height} pixels and its label")
+        *rows, letter = (line.strip() for line in lines[at + 1 : at + height + 2])
+        pixels = np.frombuffer("".join(rows).encode(), "uint8") - ord("0")
+        if {len(row) for row in rows} != {width} or pixels.max() > 1:
+            raise UserError(f"its rows must be {width} characters of 0 and 1")
+        if len(letter) != 1 or letter not in LETTERS:
+            raise UserError(f"{letter[:20]!r} is not a letter")
+        yield 255 * pixels.reshape(height, width), LETTERS.index(letter)
+        at += height + 2
+
+
+def _centre_letter(bitmap: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    scale = 7 / 8 * min(np.divide(size, bitmap.shape))  # the margin leaves room for augmentation
+    rows, columns = (max(round(scale * side), 1) for side in bitmap.shape)
+    sheet = Image.new("L", (size[1], size[0]))
+    letter = Image.fromarray(bitmap).resize((columns, rows), Image.Resampling.BILINEAR)
+    sheet.paste(letter, ((size[1] - columns) // 2, (size[0] - rows) // 2))
+    return np.asarray(sheet)
+
+
+# Each set of signatures: its title, its writers, and each writer's genuine scans.
+SIGNATURES = {"cedar": ("CEDAR", 55, 24), "mcyt": ("MCYT-75", 75, 15), "utsig": ("UTSig", 115, 27)}
+
+
+def signature_files(name: str, tree: Tree) -> tuple[list[Path], list[int]]:
+    """Return the genuine scans anywhere in `tree`, by writer and number, and their labels.
+
+    A label is the writer's number less one. MCYT's numbers have gaps, so there it is their rank.
+    """
+    dataset, (title, count, _) = DATASETS[name], SIGNATURES[name]
+    found: dict[tuple[int, ...], Path] = {}
+    for path in tree.files:
+        if match := _match(str(dataset.pattern), path):
+            key = tuple(int(number) for number in match.groups() if number)
+            if found.setdefault(key, path) != path:
+                raise UserError(f"{found[key]} and {path} are the same scan. Keep one of them.")
+    if not found:
+        raise FileNotFoundError(f"{tree.folder} has no genuine {title} scans. {dataset.advice}")
+    keys = sorted(found)
+    writers = sorted({key[0] for key in keys})
+    labels = [writers.index(key[0]) if name == "mcyt" else key[0] - 1 for key in keys]
+    for key, label in zip(keys, labels, strict=True):
+        if not 0 <= label < count:
+            raise UserError(f"{found[key]} is not by one of {title}'s {count} writers.")
+    return [found[key] for key in keys], labels
+
+
+def _load_signatures(name: str, tree: Tree, spec: InputSpec) -> Dataset:
+    (title, writers, per_writer), (paths, labels) = SIGNATURES[name], signature_files(name, tree)
+    if len(paths) != writers * per_writer:
+        warnings.warn(
+            f"{tree.folder} has {len(paths):,} genuine scans, and {title} has {per_writer} for "
+            f"each of {writers} writers. Its splits are not those of the whole.",
+            stacklevel=1,
+        )
+    data = read_files({"train": zip(paths, labels, strict=True)}, spec)
+    # With their files' names, a run would put a picture of people's signatures into a zoo entry.
+    return data.map(lambda split: dataclasses.replace(split, files=None))
+
+
+def _signatures(name: str, pattern: str, example: str, terms: str) -> Published:
+    """`pattern` captures a genuine scan's writer, and then its number."""
+    advice = (
+        f"Obtain the {SIGNATURES[name][0]} signatures from their publishers, unpack them, and pass "
+        f"--data with the folder. It should hold files such as {example}."
+    )
+    return Published(functools.partial(_load_signatures, name), terms, pattern, advice, "75-25")
+
+
+def _mnist(name: str, terms: str, change: Callable[[Dataset], Dataset] = lambda x: x) -> Published:
+    return Published(
+        lambda tree, _: change(load_mnist(tree and tree.folder, name)), terms, r"ubyte(\.gz)?"
+    )
+
+
+_MNIST = "MNIST, by Yann LeCun and Corinna Cortes: CC BY-SA 3.0."
+DATASETS: dict[str, Published] = {
+    "affine_mnist": _mnist("mnist", f"Generated from {_MNIST}", generated.affine),
+    "ccube": Published(
+        lambda tree, spec: load_ccube(tree.folder, spec.input_shape[:2]),
+        "C-Cube, the Cursive Character Challenge, by Camastra, Spinetti and Vinciarelli.",
+        r"\.chr",
+        "Obtain the C-Cube cursive characters, training.chr and test.chr, from their publishers, "
+        "and pass --data with their folder.",
+    ),
+    "cedar": _signatures(
+        "cedar",
+        r"/original_(\d+)_(\d+)\.png",
+        "signatures/full_org/original_1_1.png",
+        "CEDAR signatures, by Kalera, Srihari and Xu (University at Buffalo): the data states no "
+        "licence, and shows real people's signatures.",
+    ),
+    "digits": Published(
+        lambda *_: load_digits(),
+        "Optical Recognition of Handwritten Digits, by E. Alpaydin and C. Kaynak (UCI): CC BY 4.0.",
+    ),
+    "faces": Published(lambda *_: generated.faces(), "Generated by keras-gmpcaps: Apache-2.0."),
+    "fashion_mnist": _mnist(
+        "fashion_mnist",
+        "Fashion-MNIST, by Han Xiao, Kashif Rasul and Roland Vollgraf (Zalando): MIT.",
+    ),
+    "mcyt": _signatures(
+        "mcyt",
+        r"/(\d{4})v\D*(\d+)[^/]*\.bmp",
+        "MCYToffline75original/0002/0002v00.bmp",
+        "MCYT-75 offline signatures (Universidad Autónoma de Madrid): restricted; real people's "
+        "signatures.",
+    ),
+    "mnist": _mnist("mnist", _MNIST),
+    "multi_mnist": _mnist("mnist", f"Generated from {_MNIST}", generated.multi),
+    "svhn": Published(
+        lambda tree, _: load_svhn(tree.folder),
+        "Street View House Numbers, by Netzer et al.: for non-commercial use.",
+        r"_32x32\.mat",
+        "Obtain SVHN's cropped digits, train_32x32.mat and test_32x32.mat, from "
+        "ufldl.stanford.edu/housenumbers, and pass --data with their folder.",
+    ),
+    "utsig": _signatures(
+        "utsig",
+        r"/genuine/(\d+)/(\d+)\.tiff?|/c(\d+)g(\d+)\.png",
+        "Genuine/1/1.tif or C001G01.PNG",
+        "UTSig (University of Tehran): on its publishers' terms; real people's signatures.",
+    ),
+}

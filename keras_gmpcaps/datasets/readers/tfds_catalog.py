@@ -11,29 +11,26 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 from PIL import Image
 
 from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
-from keras_gmpcaps.datasets.readers import picture_files
-from keras_gmpcaps.datasets.readers.folder_names import SPLITS
-from keras_gmpcaps.datasets.source import Source
+from keras_gmpcaps.datasets.source import SPLITS, Source, check_skipped, read_pictures
 from keras_gmpcaps.images import InputSpec, reading
 from keras_gmpcaps.utils.errors import UserError
 
 PREFIX = "tfds:"
 
 
-class Catalogued(Source):
-    """It is prepared as it is opened, since some data sets learn their classes only then."""
+class TfdsSource(Source):
+    """A TFDS data set. Opening prepares it, since some learn their classes only then."""
 
     def __init__(self, name: str) -> None:
         self._title, self._builder = PREFIX + name, _builder(name)
-        self._image, self._label = _keys(self._builder.info, self._title)
+        self._image, self._label = _find_features(self._builder.info, self._title)
         _prepare(self._builder, self._title)
-        self._splits = _roles(list(self._builder.info.splits), self._title)
-        self.class_names = _distinct(self._builder.info.features[self._label].names)
+        self._splits = _assign_splits(list(self._builder.info.splits), self._title)
+        self.class_names = _make_distinct(self._builder.info.features[self._label].names)
 
     def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
         if not self._splits["train"]:
@@ -55,30 +52,30 @@ class Catalogued(Source):
         labels, info = [places[name] for name in self.class_names], self._builder.info
         bad: list[dict[str, str]] = []
 
-        def split(role: str) -> Split:
-            waiting = (
+        def split(part: str) -> Split:
+            pending = (
                 (name, labels[label], _pixels(encoded, spec, name))
-                for name, encoded, label in self._examples(role)
+                for name, encoded, label in self._examples(part)
             )
-            most = sum(info.splits[name].num_examples for name in self._splits[role])
-            found = picture_files.collected(waiting, most, spec, bad)
+            most = sum(info.splits[name].num_examples for name in self._splits[part])
+            found = read_pictures(pending, most, spec, bad)
             return dataclasses.replace(found, files=None) if found else NOTHING
 
         terms = f"{info.full_name} of TensorFlow Datasets. For its terms, see {info.homepage}"
-        data = Dataset(split("train"), split("test"), terms, split("val"), tuple(bad))
+        data = Dataset(split("train"), split("test"), terms, split("validation"), tuple(bad))
         if not (bad or any(data.splits().values())):
             raise UserError(f"{self._title} has no image with a label.")
-        return picture_files.checked(data, skip_bad, "images")
+        return check_skipped(data, skip_bad, "images")
 
-    def _examples(self, role: str) -> Iterator[tuple[str, bytes, int]]:
-        """A name, the file's bytes and the label of each, always in the same order."""
-        for split in self._splits[role]:
+    def _examples(self, part: str) -> Iterator[tuple[str, bytes, int]]:
+        """Yield a name, the file's bytes and the label of each, always in the same order."""
+        for split in self._splits[part]:
             for index, example in enumerate(self._records(split)):
                 if (label := int(example[self._label])) >= 0:  # a secret label is -1
                     yield f"{split}/{index}", example[self._image], label
 
     def _records(self, split: str) -> Any:
-        tfds = imported()
+        tfds = _import_tfds()
         decoders = {self._image: tfds.decode.SkipDecoding()}
         if self._builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
             return self._builder.as_data_source(split, decoders=decoders)
@@ -91,28 +88,33 @@ class Catalogued(Source):
         ).as_numpy_iterator()
 
 
-def open_tfds(data: Any, *_: Any) -> Source | None:
-    return Catalogued(data.removeprefix(PREFIX)) if is_meant(data) else None
+def download(name: str) -> tuple[Split, Split]:
+    """Return the training and test arrays of a data set that fits in memory, such as MNIST."""
+    try:
+        _prepare(builder := _builder(name), name)
+        splits = builder.as_dataset(["train", "test"], batch_size=-1, as_supervised=True)
+        train, test = (Split(*arrays) for arrays in _import_tfds().as_numpy(splits))
+    except Exception as error:  # a missing package, or any of the ways that a download fails
+        raise OSError(
+            f"tensorflow-datasets could not provide {name} ({_reason(error.__cause__ or error)}). "
+            "Pass --data with a folder that holds the four original files."
+        ) from error
+    return train, test
 
 
-def is_meant(data: Any) -> bool:
-    """A `Path` is always a path, and so is `./tfds:NAME`."""
-    return isinstance(data, str) and data.startswith(PREFIX)
-
-
-def imported() -> Any:
-    """The module `tensorflow_datasets`, which leaves the GPU to the backend."""
-    import tensorflow as tf
+def _import_tfds() -> Any:
+    """Import `tensorflow_datasets`, and keep its TensorFlow off another backend's GPU."""
     import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.utils.lazy_imports_utils import tensorflow as tf
 
-    if keras.backend.backend() != "tensorflow":  # it would reserve the GPU's memory
+    if tf.keras.backend.backend() != "tensorflow":  # it would reserve the GPU's memory
         with contextlib.suppress(RuntimeError):  # the program has started it already
             tf.config.set_visible_devices([], "GPU")
     return tfds
 
 
 def _builder(name: str) -> Any:
-    tfds = imported()
+    tfds = _import_tfds()
     try:
         return tfds.builder(name)
     except tfds.core.DatasetNotFoundError as error:
@@ -123,20 +125,20 @@ def _builder(name: str) -> Any:
         guess = f" Did you mean {PREFIX}{close[0]}?" if close else ""
         raise UserError(
             f"TensorFlow Datasets has no data set {name!r}, in its catalogue or prepared in "
-            f"{tfds.core.constants.get_default_data_dir()}.{guess}"
+            f"{tfds.core.constants.DATA_DIR}.{guess}"
         ) from error
     except Exception as error:  # a name's form, a config, a version, or a builder's own imports
         raise UserError(f"Cannot open {PREFIX}{name}: {_reason(error)}") from error
 
 
-def _keys(info: Any, title: str) -> tuple[str, str]:
-    """The features that are the image and the label: the only ones, or else the usual ones."""
-    kinds = imported().features
-    features = dict(info.features.items()) if isinstance(info.features, kinds.FeaturesDict) else {}
+def _find_features(info: Any, title: str) -> tuple[str, str]:
+    """Return the keys of the image and the label: the only ones, or else the usual ones."""
+    types = _import_tfds().features
+    features = dict(info.features.items()) if isinstance(info.features, types.FeaturesDict) else {}
     images = [
-        k for k, x in features.items() if isinstance(x, kinds.Image) and x.np_dtype != np.float32
+        k for k, x in features.items() if isinstance(x, types.Image) and x.np_dtype != np.float32
     ]
-    labels = [k for k, x in features.items() if isinstance(x, kinds.ClassLabel)]
+    labels = [k for k, x in features.items() if isinstance(x, types.ClassLabel)]
     usual = [*(info.supervised_keys or ()), "image", "label"]
     image, label = (x if len(x) == 1 else [k for k in usual if k in x] for x in (images, labels))
     if not (image and label):
@@ -150,7 +152,7 @@ def _keys(info: Any, title: str) -> tuple[str, str]:
 def _prepare(builder: Any, title: str) -> None:
     if builder.is_prepared():
         return
-    config = imported().download.DownloadConfig(try_download_gcs=False)
+    config = _import_tfds().download.DownloadConfig(try_download_gcs=False)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # which is for results
             builder.download_and_prepare(download_config=config)
@@ -161,17 +163,17 @@ def _prepare(builder: Any, title: str) -> None:
         ) from error
 
 
-def _roles(names: list[str], title: str) -> dict[str, list[str]]:
-    """The splits for train, val and test. If none has such a name, all are for training."""
-    roles = {role: [x for x in names if SPLITS.get(x) == role] for role in SPLITS.values()}
-    if not any(roles.values()):
-        return roles | {"train": names}
+def _assign_splits(names: list[str], title: str) -> dict[str, list[str]]:
+    """Return the splits for train, validation and test. If none is so named, all train."""
+    parts = {part: [x for x in names if SPLITS.get(x) == part] for part in SPLITS.values()}
+    if not any(parts.values()):
+        return parts | {"train": names}
     if others := [name for name in names if name not in SPLITS]:
         warnings.warn(f"Passing over these splits of {title}: {', '.join(others)}.", stacklevel=1)
-    return roles
+    return parts
 
 
-def _distinct(names: Sequence[str]) -> tuple[str, ...]:
+def _make_distinct(names: Sequence[str]) -> tuple[str, ...]:
     """Classes that share a name get their numbers too."""
     counts = collections.Counter(names)
     return tuple(f"{x} ({number})" if counts[x] > 1 else x for number, x in enumerate(names))
@@ -185,5 +187,5 @@ def _pixels(encoded: bytes, spec: InputSpec, name: str) -> reading.Pending:
     return reading.begun(image, spec, name)
 
 
-def _reason(error: Exception) -> str:
+def _reason(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
