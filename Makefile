@@ -45,6 +45,6 @@ $(VENV)/base.installed: pyproject.toml | $(BIN)/uv
 	touch $@
 
 $(VENV)/dev.installed: pyproject.toml | $(BIN)/uv
-	$(INSTALL) torch==2.13.0 --editable '.[dev,hub,jax,litert,onnx]'
+	$(INSTALL) torch==2.13.0 --editable '.[dev,docs,jax,litert,onnx]'
 	$(INSTALL) --no-deps aeon  # for its data alone, which an example reads
 	touch $@ $(VENV)/base.installed

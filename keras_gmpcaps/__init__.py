@@ -1,48 +1,32 @@
-"""Deep multi-prototype capsule networks for Keras 3, on TensorFlow, JAX and torch."""
+"""Deep multi-prototype capsule networks for Keras 3, on TensorFlow, JAX and torch.
 
-from keras_gmpcaps import (
-    backbones,
-    datasets,
-    decoder,
-    export,
-    layers,
-    ops,
-    prototypes,
-    regularizers,
-    tuning,
-    zoo,
-)
-from keras_gmpcaps.inference import Classifier, predict
-from keras_gmpcaps.losses import CompetitiveCrossEntropy, MarginLoss
-from keras_gmpcaps.models import Parts, capsnet, capsule_head, gmp_capsnet
-from keras_gmpcaps.reports.audit import audit
-from keras_gmpcaps.reports.drawings import draw_prototypes
-from keras_gmpcaps.reports.evaluation import evaluate
-from keras_gmpcaps.training import discover, enroll, train
+Importing this package imports no backend. `__init__.pyi` lists the names, which load on first use.
+"""
 
-__all__ = [
-    "Classifier",
-    "CompetitiveCrossEntropy",
-    "MarginLoss",
-    "Parts",
-    "audit",
-    "backbones",
-    "capsnet",
-    "capsule_head",
-    "datasets",
-    "decoder",
-    "discover",
-    "draw_prototypes",
-    "enroll",
-    "evaluate",
-    "export",
-    "gmp_capsnet",
-    "layers",
-    "ops",
-    "predict",
-    "prototypes",
-    "regularizers",
-    "train",
-    "tuning",
-    "zoo",
-]
+import importlib
+import sys
+from types import ModuleType
+
+import lazy_loader
+import wrapt
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+_REGISTERED = "ops", "regularizers", "losses", "metrics", "optimizers", "layers"
+_WATCHED = "keras", *(f"{__name__}.{name}" for name in _REGISTERED)
+_imported: set[str] = set()
+
+
+def _register(module: ModuleType) -> None:
+    """Register our classes with Keras once it is imported, so that it opens our `.keras` files.
+
+    If one of our modules is importing Keras, that waits until the module is complete.
+    """
+    _imported.add(module.__name__)
+    if _imported >= {name for name in _WATCHED if name in sys.modules}:
+        for name in _WATCHED:
+            importlib.import_module(name)
+
+
+for _name in reversed(_WATCHED):
+    wrapt.register_post_import_hook(_register, _name)

@@ -8,11 +8,12 @@ from keras import ops
 from keras_gmpcaps.ops import groups, matching
 from keras_gmpcaps.ops.backend import Tensor, require, whole_batch
 from keras_gmpcaps.ops.vectors import unit
+from keras_gmpcaps.tasks.verification import EACH
 from keras_gmpcaps.utils.errors import UserError
 
 _TINY = 1e-30  # keeps the logarithm finite without clipping away any gradient
 _TEMPERATURE = 0.3  # of the contrast's cosines
-EACH, _STEEPNESS = 3, 10.0  # of `ForgeryLoss`
+_STEEPNESS = 10.0  # of `ForgeryLoss`
 
 
 def competitive_cross_entropy(y: Tensor, counts: groups.Counts) -> Tensor:

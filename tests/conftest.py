@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -9,7 +10,8 @@ from hypothesis import settings
 
 import keras_gmpcaps as gmp
 from helpers import BACKEND, compile_sooner
-from keras_gmpcaps import cli
+from keras_gmpcaps import store
+
 
 gc.freeze()  # or each collection walks through all that the backends have imported
 gc.set_threshold(100_000)
@@ -39,12 +41,12 @@ def photos(tmp_path_factory):
     """`photos_gmp` on a backbone of one random convolution, which needs no download."""
     small = {"backbone": "compact", "backbone_width": 16, "input_shape": [8, 8, 3]}
     frozen = {"backbone_weights": None, "freeze_backbone": False, "class_names": ["a", "b"]}
-    recipe, folder = gmp.zoo.find_recipe("photos_gmp"), tmp_path_factory.mktemp("backbone")
+    recipe, folder = store.find_recipe("photos_gmp"), tmp_path_factory.mktemp("backbone")
     donor = recipe.replace(**small | frozen, backbone_depth=1, calibrate=False)
     keras.utils.set_random_seed(0)
     gmp.zoo.save(gmp.zoo.build(donor), donor, folder)
     brief = {"epochs": 2, "finish_epochs": 1, "steps_per_epoch": 40}
-    return gmp.zoo.resolve(recipe.replace(backbone_weights=None, start_from=str(folder), **brief))
+    return store.resolve(recipe.replace(backbone_weights=None, start_from=str(folder), **brief))
 
 
 @pytest.fixture
@@ -55,7 +57,7 @@ def gmpcaps(monkeypatch, capsys, tmp_path):
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["gmpcaps", *arguments])
         with pytest.raises(SystemExit) as exited:
-            cli.main()
+            importlib.import_module("keras_gmpcaps.cli").main()
         return exited.value.code, capsys.readouterr().out
 
     return run

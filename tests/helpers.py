@@ -14,10 +14,11 @@ import pytest
 from PIL import Image, ImageColor, ImageDraw
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from keras_gmpcaps.images import InputSpec, reading
-from keras_gmpcaps.training.batches import Batches
+from keras_gmpcaps.tasks.batches import Batches
 from keras_gmpcaps.training.checkpoints import Checkpoint
-from keras_gmpcaps.training.stages import fit_network
+from keras_gmpcaps.training.stages import Feed, fit_model
 
 ROOT = Path(__file__).parents[1]
 BACKEND = keras.backend.backend()
@@ -198,7 +199,7 @@ def interrupt_checkpoints(patch, when):
 
 def check_order_of_batches(replicas):
     """`fit` takes each batch in its turn, in epochs that are longer than Keras's prefetching."""
-    recipe = gmp.zoo.find_recipe("digits_gmp").replace(batch_size=2, augmentation={})
+    recipe = store.find_recipe("digits_gmp").replace(batch_size=2, augmentation={})
     split = gmp.datasets.Split(np.arange(28.0).reshape(28, 1, 1, 1) ** 2, np.zeros(28))
     batches, seen = Batches(recipe, split), []
     record = keras.callbacks.LambdaCallback(
@@ -209,10 +210,11 @@ def check_order_of_batches(replicas):
         layers = [keras.layers.Flatten(), keras.layers.Dense(1, kernel_initializer="ones")]
         model = keras.Sequential([keras.Input((1, 1, 1)), *layers])
         model.compile(keras.optimizers.SGD(0.0), "mean_absolute_error")
-        fit_network(model, batches, range(3), [record], replicas)
+        feed = Feed(len(batches), lambda index: (batches.draw(index)[0], np.zeros(2)))
+        fit_model(model, feed, range(3), [record], replicas)
     for epoch, logged in enumerate(np.reshape(seen, (3, 14))):  # each is the epoch's mean so far
         batches.begin(epoch)
-        means = np.cumsum([batches[index][0].mean() for index in range(14)]) / np.arange(1, 15)
+        means = np.cumsum([batches.draw(index)[0].mean() for index in range(14)]) / np.arange(1, 15)
         np.testing.assert_allclose(logged, means, 1e-5)
 
 

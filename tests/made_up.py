@@ -3,8 +3,8 @@
 import numpy as np
 
 from keras_gmpcaps.datasets import Split
-from keras_gmpcaps.reports.audit import findings, page, writing
-from keras_gmpcaps.reports.audit.verdicts import Verdicts
+from keras_gmpcaps.auditing import findings, page, writing
+from keras_gmpcaps.auditing.verdicts import Verdicts
 
 
 def verdicts(names=("cat", "dog"), size=60, shape=(8, 8, 1)):

@@ -6,6 +6,7 @@ import pytest
 from PIL import ImageOps
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import BRIEF, pixels, tree
 from keras_gmpcaps import models
 from keras_gmpcaps.backbones.table import BACKBONES, Backbone
@@ -52,7 +53,7 @@ def test_a_network_on_a_named_data_set(tmp_path, monkeypatch):
 def test_a_preprocessing(tmp_path, monkeypatch):
     row = Preprocessing(lambda image, shape: stretching.fit(ImageOps.invert(image), shape))
     monkeypatch.setitem(PREPROCESSINGS, "negative", row)
-    recipe, folder = gmp.zoo.find_recipe("images_gmp"), tree(tmp_path, "a/", "b/")
+    recipe, folder = store.find_recipe("images_gmp"), tree(tmp_path, "a/", "b/")
     negative = recipe.replace(preprocessing="negative").load_data(folder).train.images
     assert np.array_equal(negative, 255 - recipe.load_data(folder).train.images)
 

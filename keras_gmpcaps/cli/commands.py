@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from keras_gmpcaps import training, zoo
+from keras_gmpcaps.auditing import writing as auditing
 from keras_gmpcaps.cli import printing
 from keras_gmpcaps.datasets import Data
 from keras_gmpcaps.export import writing
 from keras_gmpcaps.inference import Classifier, answers
 from keras_gmpcaps.recipes.settings import parse
 from keras_gmpcaps.reports import cards, drawings, evaluation, previewing
-from keras_gmpcaps.reports.audit import writing as auditing
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.text import visible
 

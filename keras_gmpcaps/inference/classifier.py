@@ -1,39 +1,40 @@
 """A model that is loaded once and asked often."""
 
-import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import keras
 import numpy as np
 
+from keras_gmpcaps import store
+from keras_gmpcaps.datasets import Data, Source, open_source
 from keras_gmpcaps.images import InputSpec
-from keras_gmpcaps.inference import answers as answering
-from keras_gmpcaps.inference import keras_files, queries
-from keras_gmpcaps.inference.answers import Answers
-from keras_gmpcaps.inference.queries import Pictures, Row
-from keras_gmpcaps.inference.verifying import MOST_REFERENCES, Verifier
-from keras_gmpcaps.models import probes, verifier
-from keras_gmpcaps.open_set import Memory
-from keras_gmpcaps.ops import groups
-from keras_gmpcaps.ops.answers import answer
-from keras_gmpcaps.ops.running import Runner
-from keras_gmpcaps.recipes import Recipe, schemas
+from keras_gmpcaps.inference import queries
+from keras_gmpcaps.inference.queries import Pictures
+from keras_gmpcaps.inference.unknowns import ClassStatistics
+from keras_gmpcaps.recipes import Recipe, parsing
+from keras_gmpcaps.store.folder import MEMORY, RECIPE, TRAINED_ON
+from keras_gmpcaps.tasks import verification
+from keras_gmpcaps.tasks.base import Prediction
 from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.zoo import Entry, contents, entries, networks
+
+if TYPE_CHECKING:
+    import keras
 
 Model: TypeAlias = "str | Path | keras.Model | Classifier"
 
 
 class Classifier:
-    """Labels picture files, PIL images and arrays. `Classifier.load` opens a stored model.
+    """Answers for picture files, PIL images and arrays, with a model's preprocessing and names.
 
-    >>> digits = Classifier.load("digits_gmp")
-    >>> digits.predict(np.pad(np.full((8, 2), 255), ((0, 0), (3, 3))))[0]["label"]
-    '1'
+    `Classifier.load` opens a stored model. The constructor wraps one of your own.
+
+    Example:
+        >>> digits = Classifier.load("digits_gmp")
+        >>> digits.predict(np.pad(np.full((8, 2), 255), ((0, 0), (3, 3))))[0]["label"]
+        '1'
 
     Args:
         keras_model: Any functional or sequential model from pixels in 0 to 255 to class
@@ -41,65 +42,55 @@ class Classifier:
         class_names: By default "0", "1" and so on.
         preprocessing: How a picture is fitted to the model: "resize", "photo", "ink", "strokes",
             "signature" or "digit". For a verifier the default means "signature".
+        recipe: The one that built the model. It supplies the names and the preprocessing.
+        memory: The class statistics by which it refuses unknowns.
+        entry: The model folder that it came from.
 
     Attributes:
         model: The Keras model.
         class_names: In the order of its outputs.
+        recipe: The settings of a model folder, or else None.
+        memory: Its class statistics, if it was trained with `remember`.
     """
 
     def __init__(
         self,
-        keras_model: keras.Model,
+        keras_model: "keras.Model",
         class_names: Sequence[str] | None = None,
         preprocessing: str = "resize",
+        *,
+        recipe: Recipe | None = None,
+        memory: ClassStatistics | None = None,
+        entry: store.Entry | None = None,
     ) -> None:
-        shape = probes.input_shape(keras_model)
-        self.verifies = verifier.strokes(keras_model) is not None
-        preprocessing = (
-            "signature" if self.verifies and preprocessing == "resize" else preprocessing
-        )
-        fields = {"input_shape": shape, "preprocessing": preprocessing}
-        self.spec = schemas.convert(fields, InputSpec, "Invalid argument")
-        self.model, self.counts = keras_model, () if self.verifies else probes.counts(keras_model)
-        self.multi_label = probes.is_multi_label(keras_model)
-        self.is_named = class_names is not None
-        numbers = range(len(self.counts))
-        self.class_names = tuple(map(str, numbers if class_names is None else class_names))
+        self.engine = engine = _engine_for(keras_model)
+        self.model, self.task, self.counts = engine.model, engine.task, engine.counts
+        self.recipe, self.memory, self.entry = recipe, memory, entry
+        preprocessing = self.task.preprocessing if preprocessing == "resize" else preprocessing
+        fields = {"input_shape": engine.input_shape, "preprocessing": preprocessing}
+        self.spec = recipe or parsing.convert(fields, InputSpec, "Invalid argument")
+        names = recipe.class_names if recipe else class_names
+        self.is_named = names is not None
+        self.class_names = tuple(map(str, range(len(self.counts)) if names is None else names))
         if not len(set(self.class_names)) == len(self.class_names) == len(self.counts):
             raise UserError(
                 f"The model has {len(self.counts)} classes, and needs as many different "
                 f"`class_names`. Received: {self.class_names}"
             )
-        self.recipe: Recipe | None = None
-        self.entry: Entry | None = None
-        self.memory: Memory | None = None
-        self.damage: Exception | None = None
-
-    @classmethod
-    def of(cls, model: keras.Model, recipe: Recipe, memory: Memory | None = None) -> "Classifier":
-        """For the network that `recipe` builds."""
-        classifier = cls(model, recipe.class_names)
-        classifier.spec, classifier.recipe, classifier.memory = recipe, recipe, memory
-        return classifier
 
     @classmethod
     def load(cls, model: Model) -> "Classifier":
-        """From a zoo name, a model folder, an `hf://` address, a `.keras` file or a Keras model."""
+        """Open a zoo name, a model folder, an `hf://` address, a `.keras` file or a Keras model."""
         if isinstance(model, Classifier):
             return model
         if not isinstance(model, str | Path):
             return cls(model)
-        if keras_files.is_meant(model):
-            return cls(keras_files.load(Path(model).expanduser()))
-        entry = entries.trained(model)
-        classifier = cls.of(networks.restored(entry), entry.recipe)
-        classifier.entry = entry
-        try:
-            if path := entries.verified(entry, contents.MEMORY):
-                classifier.memory = Memory.read(path)
-        except (UserError, OSError) as error:  # most answers do without the memory
-            classifier.damage = error
-        return classifier
+        if is_keras_file(model):
+            return cls(_engine_for(Path(model).expanduser()).model)
+        entry = store.trained(model)
+        path = store.ModelFolder(entry.folder).verified(MEMORY, entry.metrics)
+        memory = ClassStatistics.read(path) if path else None
+        return cls(_engine_for(entry).model, recipe=entry.recipe, memory=memory, entry=entry)
 
     def predict(
         self,
@@ -108,162 +99,159 @@ class Classifier:
         top_k: int = 1,
         *,
         threshold: float | None = None,
-    ) -> list[Row]:
-        """For each picture its `file`, and its `label`, `probability` and `prototype`, or `error`.
-
-        A model for several labels adds `labels`, those that are present, and all `scores`.
+    ) -> list[Prediction]:
+        """Label pictures. One that cannot be read gets an `error`, and the others still an answer.
 
         Args:
-            files_or_images: One or more files, folders, PIL images or arrays; a batch as one
-                array; or a `Split`. The `file` of a picture that has none is None.
+            files_or_images: One or more files, folders, PIL images or arrays with pixels from 0
+                to 255; a batch as one array; or a `Split`.
             reject_unknown: Give the label None to a picture that resembles its class too little.
-                Rows gain the `nearest` label, the `resemblance` to it and the `threshold`.
             top_k: Add the runners-up, as `label_2`, `probability_2` and so on.
-            threshold: Refuse strangers by this least resemblance, in place of the model's own.
+            threshold: Refuse unknowns by this least resemblance, in place of the model's own.
+
+        Returns:
+            A dictionary for each picture or page, in the order given.
         """
-        return list(self.rows(files_or_images, reject_unknown, top_k, threshold))
+        return list(self.iter_predict(files_or_images, reject_unknown, top_k, threshold))
 
     def verify(
         self, files: Pictures, references: Pictures, *, threshold: float | None = None
-    ) -> list[Row]:
-        """For each scan its `file`, and its `score`, `threshold` and `accepted`, or `error`.
+    ) -> list[verification.Verdict]:
+        """Score signatures against one person's genuine ones. The model must be a verifier.
 
         Args:
-            files: As for `predict`. A higher score means that one is more likely genuine.
-            references: Genuine scans of one person, in the same forms. A bad one raises.
+            files: The scans to check, in any form that `predict` takes.
+            references: From 1 to 100 genuine scans, in the same forms. A bad one raises.
             threshold: The least score that is accepted, in place of the model's own.
+
+        Returns:
+            A dictionary for each scan or page, in the order given.
         """
-        return list(self.verdicts(files, references, threshold))
+        return list(self.iter_verify(files, references, threshold))
 
     def embed(self, files_or_images: Pictures) -> np.ndarray:
-        """`(count, features)`: what the class layer reads of each picture. A bad one raises."""
-        batches = queries.sound(files_or_images, self.spec, self.model)
-        if features := [self.features(images) for images in batches]:
-            return np.concatenate(features)
-        return self.features(np.zeros((1, *self.spec.input_shape)))[:0]
+        """Return `(count, features)`: what the class layer reads of each picture.
 
-    def rows(
-        self,
-        pictures: Pictures,
-        reject_unknown: bool,
-        top_k: int = 1,
-        threshold: float | None = None,
-    ) -> Iterator[Row]:
-        """`predict`, as the answers come."""
-        groups.positive("top_k", top_k)
-        probes.counts(self.model)  # which a verifier lacks
+        Args:
+            files_or_images: In any form that `predict` takes. A bad one raises.
+        """
+        batches = queries.strict_batches(files_or_images, self.spec, self.engine)
+        if features := list(map(self.engine.features, batches)):
+            return np.concatenate(features)
+        return self.engine.features(np.zeros((1, *self.spec.input_shape)))[:0]
+
+    def iter_predict(
+        self, pictures: Pictures, reject_unknown: bool, top_k: int, threshold: float | None
+    ) -> Iterator[Prediction]:
+        """Yield the rows of `predict` as they come."""
+        if not self.task.has_classes:
+            raise UserError(verification.NO_CLASSES)
+        if isinstance(top_k, bool) or not isinstance(top_k, int | np.integer) or top_k < 1:
+            raise UserError(f"`top_k` must be a positive integer. Received: {top_k!r}")
         if reject_unknown or threshold is not None:
-            threshold = _chosen(threshold, self.remembered().threshold)
+            threshold = _finite(threshold, self.statistics().threshold)
         if reject_unknown and threshold is None:
             raise UserError(
                 f"{self._title} cannot refuse strangers, since it had no held-out images to set a "
                 "threshold on. Give --threshold, or train it with a validation_fraction above 0."
             )
-        for rows, images in queries.batches(pictures, self.spec, self.model):
-            if readable := [row for row in rows if "error" not in row]:
-                answers = self.answers(images)
-                found = [answers.row(n, self.class_names, top_k) for n in range(len(readable))]
-                if threshold is not None:
-                    own = self.remembered().to_own(answers.features, answers.class_id).tolist()
-                    found = list(map(answering.judged, found, own, itertools.repeat(threshold)))
-                for row, more in zip(readable, found, strict=True):
-                    row |= more
-            yield from rows
 
-    def verdicts(
+        def answer(images: np.ndarray) -> list[Prediction]:
+            outputs = self.engine.outputs(images)
+            rows = self.task.decode(outputs, self.class_names, top_k)
+            if threshold is not None:
+                similarity = self.statistics().similarity(outputs.features, outputs.class_id)
+                for row, own in zip(rows, similarity.tolist(), strict=True):
+                    row.update(nearest=row["label"], resemblance=own, threshold=threshold)
+                    row.update({} if own >= threshold else {"label": None, "prototype": None})
+            return rows
+
+        return self._rows(pictures, answer)
+
+    def iter_verify(
         self, files: Pictures, references: Pictures, threshold: float | None
-    ) -> Iterator[Row]:
-        """`verify`, as the answers come."""
-        model = self.verifying()
-        threshold = _chosen(threshold, model.threshold)
-        images = list(
-            itertools.chain(*queries.sound(references, self.spec, self.model, MOST_REFERENCES + 1))
-        )
-        if not 1 <= len(images) <= MOST_REFERENCES:
-            raise UserError(f"Give from 1 to {MOST_REFERENCES} references, all of one person.")
-        known = model.capsules(np.unique(images, axis=0))  # a copy would pass for a steady hand
-        for rows, scans in queries.batches(files, self.spec, self.model):
-            if readable := [row for row in rows if "error" not in row]:
-                scores = model.scores(model.capsules(scans), known).tolist()
-                for row, score in zip(readable, scores, strict=True):
-                    row |= {"score": score, "threshold": threshold, "accepted": score >= threshold}
-            yield from rows
+    ) -> Iterator[verification.Verdict]:
+        """Yield the rows of `verify` as they come."""
+        matcher, most = self.task.verifier(self.engine, self._title), verification.MOST_REFERENCES
+        threshold = _finite(threshold, matcher.threshold)
+        batches = queries.strict_batches(references, self.spec, self.engine, most + 1)
+        known = verification.References(matcher, list(itertools.chain(*batches)), threshold)
+        return self._rows(files, known.verify)
 
-    def verifying(self) -> Verifier:
-        """The verifier that it is, or an error."""
-        if self._verifier is None:
-            raise UserError(
-                f"{self._title} names a class, and cannot tell a forgery. Use signature_verifier, "
-                "or a model that was trained from its recipe."
-            )
-        return self._verifier
+    def columns(self, top_k: int = 1, rejects: bool = False) -> list[str]:
+        """Return all keys that one of its rows can have."""
+        further = ["nearest", "resemblance", "threshold"] * rejects
+        return self.task.columns(min(top_k, len(self.class_names))) + further
 
-    def columns(self, top_k: int, judges: bool = False) -> list[str]:
-        """All keys that one of the `rows` can have."""
-        further = answering.SEVERAL * self.multi_label + answering.JUDGED * judges
-        return answering.columns(min(top_k, len(self.class_names)), further)
-
-    def answers(self, images: np.ndarray) -> Answers:
-        """For a batch that has been preprocessed."""
-        answers = Answers(**self._run(images))
-        probes.check_scores(self.model, answers.lengths)
-        return answers
-
-    def features(self, images: np.ndarray) -> np.ndarray:
-        if self._verifier:
-            return self._verifier.capsules(images).reshape(len(images), -1)
-        return self._run(images)["features"]
-
-    def refuses(self, answers: Answers) -> np.ndarray:
-        """Which images are strangers."""
-        return self.remembered().refuses(answers.features, answers.class_id)
-
-    def remembered(self) -> Memory:
-        """The memory, or an error that says why there is none."""
+    def statistics(self) -> ClassStatistics:
+        """Return its `memory`, or raise an error that says why there is none."""
         if self.memory:
             return self.memory
-        cure = "Train it with --set remember=true."
         if self.recipe is None:
             cure = "Only the model folders that `train` writes have one."
-        elif self.multi_label:
-            cure = "That needs one label an image."
-        elif not self.recipe.kind.has_prototypes:
-            cure = f"It is network={self.recipe.network}, and only one with prototypes can."
-        raise self.damage or UserError(
+        elif not self.recipe.reads("remember"):
+            cure = "That needs a network with prototypes, and one label an image."
+        elif self.recipe.remember:
+            cure = f"Its folder lacks {MEMORY}: copy it again."
+        else:
+            cure = "Train it with --set remember=true."
+        raise UserError(
             f"{self._title} keeps no memory of its classes, so it can neither enrol nor refuse "
             f"strangers. {cure}"
         )
 
     def trained_on(self) -> np.ndarray | None:
-        """The `Split.marks` of its training images, if the folder has a record of them."""
-        if not (self.entry and (self.entry.folder / contents.TRAINED_ON).exists()):
+        """Return the content hashes of its training images, if they are recorded."""
+        if self.entry is None:
             return None
-        path = entries.verified(self.entry, contents.TRAINED_ON)
+        path = store.ModelFolder(self.entry.folder).verified(TRAINED_ON, self.entry.metrics)
         return np.load(path) if path else None
+
+    def open(self, data: Data | None) -> Source:
+        """Find labelled `data` for this model, or its recipe's data set, without decoding it."""
+        dataset = self.recipe.dataset if self.recipe else None
+        return open_source(
+            data, dataset, self.class_names, self.task.openers, self.spec.reads_scans
+        )
+
+    def _rows(self, pictures: Pictures, answer: Callable[[np.ndarray], list]) -> Iterator[Any]:
+        for rows, images in queries.batches(pictures, self.spec, self.engine):
+            answers = iter(answer(images) if len(images) else ())
+            yield from (row if "error" in row else row | next(answers) for row in rows)
 
     @property
     def _title(self) -> str:
         return f"'{self.entry.name if self.entry else self.model.name}'"
 
-    @functools.cached_property
-    def _verifier(self) -> Verifier | None:
-        strokes = verifier.strokes(self.model)
-        return None if strokes is None else Verifier(self.model, strokes)
 
-    @functools.cached_property
-    def _run(self) -> Runner:
-        counts = self.counts
-        return Runner(
-            probes.probe(self.model, probes.readings_and_features), lambda x: answer(x, counts)
-        )
+def predict(model: Model, files: Pictures, *, reject_unknown: bool = False) -> list[Prediction]:
+    """Load a model and label pictures. To ask more than once, keep a `Classifier`.
 
+    Args:
+        model: Whatever `Classifier.load` takes.
+        files: Files, folders, PIL images or arrays, as for `Classifier.predict`.
+        reject_unknown: Give the label None to a picture that resembles its class too little.
 
-def predict(model: Model, files: Pictures, *, reject_unknown: bool = False) -> list[Row]:
-    """`Classifier.load(model).predict(files)`. To ask more than once, keep the `Classifier`."""
+    Returns:
+        A dictionary for each picture or page, in the order given.
+    """
     return Classifier.load(model).predict(files, reject_unknown)
 
 
-def _chosen(threshold: float | None, own: float | None) -> Any:
+def is_keras_file(name: str | Path) -> bool:
+    """Whether `name` means a `.keras` file. A model folder may be called `model.keras` too."""
+    path = Path(name).expanduser()
+    is_local = not str(name).startswith("hf://")
+    return is_local and path.suffix == ".keras" and not (path / RECIPE).exists()
+
+
+def _engine_for(model: Any) -> Any:
+    from keras_gmpcaps.models.engine import engine_for  # imports Keras, so only on demand
+
+    return engine_for(model)
+
+
+def _finite(threshold: float | None, own: float | None) -> Any:
     if threshold is not None and not math.isfinite(threshold):
         raise UserError(f"`threshold` must be a finite number. Received: {threshold}")
     return own if threshold is None else float(threshold)

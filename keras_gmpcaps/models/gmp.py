@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import keras
 from keras import KerasTensor
 
 from keras_gmpcaps import layers
+from keras_gmpcaps.layers.decoders import Separation
 from keras_gmpcaps.layers.outputs import Sharpening
-from keras_gmpcaps.models import inputs, primary, stacks
-from keras_gmpcaps.models.stacks import Parts as Parts
+from keras_gmpcaps.models import inputs, stacks
 from keras_gmpcaps.ops import groups
-from keras_gmpcaps.ops.routing import get_routing
+from keras_gmpcaps.ops.routing import Routing, get_routing
+from keras_gmpcaps.recipes import Parts, Recipe
 from keras_gmpcaps.regularizers import NormalizedFrobenius
 from keras_gmpcaps.utils.errors import UserError
 
@@ -25,7 +26,7 @@ def gmp_capsnet(
     parts: Sequence[Parts] | None = None,
     conv_parts: Sequence[Parts] = (),
     backbone: str | keras.Model = "compact",
-    routing: Any = "dynamic",
+    routing: str | Routing = "dynamic",
     deep: bool = False,
     share_positions: bool = False,
     multi_label: bool = False,
@@ -38,11 +39,23 @@ def gmp_capsnet(
     exact_gradients: bool = True,
     output: Literal["probabilities", "lengths"] = "probabilities",
 ) -> keras.Model:
-    """A deep multi-prototype capsule network, from images to class probabilities.
+    """Build a deep multi-prototype capsule network (Abbassi, Ghiasi-Shirazi and Harati).
 
-    >>> model = gmp_capsnet((28, 28, 1), 10)
-    >>> model.output_shape, model.get_layer("prototype_lengths").output.shape
-    ((None, 10), (None, 30))
+    A backbone's feature map is cut into capsules, which are routed through layers of parts to the
+    classes. Each part and each class has several prototypes. Of a part's, the longest goes on. A
+    class's probability is its prototypes' share of all lengths (Eq. 5 of that paper).
+
+    It takes pixels from 0 to 255. Train it with `CompetitiveCrossEntropy`.
+
+    Example:
+        >>> import numpy as np
+        >>> import keras_gmpcaps as gmp
+        >>> model = gmp.gmp_capsnet((8, 8, 1), num_classes=2, parts=[gmp.Parts(2, 2, 4)])
+        >>> model.compile("adam", gmp.CompetitiveCrossEntropy(), metrics=["accuracy"])
+        >>> images = np.random.default_rng(0).uniform(0, 255, (4, 8, 8, 1))
+        >>> loss, accuracy = model.train_on_batch(images, np.array([0, 1, 0, 1]))
+        >>> model.output_shape
+        (None, 2)
 
     Args:
         input_shape: `(rows, columns, channels)`. Or `(None, features)`, for sequences of any
@@ -52,9 +65,9 @@ def gmp_capsnet(
         parts: One `Parts` for each layer below the class layer. By default there are three, and
             one for sequences.
         conv_parts: One `Parts` for each layer of 3x3 `ConvCapsules`. They follow the first `parts`.
-        backbone: `"compact"`, `"residual"`, `"densenet"`, `"densenet121"`, `"paper"`, or a model
-            from pixels in 0 to 1 to a feature map. For sequences, `"compact"` or a model from
-            steps to steps that passes its mask on.
+        backbone: `"compact"`, `"residual"`, `"detailed"`, `"fine"`, `"densenet"`, `"paper"`, or
+            any model from pixels in 0 to 1 to a feature map. For sequences, `"compact"` or a model
+            from steps to steps that passes its mask on.
         routing: `"dynamic"`, `"attention"`, `"em"`, `"uniform"`, or a `Routing` of your own.
         deep: Make many layers train as well as few, by shortcuts and prototypes that start alike.
         share_positions: Give all positions the same matrices, as sequences always have.
@@ -70,6 +83,9 @@ def gmp_capsnet(
             labels, and `output="lengths"`, are not raised.
         exact_gradients: `False` lets only the last round of routing carry gradients.
         output: `"lengths"` gives each prototype's, for `CompetitiveCrossEntropy(num_prototypes)`.
+
+    Returns:
+        A functional model, not yet compiled, whose output is `(batch, num_classes)`.
     """
     if output not in ("probabilities", "lengths"):
         raise UserError(f"`output` must be 'probabilities' or 'lengths'. Received: {output!r}")
@@ -77,10 +93,10 @@ def gmp_capsnet(
         raise UserError(f"`sharpness` must be above zero. Received: {sharpness}")
     rule, conv_parts = get_routing(routing), stacks.checked("conv_parts", conv_parts, 0)
     if inputs.is_sequence(input_shape):
-        first = primary.of_steps(input_shape, num_classes, backbone, parts)
+        first = stacks.of_steps(input_shape, num_classes, backbone, parts)
     else:
         options = competition, normalize, share_positions
-        first = primary.of_images(input_shape, num_classes, backbone, parts, *options)
+        first = stacks.of_images(input_shape, num_classes, backbone, parts, *options)
     if conv_parts and first.grid is None:
         raise UserError("`conv_parts` need images. Sequences have no grid.")
 
@@ -115,9 +131,23 @@ def gmp_capsnet(
     return keras.Model(first.inputs, x, name="gmp_capsnet")
 
 
+def build(recipe: Recipe, backbone: keras.Model) -> keras.Model:
+    options = inputs.arguments(recipe, gmp_capsnet)
+    model = gmp_capsnet(recipe.input_shape, len(recipe.class_names), backbone=backbone, **options)
+    return with_separation(model) if recipe.decoder else model
+
+
+def with_separation(model: keras.Model) -> keras.Model:
+    """Return a multi-label `model` with the decoder that draws each of its classes."""
+    routed = model.get_layer("class_capsules")
+    features = routed.num_groups * routed.capsule_dim + routed.input.shape[1]
+    scores = Separation(model.input_shape[1:], features, name="decoder")(model.outputs[0])
+    return keras.Model(model.inputs[0], scores, name=model.name)
+
+
 def _guided(x: KerasTensor, images: KerasTensor, contests: list, competition: float) -> KerasTensor:
-    looks = layers.Texture(name="texture")(images)
+    texture = layers.Texture(name="texture")(images)
     for name, counts, lengths, level in contests:
         options = {"level": level, "competition": competition, "name": f"{name}_guide"}
-        x = layers.AppearanceGuide(counts, **options)(x, lengths, looks)
+        x = layers.AppearanceGuide(counts, **options)(x, lengths, texture)
     return x

@@ -1,7 +1,6 @@
 """Class prototypes straight on the features of a trained network."""
 
 import math
-from typing import Any
 
 import keras
 from keras import KerasTensor
@@ -12,6 +11,8 @@ from keras_gmpcaps.layers.primary import FeatureCapsules
 from keras_gmpcaps.layers.routed import OFFSET_START
 from keras_gmpcaps.models import inputs
 from keras_gmpcaps.ops import groups
+from keras_gmpcaps.ops.routing import Routing
+from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.regularizers import STDDEV
 from keras_gmpcaps.utils.errors import UserError
 
@@ -24,7 +25,7 @@ def capsule_head(
     num_classes: int,
     *,
     num_prototypes: groups.Prototypes = 3,
-    routing: Any = "dynamic",
+    routing: str | Routing = "dynamic",
     multi_label: bool = False,
     beta: float = 0.04,
     capsule_dim: int = 4,
@@ -32,23 +33,32 @@ def capsule_head(
     competition: float = 0.3,
     exact_gradients: bool = True,
 ) -> KerasTensor:
-    """Class probabilities from a feature map, tokens or a vector, by several prototypes a class.
+    """Put several prototypes for each class on a trained network's features.
 
-    >>> capsule_head(keras.Input((7, 7, 512)), 5).shape
-    (None, 5)
+    Positions are averaged, and the result is cut into capsules that vote for the class prototypes.
+    It learns from a few pictures a class. Train it with `CompetitiveCrossEntropy`.
+
+    Example:
+        >>> features = keras.Input((7, 7, 512))  # or a frozen backbone's output
+        >>> keras.Model(features, capsule_head(features, num_classes=5)).output_shape
+        (None, 5)
 
     Args:
         features: `(batch, rows, columns, channels)`, `(batch, tokens, channels)` or
             `(batch, channels)`. Positions are averaged, so their number may vary.
         num_classes: Two or more.
         num_prototypes: Capsules for each class: one count, or a count for each class.
-        routing: As for `gmp_capsnet`.
+        routing: `"dynamic"` (Sabour et al. 2017), `"attention"`, `"em"`, `"uniform"`, or a
+            `Routing` of your own.
         multi_label: Give each class a score from 0 to 1, to be trained with `MarginLoss`.
         beta: The weight of the penalty on the squares of the votes' matrices, for each class.
         capsule_dim: Numbers in a class capsule.
         num_iterations: Rounds of routing. With one, the votes count equally.
         competition: The strength of the training loss that keeps every prototype in use.
         exact_gradients: `False` lets only the last round of routing carry gradients.
+
+    Returns:
+        The class probabilities, `(batch, num_classes)`, as a symbolic tensor.
     """
     _check(features, num_classes, beta)
     x = FeatureCapsules(name="feature_capsules")(inputs.averaged(features))
@@ -72,6 +82,12 @@ def capsule_head(
     x = Sharpening(_SHARPNESS, name="prototype_shares")(x)
     last = layers.ClassProbabilities(num_prototypes, competition=competition, name="probabilities")
     return last(x)
+
+
+def build(recipe: Recipe, backbone: keras.Model) -> keras.Model:
+    images, options = inputs.image_input(recipe.input_shape), inputs.arguments(recipe, capsule_head)
+    outputs = capsule_head(inputs.features(images, backbone), len(recipe.class_names), **options)
+    return keras.Model(images, outputs, name="capsule_head")
 
 
 def _check(features: KerasTensor, num_classes: int, beta: float) -> None:

@@ -1,14 +1,40 @@
-"""What every network starts with: checked images, and their feature map."""
+"""What every network starts with: checked images, a backbone, and its feature map."""
 
 import math
-from collections.abc import Sequence
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import keras
 from keras import KerasTensor
 
+from keras_gmpcaps.backbones import applications
 from keras_gmpcaps.backbones.stems import LARGEST_MAP
 from keras_gmpcaps.ops import groups
-from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.recipes.networks import APPLICATION, find_backbone
+from keras_gmpcaps.utils.errors import UserError, check_name
+
+
+def backbone(
+    name: str, shape: Sequence[int], values: Mapping[str, Any] | None = None, halves: bool = False
+) -> Any:
+    """Build the backbone `name`, or both its `halves`, with a recipe's `values` or its defaults."""
+    row = find_backbone(name)
+    application = [name.removeprefix(APPLICATION)] if name.startswith(APPLICATION) else []
+    if application and application[0] not in applications.NAMES:
+        check_name("backbone", name, [APPLICATION + known for known in applications.NAMES])
+    make = pkgutil.resolve_name(row.halves if halves and row.halves else row.build)
+    return make(*application, tuple(shape), *(values[key] for key in row.keys if values))
+
+
+def arguments(recipe: Recipe, function: Callable) -> dict[str, Any]:
+    """Return the recipe's values for the keyword arguments of a network's `function`."""
+    keys = (function.__kwdefaults__ or {}).keys() & set(recipe.keys_in_use()) - {
+        "backbone",
+        "decoder",
+    }
+    return {key: getattr(recipe, key) for key in keys}
 
 
 def is_sequence(input_shape: Sequence[int | None]) -> bool:

@@ -1,4 +1,4 @@
-"""Reads the inner tensors of a model."""
+"""Finds the inner tensors of a model, also of one that a user has wired by hand."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,19 +11,15 @@ from keras_gmpcaps import layers
 from keras_gmpcaps.datasets.checks import check_images, check_shape
 from keras_gmpcaps.layers.decoders import Reconstruction
 from keras_gmpcaps.layers.outputs import Sharpening
+from keras_gmpcaps.layers.primary import StrokeCapsules
 from keras_gmpcaps.layers.routed import RoutedLayer
-from keras_gmpcaps.models import verifier
 from keras_gmpcaps.ops.groups import Counts, partition
+from keras_gmpcaps.tasks.verification import NO_CLASSES
 from keras_gmpcaps.utils.errors import UserError
 
-NO_CLASSES = (
-    "This model is a verifier, and has no classes. `gmpcaps verify`, or `Classifier.verify`, "
-    "compares a scan with references."
-)
 
-
-def of_type(model: keras.Model, kind: Any) -> list[keras.Layer]:
-    return [layer for layer in model.layers if isinstance(layer, kind)]
+def of_type(model: keras.Model, layer_type: Any) -> list[keras.Layer]:
+    return [layer for layer in model.layers if isinstance(layer, layer_type)]
 
 
 def routed_layers(model: keras.Model) -> list[keras.Layer]:
@@ -51,7 +47,7 @@ def class_lengths(model: keras.Model) -> tuple[KerasTensor, Counts]:
 
     In a model without capsules, each class's probability stands for a lone prototype.
     """
-    if verifier.strokes(model):
+    if of_type(model, StrokeCapsules):
         raise UserError(NO_CLASSES)
     if heads := of_type(model, layers.ClassProbabilities):
         return heads[-1].input, tuple(heads[-1].counts)
@@ -73,14 +69,14 @@ def is_calibrated(model: keras.Model) -> bool:
     return isinstance(model.layers[-1], Sharpening)
 
 
-def is_multi_label(model: keras.Model) -> bool:
+def gives_scores(model: keras.Model) -> bool:
     return bool(of_type(head(model), layers.ClassScores))
 
 
 def readings(model: keras.Model) -> dict[str, KerasTensor]:
     """What `ops.answers.answer` completes."""
     probabilities = {"probabilities": model.outputs[0]} if is_calibrated(model) else {}
-    scores = {"scores": model.outputs[0]} if is_multi_label(model) else {}
+    scores = {"scores": model.outputs[0]} if gives_scores(model) else {}
     return {"lengths": class_lengths(model)[0], **probabilities, **scores}
 
 
@@ -128,23 +124,3 @@ def probe(model: keras.Model, pick: Callable[[keras.Model], Any]) -> keras.Model
             f"'{model.name}' must have one input, and be the first model that its layers were "
             "used in."
         ) from error
-
-
-def lengths_probe(model: keras.Model) -> keras.Model:
-    return probe(model, lambda inner: class_lengths(inner)[0])
-
-
-def input_shape(model: Any) -> tuple[int, ...]:
-    inputs = getattr(model, "inputs", None) if isinstance(model, keras.Model) else None
-    if not inputs:
-        raise UserError(
-            "Expected a functional or sequential Keras model that starts with a keras.Input. For "
-            f"a stored model, call Classifier.load. Received: {type(model).__name__}"
-        )
-    if len(inputs) != 1 or inputs[0].ndim != 4 or None in inputs[0].shape[1:]:
-        raise UserError(
-            "The model must have one input of a fixed size, (batch, rows, columns, channels). For "
-            "scans, leave InkCentering off and pass preprocessing='ink'. "
-            f"Received: {model.input_shape}"
-        )
-    return inputs[0].shape[1:]

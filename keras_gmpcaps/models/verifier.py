@@ -1,22 +1,21 @@
 """A network that describes a signature's strokes, so that two scans can be compared."""
 
-from collections.abc import Sequence
-
 import keras
 
 from keras_gmpcaps.layers.convolutional import BatchNormalization
 from keras_gmpcaps.layers.primary import StrokeCapsules
 from keras_gmpcaps.models import inputs
+from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.utils.errors import UserError
 
 _MOST_CELLS = 2048  # each is compared with all others
 
 
-def verifier(input_shape: Sequence[int], backbone: keras.Model, capsule_dim: int) -> keras.Model:
-    """From cleaned scans to a capsule for each cell of the backbone's map."""
-    images = inputs.image_input(input_shape)
+def build(recipe: Recipe, backbone: keras.Model) -> keras.Model:
+    """Build a model from cleaned scans to a capsule for each cell of the backbone's map."""
+    images = inputs.image_input(recipe.input_shape)
     ink = keras.layers.Rescaling(1 / 255, name="rescaling")(images)
-    x = keras.layers.Conv2D(capsule_dim, 1, use_bias=False)(backbone(ink))
+    x = keras.layers.Conv2D(recipe.capsule_dim, 1, use_bias=False)(backbone(ink))
     if (cells := x.shape[1] * x.shape[2]) > _MOST_CELLS:
         raise UserError(
             f"A verifier compares at most {_MOST_CELLS:,} cells of a scan, and this backbone gives "
@@ -24,8 +23,3 @@ def verifier(input_shape: Sequence[int], backbone: keras.Model, capsule_dim: int
         )
     capsules = StrokeCapsules(name="strokes")(BatchNormalization(momentum=0.9)(x), ink)
     return keras.Model(images, capsules, name="verifier")
-
-
-def strokes(model: keras.Model) -> StrokeCapsules | None:
-    """The last layer, if `model` is a verifier."""
-    return model.layers[-1] if isinstance(model.layers[-1], StrokeCapsules) else None

@@ -5,8 +5,7 @@ from keras import ops
 
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor
-
-PRESENT = 0.5  # the score above which an image has a label, where it can have several
+from keras_gmpcaps.tasks.multi_label import PRESENT
 
 
 def answer(readings: dict[str, Tensor], counts: groups.Counts) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""The distance between two signatures' stroke capsules, and the score of a scan against others."""
+"""The distance between two signatures' stroke capsules."""
 
 import numpy as np
 from keras import ops
@@ -7,9 +7,6 @@ from keras_gmpcaps.ops.backend import Tensor, fused
 from keras_gmpcaps.ops.vectors import length
 
 _REACH = 1.0  # of the grid's shorter side: a part that far away costs as much as an unrelated one
-_MOST_ALLOWANCE = 2.5  # times: the most that references count as more or less varied than is usual
-_POWER = 4.0  # a mean of distances to the power of minus this favours the nearest references
-_TINY = 1e-2
 
 
 @fused
@@ -41,17 +38,3 @@ def _points(capsules: Tensor, grid: tuple[int, int]) -> tuple[Tensor, Tensor]:
     points = ops.concatenate([directions, places], axis=3)
     flat = (-1, ops.shape(capsules)[1] * capsules.shape[2], capsules.shape[3] + 2)
     return ops.reshape(points, flat), lengths / ops.sum(lengths, axis=2, keepdims=True)
-
-
-def scores(to_references: Tensor, among: Tensor, usual: Tensor) -> Tensor:
-    """Scores `(b,)` from the distances to the references `(b,n)` and among them `(n,n)`.
-
-    Higher is more genuine, and zero is at the `usual` distance of two genuine signatures. A writer
-    whose references vary more is allowed more, and the more so the more references there are.
-    """
-    count = ops.sum(ops.ones_like(among[0]))
-    own = ops.sum(among) / ops.maximum(count * (count - 1), 1)
-    allowance = ops.log(ops.clip(own / usual, 1 / _MOST_ALLOWANCE, _MOST_ALLOWANCE))
-    shrinkage = (count - 1) / (count + 1.5)
-    nearness = ops.mean(ops.power(to_references / usual + _TINY, -_POWER), axis=1)
-    return shrinkage * allowance + ops.log(nearness) / _POWER

@@ -1,12 +1,10 @@
 """Figures and plain warnings about a model's prototypes."""
 
+from collections.abc import Callable
 from typing import Any
 
-import keras
 import numpy as np
 
-from keras_gmpcaps.models import probes
-from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.prototypes.surveys import Level, Survey, by_group
 from keras_gmpcaps.utils import mapped
 
@@ -22,27 +20,27 @@ def usage(survey: Survey) -> dict[str, dict[str, int]]:
     return {name: _usage(level) for name, level in _levels(survey).items() if max(level.counts) > 1}
 
 
-def figures(model: keras.Model, survey: Survey) -> dict[str, Any]:
+def figures(survey: Survey, lengths_of: Callable[[np.ndarray], np.ndarray]) -> dict[str, Any]:
     """Usage and, where classes have several prototypes, how distinct and steady the winners are."""
     result: dict[str, Any] = {"usage": usage(survey)}
     if max(survey.classes.counts) > 1:
         result["explained_variance"] = round(survey.explained_variance(), 4)
-        result["shift_stability"] = round(shift_stability(model, survey), 4)
+        result["shift_stability"] = round(shift_stability(survey, lengths_of), 4)
     return result
 
 
-def shift_stability(model: keras.Model, survey: Survey) -> float:
+def shift_stability(survey: Survey, lengths_of: Callable[[np.ndarray], np.ndarray]) -> float:
     """The share of images that keep their winner after a one-pixel shift.
 
     This is the lowest share among the eight directions, diagonals included.
     """
-    run, kept = Runner(probes.lengths_probe(model)), np.zeros(len(_DIRECTIONS))
+    kept = np.zeros(len(_DIRECTIONS))
     (_, rows, columns, _), winners = survey.images.shape, survey.winners
     for block in mapped.blocks(survey.images):
         padded = np.pad(survey.images[block], ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
         for number, (down, right) in enumerate(_DIRECTIONS):
             shifted = padded[:, 1 - down :, 1 - right :][:, :rows, :columns]
-            lengths = by_group(run(shifted), survey.classes.counts)
+            lengths = by_group(lengths_of(shifted), survey.classes.counts)
             own = lengths[np.arange(len(padded)), survey.labels[block]]
             kept[number] += np.sum(own.argmax(axis=1) == winners[block])
     return float(kept.min() / len(winners))

@@ -3,18 +3,15 @@
 import dataclasses
 import functools
 import itertools
+from collections.abc import Mapping
+from typing import Self, TypeAlias
 
-import keras
 import numpy as np
 
-from keras_gmpcaps import layers
-from keras_gmpcaps.datasets.checks import check_labels, check_multi_hot
-from keras_gmpcaps.models import probes
-from keras_gmpcaps.ops import groups
-from keras_gmpcaps.ops.answers import answer
-from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.utils import mapped
 from keras_gmpcaps.utils.errors import UserError
+
+Lengths: TypeAlias = tuple[np.ndarray, tuple[int, ...]]  # of a layer's capsules, and its counts
 
 USED = 0.25  # of its even share, which a prototype must win
 _ALIKE = 0.05  # the mean of |a - b| / (a + b), below which two prototypes' lengths are duplicates
@@ -89,6 +86,27 @@ class Survey:
     classes: Level
     parts: dict[str, Level]
 
+    @classmethod
+    def of(
+        cls,
+        images: np.ndarray,
+        labels: np.ndarray | None,
+        probabilities: np.ndarray,
+        classes: Lengths,
+        parts: Mapping[str, Lengths],
+    ) -> Self:
+        """Of multi-hot `labels`, the best-scoring one stands for an image."""
+        labels = probabilities.argmax(axis=1) if labels is None else labels
+        own = labels > 0 if labels.ndim == 2 else labels[:, None] == np.arange(len(classes[1]))
+        levels = {
+            name: Level(counts, by_group(flat, counts), np.ones((len(flat), len(counts)), bool))
+            for name, (flat, counts) in parts.items()
+        }
+        labels = (probabilities + 2 * own).argmax(axis=1)
+        return cls(
+            images, labels, probabilities, Level(classes[1], by_group(*classes), own), levels
+        )
+
     @property
     def winners(self) -> np.ndarray:
         """`(images,)`: the longest prototype of each image's class, numbered within the class."""
@@ -121,45 +139,17 @@ class Survey:
         return 1 - _scatter(self.images, cells) / within if within else 0.0
 
 
-def survey(model: keras.Model, images: np.ndarray, labels: np.ndarray | None = None) -> Survey:
-    """Run `model` over `images`, scaled as it takes them, and record every layer's prototypes.
-
-    `labels` are integers. Without them, each image counts for the class that is predicted.
-    Where an image has several, they are multi-hot, and the best-scoring one stands for it.
-    """
-    images = probes.checked_images(model, images)
-    counts = probes.counts(model)
-    if labels is not None:
-        check = check_multi_hot if probes.is_multi_label(model) else check_labels
-        labels = check(labels, len(images), len(counts))
-    selections = probes.of_type(probes.head(model), layers.PrototypeSelection)
-
-    def lengths(head: keras.Model) -> dict[str, keras.KerasTensor]:
-        parts = {layer.name: layers.CapsuleLength()(layer.input) for layer in selections}
-        return parts | probes.readings(head)
-
-    seen = Runner(probes.probe(model, lengths), lambda x: answer(x, counts))(images)
-    probes.check_scores(model, seen["lengths"])
-    labels = seen["class_id"].astype(int) if labels is None else labels
-    concerned = labels > 0 if labels.ndim == 2 else labels[:, None] == np.arange(len(counts))
-    labels, parts = (seen["probabilities"] + 2 * concerned).argmax(axis=1), {}
-    for layer in selections:
-        part = by_group(seen[layer.name], tuple(layer.counts))
-        parts[layer.name] = Level(tuple(layer.counts), part, np.ones(part.shape[:2], bool))
-    classes = Level(counts, by_group(seen["lengths"], counts), concerned)
-    return Survey(images, labels, seen["probabilities"], classes, parts)
-
-
-def by_group(lengths: np.ndarray, counts: groups.Counts) -> np.ndarray:
+def by_group(lengths: np.ndarray, counts: tuple[int, ...]) -> np.ndarray:
+    """Return flat lengths as `(images, groups, most prototypes)`, padded with zeros."""
     grouped = np.zeros((len(lengths), len(counts), max(counts)), "float32")
-    grouped[:, groups.members(counts)] = lengths
+    grouped[:, np.arange(max(counts)) < np.array(counts)[:, None]] = lengths
     return grouped
 
 
 def _scatter(images: np.ndarray, cells: np.ndarray) -> float:
     """The summed squared distance of the images from the means of their cells."""
-    kinds, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
-    sums, squares = np.zeros((len(kinds), images[0].size)), 0.0
+    names, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+    sums, squares = np.zeros((len(names), images[0].size)), 0.0
     for block in mapped.blocks(images):
         pixels = images[block].reshape(-1, sums.shape[1]).astype("float64")
         squares += float(np.vdot(pixels, pixels))

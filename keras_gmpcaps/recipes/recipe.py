@@ -1,190 +1,220 @@
-"""The keys of a recipe, and their checks."""
+"""A recipe: which of its keys apply, how they must fit together, and its JSON."""
 
+import json
 import math
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, Self
 
-import msgspec
-
-from keras_gmpcaps.backbones.pretrained import PRETRAINED
-from keras_gmpcaps.backbones.table import BACKBONES
-from keras_gmpcaps.datasets import Data, Dataset, Source, checks, open_source, protocols
-from keras_gmpcaps.datasets.augmentation import Augmentation
-from keras_gmpcaps.datasets.readers.forgeries import open_forgeries
-from keras_gmpcaps.datasets.readers.label_files import open_multi_label
+from keras_gmpcaps import tasks
+from keras_gmpcaps.datasets import Data, Dataset, Source, open_source, protocols
 from keras_gmpcaps.datasets.readers.published import DATASETS
 from keras_gmpcaps.images import PREPROCESSINGS
-from keras_gmpcaps.models import NETWORKS, NetworkSpec
-from keras_gmpcaps.recipes import formats, schemas
-from keras_gmpcaps.utils.errors import Count, Fraction, Positive, Weight, Whole, check_name, refuse
+from keras_gmpcaps.recipes import networks, parsing, sections
+from keras_gmpcaps.recipes.networks import BACKBONES, HEADS, Head, Parts
+from keras_gmpcaps.utils.errors import UserError, check_name, refuse
 
-# Of a network's keys, those that trained weights do not depend on, or only in part.
-_NOT_ARCHITECTURE = "class_names", "beta", "competition", "exact_gradients", "white_level"
-_NOT_FOR_VERIFIERS = (
-    *("class_names", "multi_label", "dataset", "protocol", "focus"),
-    *("pretrain_epochs", "finish_epochs"),
+FORMAT_VERSION = 2
+# Of the keys up to the task's, those that trained weights do not depend on.
+_NOT_ARCHITECTURE = (
+    *("white_level", "dataset", "protocol", "split", "class_names", "validation_fraction"),
+    *("backbone_weights", "start_from", "freeze_backbone"),
+    *("beta", "competition", "exact_gradients", "remember"),
 )
-# Those that format 1 lacks, with their defaults in JSON's types.
-LATER = {
-    field.name: msgspec.json.decode(msgspec.json.encode(field.default))
-    for field in msgspec.structs.fields(NetworkSpec)
-    if field.name not in (*formats.FIRST_KEYS, *_NOT_ARCHITECTURE)
-}
 
 
-class Recipe(NetworkSpec, frozen=True, kw_only=True):
-    """The contents of `recipe.json`. docs/recipes.md describes each key."""
+class Recipe(sections.TrainingKeys, frozen=True, kw_only=True):
+    """Every setting of a run, as attributes. It is stored as `recipe.json`.
 
-    format_version: Literal[1] = 1
+    Each network and backbone reads some of the keys. Setting another is an error, unless that
+    only turns it off.
+
+    Example:
+        >>> import keras_gmpcaps as gmp
+        >>> recipe = gmp.zoo.info("digits_gmp").recipe
+        >>> recipe.replace(epochs=5).epochs
+        5
+    """
+
+    format_version: Literal[2] = 2
     description: str = ""
-
-    dataset: str | None = None
-    protocol: protocols.Protocol | None = None
-    split: Whole = 0
-
-    start_from: str | None = None
-    backbone_weights: str | None = None
-    pretrain_epochs: Whole = 0
-    pretrain_rate: Positive | None = None
-    freeze_backbone: bool = False
-    discovery_epochs: Whole = 0
-    epochs: Count = 10
-    finetune_epochs: Count = 2
-    finetune_rate: Positive = 2e-5
-    finish_epochs: Whole = 0
-    steps_per_epoch: Count | Literal["auto"] | None = None
-    batch_size: Count = 64
-    balance_classes: bool = False
-    balance_kinds: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
-    focus: Fraction = 0.0
-    optimizer: Literal["adam", "muon"] = "adam"
-    mixed_precision: bool = False
-    learning_rate: Positive = 4e-3
-    weight_decay: Weight = 0.0
-    schedule: Literal["cosine", "constant"] = "cosine"
-    validation_fraction: Fraction = 0.1
-    augmentation: Augmentation = Augmentation()
-    remember: bool = False
-    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.dataset is not None:
             check_name("dataset", self.dataset, DATASETS)
-        counts, num_classes = self.num_prototypes, len(self.class_names)
-        trained = self.pretrain_epochs or self.backbone_weights or self.start_from
+        if ">" not in self.routing:  # a registered name is looked up when the network is built
+            check_name("routing", self.routing, networks.ROUTINGS)
+        names, counts = self.class_names, self.num_prototypes
+        has_trained_backbone = self.pretrain_epochs or self.backbone_weights or self.start_from
         refuse(
-            *(
-                (getattr(self, k) == math.inf, f"`{k}` must be finite")
-                for k in self.__struct_fields__
+            *((getattr(self, k) == math.inf, f"`{k}` must be finite") for k in self.keys_in_use()),
+            (
+                len(set(names)) != len(names) or len(names) == 1,
+                "`class_names` must be two or more different names",
             ),
             (self.start_from and self.backbone_weights, "set start_from or backbone_weights"),
             (self.decoder and self.focus, "set decoder or focus"),
             (
-                self.kind.verifies and any(getattr(self, key) for key in _NOT_FOR_VERIFIERS),
-                f"a verifier takes none of {', '.join(_NOT_FOR_VERIFIERS)}",
+                self.decoder and self.reads("parts") and not self.multi_label,
+                "`decoder` needs network=capsnet, or gmp_capsnet with multi_label",
             ),
             (
-                self.kind.verifies and not PREPROCESSINGS[self.preprocessing].personal,
-                "a verifier needs preprocessing=signature, strokes or ink",
-            ),
-            (self.multi_label and self.protocol, "a `protocol` needs one label an image"),
-            (
-                self.backbone_weights and not BACKBONES[self.backbone].takes_weights,
-                "`backbone_weights` needs backbone=densenet121, dinov2_small, resnet18, resnet50 "
-                "or applications:NAME. To train from scratch, use images_gmp",
+                self.head.needs_halves and not networks.find_backbone(self.backbone).halves,
+                f"network={self.network} needs backbone=densenet or densenet121",
             ),
             (
-                trained and not self.kind.has_backbone,
-                f"network={self.network} has no backbone: set pretrain_epochs=0, and neither "
-                "backbone_weights nor start_from",
+                self.task.needs_signatures and not PREPROCESSINGS[self.preprocessing].personal,
+                f"network={self.network} needs preprocessing=signature, strokes or ink",
             ),
             (
-                self.freeze_backbone and not trained,
+                self.freeze_backbone and not has_trained_backbone,
                 "`freeze_backbone` needs `pretrain_epochs`, `backbone_weights` or `start_from`. "
                 "To train from scratch, use images_gmp",
             ),
             (
-                isinstance(counts, tuple) and self.discovers and 0 < num_classes != len(counts),
-                f"`num_prototypes` must be one count, or one for each of the {num_classes} classes",
+                isinstance(counts, tuple)
+                and self.discovery_epochs
+                and 0 < len(names) != len(counts),
+                f"`num_prototypes` must be one count, or one for each of the {len(names)} classes",
             ),
             (
-                counts == "auto" and self.kind.has_prototypes and not self.discovers,
+                counts == "auto" and not self.discovery_epochs,
                 "num_prototypes=auto needs `discovery_epochs`, which find the counts, "
                 "and one label an image",
             ),
         )
 
-    @property
-    def discovers(self) -> bool:
-        """Whether training finds each class's kinds, and teaches one prototype to each."""
-        return self.discovery_epochs > 0 and self.kind.has_prototypes and not self.multi_label
-
-    @property
-    def remembers(self) -> bool:
-        return self.remember and self.kind.has_prototypes and not self.multi_label
-
-    @property
-    def keeps_features(self) -> bool:
-        """Whether its head is trained alone, on the features of a backbone that came trained."""
-        is_given = self.backbone_weights or self.start_from
-        return bool(self.kind.head and is_given and not self.pretrain_epochs)
-
     @classmethod
-    def read(cls, path: str | Path) -> Self:
-        return cls.from_fields(formats.read(Path(path)), f"Invalid recipe {path}")
+    def from_fields(
+        cls, fields: Any, context: str = "Invalid setting", inherited: Collection[str] = ()
+    ) -> Self:
+        """Return the recipe that has these keys, and its head's defaults for the others.
 
-    @classmethod
-    def from_fields(cls, fields: Any, context: str) -> Self:
-        formats.check_version(fields, context)
-        return schemas.convert(fields, cls, context)
+        Args:
+            fields: The keys and their values, in JSON's types.
+            context: How an error starts.
+            inherited: Keys that are dropped if they do not apply, instead of being refused.
+        """
+        if not isinstance(fields, Mapping):
+            raise UserError(f"{context}: it must be an object of keys and values.")
+        version = fields.get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise UserError(f"{context}: format {version} needs a newer keras-gmpcaps.")
+        network = str(fields.get("network", "gmp_capsnet"))
+        backbone, multi_label = str(fields.get("backbone", "compact")), fields.get("multi_label")
+        try:
+            unread = _unread_keys(network, backbone, multi_label is True)
+            for key, reason in unread.items():
+                if fields.get(key) and key not in inherited:
+                    raise UserError(f"`{key}` does not apply {reason}")
+        except UserError as error:
+            raise UserError(f"{context}: {error}") from None
+        applying = {key: value for key, value in fields.items() if key not in unread}
+        return parsing.convert({**HEADS[network].defaults, **applying}, cls, context)
 
-    def to_json(self) -> bytes:
-        return formats.encode(self)
+    def replace(self, **changes: Any) -> Self:
+        """Return a checked copy with other values. `augmentation.shift` and the like reach inside.
 
-    def replace(self, **overrides: Any) -> Self:
-        """A checked copy with other values. `augmentation.shift` and the like reach inside."""
-        fields = msgspec.to_builtins(self)
-        if overrides.get("start_from") and self.backbone_weights == PRETRAINED:
-            fields["backbone_weights"] = None  # that model's backbone takes their place
-        if (network := NETWORKS.get(str(overrides.get("network")))) and not network.has_backbone:
-            fields["pretrain_epochs"] = 0
-        for key, value in schemas.plain(overrides, "Invalid setting").items():
+        Under another `network`, a key keeps its value only if both read it with the same default.
+        """
+        fields, changes = self.to_fields(), parsing.to_builtins(changes)
+        if changes.get("start_from") and self.backbone_weights == networks.PRETRAINED:
+            del fields["backbone_weights"]  # that model's backbone takes their place
+        old, new = self.head.defaults, HEADS.get(str(changes.get("network")), self.head).defaults
+        fields = {key: value for key, value in fields.items() if old.get(key) == new.get(key)}
+        for key, value in changes.items():
             outer, _, inner = key.partition(".")
             if inner and isinstance(fields.get(outer), dict):
                 fields[outer][inner] = value
             else:
                 fields[key] = value
-        return self.from_fields(fields, "Invalid setting")
+        return self.from_fields(fields, inherited=fields.keys() - changes.keys())
 
-    def with_parts(self) -> Self:
-        """With the default `parts` written out, since they change with the number of classes."""
-        settles = self.parts is None and self.kind.has_parts
-        return self.replace(parts=self.parts_in_use) if settles else self
+    def load_data(self, source: Data | None = None, *, skip_bad: bool = False) -> Dataset:
+        """Return the recipe's data set, or `source`, preprocessed as its network takes it.
 
-    def architecture(self) -> dict[str, Any]:
-        """In JSON's types, all that trained weights depend on."""
-        fields = msgspec.json.decode(msgspec.json.encode(self))
-        fields["calibrate"] = self.calibrates
-        keys = [key for key in NetworkSpec.__struct_fields__ if key not in _NOT_ARCHITECTURE]
-        derived = {"classes": len(self.class_names), "competes": self.competition > 0}
-        # A later key counts only where it is set, so a stored record stays what it was.
-        later = {key: fields[key] for key in keys if key in LATER and fields[key] != LATER[key]}
-        first = {key: fields[key] for key in keys if key not in LATER}
-        return first | derived | later
-
-    def open(self, data: Data = None) -> Source:
-        task = [open_forgeries] if self.kind.verifies else [open_multi_label] * self.multi_label
-        return open_source(data, self.dataset, self.class_names, task, self.reads_scans)
-
-    def load_data(self, source: Data = None, *, skip_bad: bool = False) -> Dataset:
-        """The recipe's data set, or `source`, as its network takes it."""
+        Args:
+            source: Any `data` that `train` takes.
+            skip_bad: Go on without the files that cannot be read, and list them as `skipped`.
+        """
         source = self.open(source)
-        data = source.load(
-            self,
-            self.class_names or source.classes_to_learn(()),
-            skip_bad,
-            checks.check_multi_hot if self.multi_label else checks.check_labels,
-        )
+        names = self.class_names or source.classes_to_learn(())
+        data = source.load(self, names, skip_bad, self.task.check_labels)
         protocol = self.protocol or source.protocol
         return protocols.divide(data, protocol, self.split) if protocol else data
+
+    def open(self, data: Data | None = None) -> Source:
+        """Find `data`, or the recipe's data set, without decoding it."""
+        return open_source(
+            data, self.dataset, self.class_names, self.task.openers, self.reads_scans
+        )
+
+    @property
+    def head(self) -> Head:
+        return HEADS[self.network]
+
+    @property
+    def task(self) -> tasks.Task:
+        return _task(self.head, self.multi_label)
+
+    @property
+    def caches_features(self) -> bool:
+        """Whether its head is trained alone, on the features of a backbone that came trained."""
+        is_given = self.backbone_weights or self.start_from
+        return bool(self.head.cached_layer and is_given and not self.pretrain_epochs)
+
+    @property
+    def parts_in_use(self) -> tuple[Parts, ...]:
+        """`parts`, or else the default for these classes and this backbone."""
+        filters = self.stem_filters if self.backbone == "paper" else None
+        return self.parts or networks.default_parts(len(self.class_names), filters)
+
+    def with_parts(self) -> Self:
+        """Write the default `parts` out, since they change with the number of classes."""
+        return self.replace(parts=self.parts_in_use) if self.reads("parts") else self
+
+    def keys_in_use(self) -> list[str]:
+        """Return the keys that apply to this network, backbone and task."""
+        unread = _unread_keys(self.network, self.backbone, self.multi_label)
+        ordered = dict.fromkeys(("format_version", "description", *self.__struct_fields__))
+        return [key for key in ordered if key not in unread]
+
+    def reads(self, key: str) -> bool:
+        return key in self.keys_in_use()
+
+    def to_fields(self) -> dict[str, Any]:
+        """Return every key that applies, in JSON's types."""
+        values = parsing.to_builtins(self)
+        return {key: values[key] for key in self.keys_in_use()}
+
+    def to_json(self) -> bytes:
+        """Return the text of `recipe.json`, with one key a line."""
+        fields = self.to_fields().items()
+        lines = [f'  "{key}": {json.dumps(value, ensure_ascii=False)}' for key, value in fields]
+        return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+
+    def architecture(self) -> dict[str, Any]:
+        """Return all that trained weights depend on, in JSON's types."""
+        keys = set(sections.TaskKeys.__struct_fields__).difference(_NOT_ARCHITECTURE)
+        fields = {key: value for key, value in self.to_fields().items() if key in keys}
+        competes = {"competes": self.competition > 0} if self.reads("competition") else {}
+        return fields | {"classes": len(self.class_names)} | competes
+
+
+def _task(head: Head, multi_label: bool) -> tasks.Task:
+    return head.task or (tasks.MULTI_LABEL if multi_label else tasks.CLASSIFICATION)
+
+
+def _unread_keys(network: str, backbone: str, multi_label: bool) -> dict[str, str]:
+    """Return the keys that do not apply, each with the end of a sentence that says why."""
+    check_name("network", network, HEADS)
+    head, unread = HEADS[network], dict[str, str]()
+    for option, chosen, table in ("backbone", backbone, BACKBONES), ("network", network, HEADS):
+        chooser = f"{option}={chosen}" if "backbone" in head.keys else f"network={network}"
+        for key in {key for row in table.values() for key in row.keys} - unread.keys():
+            readers = " or ".join(name for name, row in table.items() if key in row.keys)
+            unread[key] = f"to {chooser}. It needs {option}={readers}"
+    own = networks.find_backbone(backbone).keys if "backbone" in head.keys else ()
+    unread = {key: why for key, why in sorted(unread.items()) if key not in (*head.keys, *own)}
+    task = _task(head, multi_label)
+    return unread | dict.fromkeys(task.unread_keys, f"to {task.description}")

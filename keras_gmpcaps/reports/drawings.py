@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_gmpcaps import prototypes
+from keras_gmpcaps import decoder, prototypes
 from keras_gmpcaps.datasets import Data, Dataset, Source
 from keras_gmpcaps.images import pages, reading
 from keras_gmpcaps.inference import Classifier, Model
-from keras_gmpcaps.models import decoder
 from keras_gmpcaps.reports import evaluation
 from keras_gmpcaps.utils import ownership
 from keras_gmpcaps.zoo.contents import RECIPE

@@ -1,6 +1,8 @@
 """What happens around a stage's steps."""
 
+import datetime
 import math
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,20 +11,22 @@ import numpy as np
 
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.datasets.augmentation import augment
-from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.losses import MarginLoss
-from keras_gmpcaps.models.teaching import CLASSES
-from keras_gmpcaps.reports import evaluation
-from keras_gmpcaps.training.batches import Batches
+from keras_gmpcaps.models import Network, probes
+from keras_gmpcaps.tasks import Outputs
+from keras_gmpcaps.tasks.base import check_finite
+from keras_gmpcaps.tasks.batches import Batches
+from keras_gmpcaps.training.objectives import CLASSES
 from keras_gmpcaps.utils import mapped
+from keras_gmpcaps.utils.progress import Progress
 
 
 class Shuffling(keras.callbacks.Callback):
-    """Tells the batches their epoch and, with `focus`, which images are hard."""
+    """Tells the batches their epoch and, with `focus`, which of the `train` images are hard."""
 
-    def __init__(self, batches: Batches, classifier: Classifier) -> None:
+    def __init__(self, batches: Batches, engine: Any, train: Split) -> None:
         super().__init__()
-        self._batches, self._classifier = batches, classifier
+        self._batches, self._engine, self._train = batches, engine, train
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._batches.begin(epoch)
@@ -30,44 +34,32 @@ class Shuffling(keras.callbacks.Callback):
             self._batches.begin(epoch, self._hardest())
 
     def _hardest(self) -> np.ndarray:
-        """The fifth of the images that the model is least sure of, under one augmentation."""
-        train, limits = self._batches.train, self._batches.recipe.augmentation
-        rng = self._batches.rng(0)
-        pieces = (
-            augment(train.images[block], limits, rng) for block in mapped.blocks(train.images)
-        )
-        outputs = np.concatenate([self._classifier.answers(x).probabilities for x in pieces])
-        if train.labels.ndim == 1:
-            confidence = outputs[np.arange(len(train)), train.labels]
-        else:
-            confidence = -np.abs(outputs - train.labels).max(axis=1)
+        """Return the fifth of the images that the model is least sure of, once augmented."""
+        train, limits, rng = self._train, self._batches.recipe.augmentation, self._batches.rng(0)
+        blocks = (augment(train.images[x], limits, rng) for x in mapped.blocks(train.images))
+        outputs = np.concatenate([self._engine.outputs(x).probabilities for x in blocks])
+        confidence = self._engine.task.confidence(outputs, train.labels)
         return np.argsort(confidence, kind="stable")[: math.ceil(len(train) / 5)]
 
 
 class Validation(keras.callbacks.Callback):
-    """Adds `val_loss` and `val_accuracy` to an epoch's logs. Unlike Keras's, it has no penalty."""
+    """Adds the task's validation figures to an epoch's logs. Their loss has no penalty."""
 
-    def __init__(self, classifier: Classifier, held_out: Split, loss: Callable[..., Any]) -> None:
+    def __init__(self, network: Network, engine: Any, held_out: Split) -> None:
         super().__init__()
-        self._loss = loss(reduction=None)  # a reduction would be divided among the devices
-        self._classifier, self._held_out = classifier, held_out
+        self._network, self._engine, self._held_out = network, engine, held_out
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        answers, labels = self._classifier.answers(self._held_out.images), self._held_out.labels
-        check_finite(answers.probabilities)
-        on_lengths = isinstance(self._loss, MarginLoss) and labels.ndim == 1
-        outputs = answers.lengths if on_lengths else answers.probabilities
-        losses = self._loss(labels, outputs, self._held_out.weights)
-        logs["val_loss"] = float(keras.ops.mean(losses))
-        logs["val_accuracy"] = evaluation.score(answers.labels, labels).accuracy
-
-
-class PlainAccuracy(keras.callbacks.Callback):
-    """Keras names a figure after its output where there are several. Ours is always `accuracy`."""
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if (name := f"{CLASSES}_accuracy") in logs:
+        if (name := f"{CLASSES}_accuracy") in logs:  # as Keras calls it beside a second output
             logs["accuracy"] = logs.pop(name)
+        if self._held_out:
+            logs |= self._network.recipe.task.validate(self._engine, self._held_out, self._loss)
+
+    def _loss(self, split: Split, outputs: Outputs) -> float:
+        loss = self._network.loss(reduction=None)  # a reduction is divided among the devices
+        on_lengths = isinstance(loss, MarginLoss) and not probes.gives_scores(self._network.model)
+        given = outputs.lengths if on_lengths else outputs.probabilities
+        return float(keras.ops.mean(loss(split.labels, given, split.weights)))
 
 
 class Divergence(keras.callbacks.Callback):
@@ -75,8 +67,30 @@ class Divergence(keras.callbacks.Callback):
         check_finite(logs["loss"])
 
 
-def check_finite(values: float | np.ndarray) -> None:
-    if not np.isfinite(values).all():
-        raise FloatingPointError(
-            "Training diverged: it gives NaN or infinity. Lower learning_rate."
-        )
+class EpochReport(keras.callbacks.Callback):
+    """Prints a line for each epoch, with the time left. `done` and `total` are the run's steps."""
+
+    def __init__(self, progress: Progress, update: Callable, done: int, total: int) -> None:
+        super().__init__()
+        self._progress, self._update, self._total = progress, update, total
+        self._done, self._first, self._left = done, done + 1, ""
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._done += 1
+        if self._done == self._first:  # it compiles, and is not timed
+            self._clock = time.monotonic()
+        else:
+            pace = (time.monotonic() - self._clock) / (self._done - self._first)
+            left = datetime.timedelta(seconds=round(pace * (self._total - self._done)))
+            self._left = f"about {left} left" if self._done < self._total else ""
+        self._update(self._done, self._left)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        parts = [f"loss {logs['loss']:.4f}"]
+        if "accuracy" in logs:
+            parts[0] += f", accuracy {logs['accuracy']:.2%}"
+        if "val_accuracy" in logs:
+            loss = f"{logs['val_loss']:.4f}, " if "val_loss" in logs else ""
+            parts.append(f"held out {loss}{logs['val_accuracy']:.2%}")
+        line = "; ".join(filter(None, [*parts, self._left]))
+        self._progress.say(f"Epoch {epoch + 1}/{self.params['epochs']}: {line}")

@@ -1,11 +1,10 @@
-"""The state of an unfinished stage, written after every epoch."""
+"""The state of an unfinished run: its recipe, and each stage's weights after every epoch."""
 
 import contextlib
-import hashlib
 import json
 import time
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,61 +13,102 @@ import numpy as np
 
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.training.batches import Findings
-from keras_gmpcaps.utils import ownership
+from keras_gmpcaps.store import manifest, migration
+from keras_gmpcaps.store.folder import CHECKPOINTS, RUN, UNFINISHED
+from keras_gmpcaps.training.objectives import Assignment
+from keras_gmpcaps.training.plan import Stage
+from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.utils.files import atomic
-from keras_gmpcaps.zoo import contents
+
+Arrays = dict[str, Any]
+
+
+def stored_run(folder: Path) -> dict[str, Any]:
+    """Return the `request`, `recipe` and `data` of the unfinished run in `folder`, if any."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        run = json.loads(files.current(folder, RUN).read_bytes())
+        return run | {"recipe": migration.read_recipe(run["recipe"], "")}
+    return {}
+
+
+class RunState:
+    """A run's checkpoints. Without a `folder`, none are written.
+
+    Args:
+        folder: The model folder.
+        request: The zoo name and the settings that were asked for, if any.
+        overwrite: Replace another run's checkpoints, instead of refusing to.
+    """
+
+    def __init__(
+        self, folder: Path | None = None, request: Any = None, overwrite: bool = False
+    ) -> None:
+        self._folder, self._request, self._overwrite = folder, request, overwrite
+        self._resumes = False
+
+    def begin(self, recipe: Recipe, stages: list[tuple[Stage, Split]], held_out: Split) -> None:
+        """Decide whether the folder's checkpoints are this run's, and refuse any other's."""
+        if self._folder is None:
+            return
+        data = [split.fingerprint() for split in (stages[0][1], held_out)]
+        self._run = {"request": self._request, "recipe": recipe.to_fields(), "data": data}
+        if stored := stored_run(self._folder):
+            self._resumes = (stored["recipe"], stored.get("data")) == (recipe, data)
+        elif manifest.ours(self._folder, [CHECKPOINTS[stages[0][0].name]]):
+            stage = stages[0][0]
+            archive = self._read(stage.name)
+            self._resumes = migration.is_checkpoint_of(archive, recipe, stage.recipe, data[0])
+        other = "an unfinished run with other settings or data"
+        replaces = self._overwrite or self._resumes
+        manifest.claim(self._folder, UNFINISHED, replaces, other, even_if_changed=UNFINISHED)
+
+    def load(self, stage: str) -> Arrays:
+        return migration.read_checkpoint(self._read(stage)) if self._resumes else {}
+
+    def save(self, stage: str, arrays: Arrays) -> None:
+        if self._folder is not None:
+            with manifest.publish(self._folder, () if self._resumes else UNFINISHED) as draft:
+                (draft / RUN).write_text(json.dumps(self._run, indent=2) + "\n")
+                np.savez(draft / CHECKPOINTS[stage], **arrays)
+            self._resumes = True
+
+    def damaged(self, stage: str) -> UserError:
+        path = Path(self._folder or "", CHECKPOINTS[stage])
+        return UserError(f"{path} is damaged. Delete it to train that stage again.")
+
+    def _read(self, stage: str) -> Arrays:
+        try:
+            with np.load(Path(self._folder or "", CHECKPOINTS[stage])) as archive:
+                return dict(archive)
+        except FileNotFoundError:
+            return {}
+        except (zipfile.BadZipFile, ValueError, EOFError) as error:
+            raise self.damaged(stage) from error
 
 
 class Checkpoint(keras.callbacks.Callback):
-    """Keeps weights, Adam's state and the history, so that a killed run goes on as it would have.
-
-    Without a `path` it keeps only the history. Only `overwrite` passes over another run's file.
+    """Keeps a stage's weights, optimizer and history, so that it resumes exactly.
 
     Attributes:
         history: The figures of each finished epoch, with the seconds spent up to its end.
         stopped: Whether the stage has ended, perhaps early.
+        assignment: What it began with, if it has begun. Another machine might cluster otherwise.
     """
 
-    def __init__(self, path: Path | None, recipe: Recipe, train: Split, overwrite: bool) -> None:
+    def __init__(self, state: RunState, stage: str) -> None:
         super().__init__()
-        self.path, self.stopped = path, False
-        self.history: list[dict[str, float]] = []
-        self._findings = Findings()
-        self._runs = run_hashes(recipe, train) if path else []
-        self._resumes = path is not None and contents.run_of(path) in self._runs
-        if path and not self._resumes:
-            other = "an unfinished run with other settings or data"
-            ownership.claim([path], contents.is_ours, overwrite, other)
-
-    def findings(self, study: Callable[[], Findings]) -> Findings:
-        """Those that the stage began with. Another machine might cluster the images otherwise."""
-        if self._resumes:
-            with self._opened() as archive:
-                self._findings = Findings(*map(archive.get, Findings._fields))
-        else:
-            self._findings = study()
-        return self._findings
+        self._state, self._stage, self._saved = state, stage, state.load(stage)
+        self.history: list[dict[str, float]] = json.loads(str(self._saved.get("history", "[]")))
+        self.stopped = "stopped" in self._saved
+        self.assignment = Assignment(*map(self._saved.get, Assignment._fields))
 
     def restore(self, model: keras.Model) -> None:
-        if not self._resumes:
-            return
-        with self._opened() as archive:
-            self.history, self.stopped = json.loads(str(archive["arr_1"])), "stopped" in archive
-            for number, variable in enumerate(_state(model), 2):
-                variable.assign(archive[f"arr_{number}"])
-
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[Any]:
-        assert self.path is not None
+        saved, self._saved = self._saved, {}
         try:
-            with np.load(self.path) as archive:
-                yield archive
-        except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
-            raise UserError(
-                f"{self.path} is damaged. Delete it to train that stage again."
-            ) from error
+            for name, variable in _variables(model).items() if saved else ():
+                variable.assign(saved[name])
+        except (KeyError, ValueError) as error:
+            raise self._state.damaged(self._stage) from error
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._origin = time.monotonic() - (self.history[-1]["seconds"] if self.history else 0)
@@ -85,23 +125,12 @@ class Checkpoint(keras.callbacks.Callback):
         self.save()
 
     def save(self) -> None:
-        if self.path:
-            values = [variable.numpy() for variable in _state(self.model)]
-            marks: dict[str, Any] = {"stopped": True} if self.stopped else {}
-            marks |= {key: x for key, x in self._findings._asdict().items() if x is not None}
-            with atomic(self.path) as draft:
-                np.savez(draft, self._runs[0], json.dumps(self.history), *values, **marks)
+        arrays = {name: variable.numpy() for name, variable in _variables(self.model).items()}
+        arrays |= {key: x for key, x in self.assignment._asdict().items() if x is not None}
+        arrays |= {"stopped": True} if self.stopped else {}
+        self._state.save(self._stage, arrays | {"history": json.dumps(self.history)})
 
 
-def run_hashes(recipe: Recipe, train: Split) -> list[str]:
-    """How a checkpoint knows its run; then how format 1 did, if that left `parts` at null."""
-    # The images' fingerprint covers the one, and the other follows the last stage.
-    recipe = recipe.replace(white_level=None, calibrate=False)
-    unsettled = recipe.replace(parts=None)
-    recipes = [recipe, unsettled] if unsettled.parts_in_use == recipe.parts else [recipe]
-    fingerprint = train.fingerprint().encode()
-    return [hashlib.sha256(x.to_json() + fingerprint).hexdigest() for x in recipes]
-
-
-def _state(model: keras.Model) -> list[keras.Variable]:
-    return [*model.weights, *model.optimizer.variables]
+def _variables(model: keras.Model) -> Mapping[str, keras.Variable]:
+    variables = *model.weights, *model.optimizer.variables
+    return {f"variable_{number}": variable for number, variable in enumerate(variables)}

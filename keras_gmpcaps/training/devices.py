@@ -1,13 +1,18 @@
-"""One batch shared among several devices, with the result that one device would give."""
+"""Where a stage computes: on how many devices, and in what precision.
+
+A batch that several devices share gives the result that one device would give.
+"""
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import keras
 
-from keras_gmpcaps.ops.backend import local_devices
+from keras_gmpcaps.ops.backend import dtype_policy, local_devices, on_cpu
+from keras_gmpcaps.utils import machine
 
 
 class Replicas:
@@ -100,3 +105,14 @@ def _nested(layer: keras.Layer) -> Iterator[keras.Layer]:
     yield layer
     for inner in getattr(layer, "layers", getattr(layer, "stages", ())):
         yield from _nested(inner)
+
+
+@contextlib.contextmanager
+def precision(wants_mixed: bool) -> Iterator[bool]:
+    """Make the layers inside in mixed precision, if that is wanted and faster. Yield whether."""
+    # A CPU's matrix units are reached through oneDNN. Without them, bfloat16 is far slower.
+    has_onednn = {"tensorflow": os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0", "torch": True}
+    pays = not on_cpu() or (machine.has_amx() and has_onednn.get(keras.backend.backend(), False))
+    is_mixed = wants_mixed and pays
+    with dtype_policy("mixed_bfloat16" if is_mixed else keras.config.dtype_policy()):
+        yield is_mixed

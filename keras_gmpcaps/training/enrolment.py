@@ -7,20 +7,21 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_gmpcaps import layers, models, open_set, zoo
-from keras_gmpcaps.datasets import Split, open_source
-from keras_gmpcaps.datasets.readers import layouts
-from keras_gmpcaps.datasets.readers.class_folders import ClassFolders
+from keras_gmpcaps import store
+from keras_gmpcaps.datasets import Split
+from keras_gmpcaps.datasets.readers.class_folders import open_new_classes
 from keras_gmpcaps.inference import Classifier
-from keras_gmpcaps.models import probes
-from keras_gmpcaps.open_set import Memory
+from keras_gmpcaps.inference.unknowns import ClassStatistics, class_views
+from keras_gmpcaps.layers import CapsuleLength, ClassProbabilities
+from keras_gmpcaps.models import Network, probes
+from keras_gmpcaps.models.engine import engine_for
+from keras_gmpcaps.models.network import optimizer
 from keras_gmpcaps.ops.backend import Tensor
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.reports import evaluation
-from keras_gmpcaps.training import batches, runs, stages
+from keras_gmpcaps.store.folder import HASHES, WEIGHTS
+from keras_gmpcaps.training import runs, stages
 from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.zoo import contents, networks
 
 _STEPS, _RATE = 200, 4e-3
 _ANY, _NEW = 48, 16  # images in a batch: of any class, and of the new ones
@@ -34,7 +35,7 @@ def enroll(
     *,
     overwrite: bool = False,
     skip_bad: bool = False,
-) -> zoo.Entry:
+) -> store.Entry:
     """Write the model folder `out`, which knows `model`'s classes and those in the folder `data`.
 
     It sets Keras's global random seed.
@@ -45,68 +46,80 @@ def enroll(
         out: The folder to write.
         overwrite: Replace a model that is there.
         skip_bad: Go on without the files that cannot be read, and record them in the metrics.
+
+    Returns:
+        The new folder's entry.
     """
     old, out = Classifier.load(model), Path(out).expanduser()
-    old.remembered()
+    old.statistics()
     assert old.recipe is not None
-    source = _newcomers(data, old.spec.reads_scans)
+    source = open_new_classes(data, old.spec.reads_scans)
     source.check_apart(out)
-    names = source.layout.names_to_learn()
+    names = list(source.class_names)
     recipe, before = _with_classes(old.recipe, names), (old.entry and old.entry.metrics) or {}
     with files.held(out):
-        contents.claim(out, recipe, runs.FILES, overwrite)
+        store.ModelFolder(out).claim(recipe, runs.FILES, overwrite)
         dataset = source.load(recipe, recipe.class_names, skip_bad)
         for bad in dataset.skipped:
             warnings.warn(f"Skipped: {bad['error']}", stacklevel=2)
-        new, test, seen = add_classes(old, names, dataset.train), dataset.test, old.trained_on()
-        metrics = zoo.Metrics(
-            parameters=new.model.count_params(),
-            test=evaluation.score(new.answers(test.images).class_id, test.labels) if test else None,
+        (network, memory), test = add_classes(old, names, dataset.train), dataset.test
+        engine = engine_for(network.model)
+        metrics = store.Metrics(
+            parameters=network.model.count_params(),
+            test=recipe.task.measure(engine, test, recipe.class_names)[0] if test else None,
             skipped=list(dataset.skipped),
             enrolled=names,
-            enrolled_into=before.get(contents.HASHES[contents.WEIGHTS]),
-            terms=zoo.Metrics.of(before).terms,
+            enrolled_into=before.get(HASHES[WEIGHTS]),
+            terms=store.Metrics.of(before).terms,
         )
-        seen = None if seen is None else np.concatenate([seen, dataset.train.content_hashes()])
-        runs.save(new, out, metrics, seen, {})
-    return zoo.info(out)
+        if (seen := old.trained_on()) is not None:
+            seen = np.concatenate([seen, dataset.train.content_hashes()])
+        network.save(out, metrics, runs.records(memory, seen))
+    return store.info(out)
 
 
-def add_classes(old: Classifier, names: Sequence[str], shown: Split) -> Classifier:
-    """`old` with the classes `names` after its own. The labels of `shown` count on from those.
+def add_classes(
+    old: Classifier, names: Sequence[str], examples: Split
+) -> tuple[Network, ClassStatistics]:
+    """Return `old` with the classes `names` after its own, from which `examples` are numbered.
 
-    Only the class layer is trained, on part capsules that are drawn from the memory.
+    Only the class layer is trained, on features that are drawn from the class statistics.
     """
     assert old.recipe is not None
     recipe, first_new = _with_classes(old.recipe, names), len(old.class_names)
-    for label in np.setdiff1d(range(first_new, len(recipe.class_names)), shown.labels):
+    for label in np.setdiff1d(range(first_new, len(recipe.class_names)), examples.labels):
         raise UserError(f"The class {recipe.class_names[label]!r} has no picture that can be read.")
-    means = open_set.views(old.features, shown, recipe.augmentation).mean(axis=1)
-    memory = old.remembered().with_classes(means)
-    for pair in memory.twins(first_new):
-        name, twin = (recipe.class_names[label] for label in pair)
+    means = class_views(old.engine.features, examples, recipe.augmentation).mean(axis=1)
+    memory = old.statistics().with_classes(means)
+    for pair in memory.lookalikes(first_new):
+        name, other = (recipe.class_names[label] for label in pair)
         warnings.warn(
-            f"{name!r} looks just like {twin!r}, and may be mistaken for it.", stacklevel=1
+            f"{name!r} looks just like {other!r}, and may be mistaken for it.", stacklevel=1
         )
-
     keras.utils.set_random_seed(recipe.seed)
-    larger = _enlarged(old.model, recipe)
-    routed = probes.routed_layers(larger)[-1]
+    network = _enlarged(old.model, recipe)
+    routed = network.model.get_layer("class_capsules")
     copy, shape = _copy(routed), routed.input.shape[1:]
-    sharpening = [_copy(x) for x in larger.layers if x.name == "prototype_shares"]
-    probabilities = layers.ClassProbabilities(probes.counts(larger), competition=0)
-    above = [copy, layers.CapsuleLength(), *sharpening, probabilities]
-    head = keras.Sequential([keras.Input(shape), *above])
+    sharpening = [_copy(x) for x in network.model.layers if x.name == "prototype_shares"]
+    probabilities = ClassProbabilities(probes.counts(network.model), competition=0)
+    head = keras.Sequential([keras.Input(shape), copy, CapsuleLength(), *sharpening, probabilities])
     copy.set_weights(routed.get_weights())
-    if recipe.kind.head:  # its old prototypes have learned from more than the memory holds
-        copy.kernel.constraint = _Keeping(routed.get_weights()[0][:, : sum(old.counts)])
-    networks.compiled(head, recipe.replace(learning_rate=_RATE, schedule="cosine"), _STEPS)
-    stages.fit_network(head, _Sampled(memory, first_new, shape, recipe.seed), range(1))
+    if recipe.head.cached_layer:  # its old prototypes have learned more than the statistics hold
+        copy.kernel.constraint = _FreezeFirst(routed.get_weights()[0][:, : sum(old.counts)])
+
+    def batch(index: int) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng([recipe.seed, index])
+        labels = rng.integers([0] * _ANY + [first_new] * _NEW, len(memory.means), dtype="int32")
+        return memory.sample_features(labels, rng).reshape(-1, *shape), labels
+
+    brief = recipe.replace(learning_rate=_RATE, schedule="cosine")
+    head.compile(optimizer(brief, _STEPS), network.loss())
+    stages.fit_model(head, stages.Feed(_STEPS, batch), range(1))
     routed.set_weights(copy.get_weights())
-    return Classifier.of(larger, recipe, memory)
+    return network, memory
 
 
-class _Keeping(keras.constraints.Constraint):
+class _FreezeFirst(keras.constraints.Constraint):
     """Puts the matrices of the first parents back after each step."""
 
     def __init__(self, first: np.ndarray) -> None:
@@ -116,42 +129,13 @@ class _Keeping(keras.constraints.Constraint):
         return keras.ops.concatenate([self._first, kernel[:, self._first.shape[1] :]], axis=1)
 
 
-class _Sampled(keras.utils.PyDataset):
-    """Part capsules like those of every class, and more often like those of the new ones."""
-
-    def __init__(self, memory: Memory, first_new: int, shape: tuple[int, ...], seed: int) -> None:
-        super().__init__(workers=batches.WORKERS)
-        self._memory, self._shape, self._seed = memory, shape, seed
-        self._lowest = [0] * _ANY + [first_new] * _NEW
-
-    def __len__(self) -> int:
-        return _STEPS
-
-    def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        rng = np.random.default_rng([self._seed, index])
-        labels = rng.integers(self._lowest, len(self._memory.means), dtype="int32")
-        return self._memory.sample_features(labels, rng).reshape(-1, *self._shape), labels
-
-
-def _newcomers(data: str | Path, scans: bool = False) -> ClassFolders:
-    source = open_source(data, scans=scans)
-    if not (isinstance(source, ClassFolders) and source.layout.train):
-        raise UserError(f"{data} must be a folder with a folder of pictures for each new class.")
-    if only := layouts.wrapper(source.tree):
-        raise UserError(
-            f"{only} could be one class, or a folder of classes. Move the class's pictures out of "
-            "its subfolders, or pass that folder as --data."
-        )
-    return source
-
-
-def _enlarged(model: keras.Model, recipe: Recipe) -> keras.Model:
-    """The network of `recipe`, which gives `model`'s answers."""
-    larger = models.build(recipe)
+def _enlarged(model: keras.Model, recipe: Recipe) -> Network:
+    """Return the network of `recipe`, which gives `model`'s answers."""
+    larger = Network(recipe)
     for layer in (layer for layer in model.layers if layer.weights):
-        copy = larger.get_layer(layer.name)
+        copy = larger.model.get_layer(layer.name)
         copy.set_weights(list(map(_overlaid, copy.get_weights(), layer.get_weights())))
-    before, after = (probes.routed_layers(network)[-1] for network in (model, larger))
+    before, after = (x.get_layer("class_capsules") for x in (model, larger.model))
     (kernel, *learned), kept = after.get_weights(), before.num_parents
     # More parents share out each child, so the old ones need longer votes to keep their lengths.
     kernel[:, :kept] *= (before.gain / kept) / (after.gain / after.num_parents)

@@ -1,110 +1,122 @@
-"""A whole run in memory: its stages, its memory and its figures."""
+"""A whole run in memory: its stages, its calibration, its class statistics and its figures."""
 
-import functools
+import dataclasses
 import math
-from pathlib import Path
+from typing import NamedTuple
 
 import keras
 import numpy as np
 
-from keras_gmpcaps import prototypes
-from keras_gmpcaps.backbones.pretrained import PRETRAINED
-from keras_gmpcaps.datasets import Dataset, Split
-from keras_gmpcaps.datasets.arrays import NOTHING, joined
+from keras_gmpcaps.datasets import Dataset, Split, duplicates
+from keras_gmpcaps.datasets.arrays import joined
+from keras_gmpcaps.inference import Classifier
+from keras_gmpcaps.inference.unknowns import ClassStatistics, class_views
+from keras_gmpcaps.models import Network
 from keras_gmpcaps.ops.backend import on_cpu
 from keras_gmpcaps.prototypes import health
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.reports import mistakes
-from keras_gmpcaps.training import verifiers
-from keras_gmpcaps.training.callbacks import check_finite
-from keras_gmpcaps.training.finishing import Trained, finished
-from keras_gmpcaps.training.kept import KeptFeatures
-from keras_gmpcaps.training.outcome import Run
-from keras_gmpcaps.training.plan import Inheritance, Stage, plan
-from keras_gmpcaps.training.progress import Progress
-from keras_gmpcaps.training.stages import Callbacks, StageTrainer
+from keras_gmpcaps.recipes.networks import PRETRAINED
+from keras_gmpcaps.store.metrics import Metrics, StageScore
+from keras_gmpcaps.tasks import Engine
+from keras_gmpcaps.tasks.base import check_finite
+from keras_gmpcaps.training.checkpoints import RunState
+from keras_gmpcaps.training.plan import plan
+from keras_gmpcaps.training.stages import Callbacks, Trained, Trainer
 from keras_gmpcaps.utils import machine
 from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.zoo import Metrics, networks
-from keras_gmpcaps.zoo.metrics import StageScore
+from keras_gmpcaps.utils.progress import Progress
 
 # With fewer held-out images a class than this, the prototypes are judged on training images.
 _FEWEST, _SURVEYED = 10, 5000
 _SETBACK = 0.01  # in accuracy, from the first stage to the main one, that is worth a warning
+# Of known images. A head's features were not learned on these classes, so no gap surrounds them.
+_REFUSED = 0.05
+_ENOUGH = 40  # held-out images to measure that share; with fewer, one odd picture would set it
+
+
+class Result(NamedTuple):
+    """What `fit` returns. The network's recipe says what ran.
+
+    Attributes:
+        memory: The class statistics, with `remember`.
+        trained_on: The images that the last stage learned from.
+        unseen: The held-out and the test images, where there are any, each with the engine that
+            was measured on them.
+    """
+
+    network: Network
+    memory: ClassStatistics | None
+    metrics: Metrics
+    trained_on: Split
+    unseen: dict[str, tuple[Split, Engine]]
+
+    @property
+    def classifier(self) -> Classifier:
+        return Classifier(self.network.model, recipe=self.network.recipe, memory=self.memory)
 
 
 def fit(
     recipe: Recipe,
     dataset: Dataset,
     callbacks: Callbacks = (),
-    folder: Path | None = None,
+    state: RunState | None = None,
     *,
     start: keras.Model | None = None,
-    inherits: Inheritance = "backbone",
-    overwrite: bool = False,
     verbose: bool = False,
-) -> Run:
+) -> Result:
     """Train every stage of a resolved recipe, and measure the result.
 
     Args:
         recipe: With its classes.
         dataset: As `recipe.load_data` gives it.
         callbacks: They watch the main stage, whose network is the recipe's.
-        folder: For the checkpoints. Without it, nothing is written.
-        start: A trained network that stands in for the first stage.
-        inherits: What is taken from `start`: "backbone" or "everything".
-        overwrite: Pass over another run's checkpoints.
+        state: Where the checkpoints go. Without it, nothing is written.
+        start: The recipe's network, partly trained. The stages before the main one are left out.
         verbose: Show progress and warnings on standard error.
     """
     if not dataset.train:
         raise UserError("The data has test images only. It has no training split, such as x_train.")
-    progress = Progress(verbose)
-    if recipe.kind.verifies:
-        return verifiers.fit(recipe, dataset, callbacks, folder, overwrite, progress)
-    fitted, held_out = dataset.hold_out(recipe.validation_fraction)
-    for warning in (warnings := _warnings_before(recipe, dataset, fitted, held_out)):
+    task, state, progress = recipe.task, state or RunState(), Progress(verbose)
+    fitted, held_out = task.hold_out(dataset, recipe.validation_fraction)
+    warnings = _warnings_before(recipe, dataset) + task.check_splits(recipe, fitted, held_out)
+    for warning in warnings:
         progress.warn(warning)
-    stages = plan(recipe, bool(held_out), None if start is None else inherits)
-    images = {True: (fitted, held_out), False: (joined(dataset.train, dataset.validation), NOTHING)}
-    trainers = _trainers(recipe, stages, images, progress, folder, overwrite)
-
-    trained, done, total = {}, 0, sum(trainer.steps for trainer in trainers.values())
-    for name, trainer in trainers.items():
-        listeners = callbacks if name == "main" else ()
-        classifier = trainer.train(start, listeners, progress, (done, total))
-        trained[name] = last = Trained(classifier, trainer.shown)
-        start, done = classifier.model, done + trainer.steps
-    learned = images[stages[-1].holds_out][0]
-    judged = next(stage.name for stage in reversed(stages) if stage.holds_out)
-
-    if recipe.num_prototypes == "auto" and recipe.discovers:
-        recipe = recipe.replace(num_prototypes=classifier.counts)
-    recipe = recipe if "finish" in trained else recipe.replace(finish_epochs=0)
-    final = finished(recipe, (trained[judged], fitted), (last, learned), held_out)
-    measured = {"validation": (trained[judged], held_out), "test": (last, dataset.test)}
-    unseen = {name: (x, model.answers(x).labels) for name, (model, x) in measured.items() if x}
-    plenty = len(held_out) >= _FEWEST * len(recipe.class_names)
-    sample = last.shown(held_out if plenty else fitted.sample(_SURVEYED))
-    survey = prototypes.survey(classifier.model, sample.images, sample.labels)
-    check_finite(survey.probabilities)
-
-    scores = {name: mistakes.listed(*pair, recipe.class_names) for name, pair in unseen.items()}
-    accuracy = scores["validation"].accuracy if held_out else None
-    summary = [
-        _stage_score(x, accuracy if name == judged else None) for name, x in trainers.items()
+    stages = [
+        (stage, fitted if stage.holds_out else joined(dataset.train, dataset.validation))
+        for stage in plan(recipe, bool(held_out), start is not None)
     ]
-    copies = mistakes.copies(held_out, fitted) + mistakes.copies(dataset.test, dataset.train)
-    found = health.warnings(survey) + mistakes.warning_of(copies) + _setback(summary, len(held_out))
+    state.begin(recipe, stages, held_out)
+    trainer = Trainer(stages, held_out, state, progress)
+    done = trainer.run(callbacks, start)
+    last, validated = done[-1], next(x for x in reversed(done) if x.stage.holds_out)
+
+    network = _finished(recipe, last)
+    engine = trainer.engine(network, last.stage.cached)
+    task.calibrate(recipe, engine, validated.engine, fitted, held_out)
+    memory = _statistics(last, validated, held_out) if recipe.remember else None
+
+    judge = engine if validated is last else validated.engine
+    unseen = {"validation": (held_out, judge), "test": (dataset.test, engine)}
+    unseen = {name: pair for name, pair in unseen.items() if pair[0]}
+    measured = {name: task.measure(y, x, recipe.class_names) for name, (x, y) in unseen.items()}
+    scores = {name: score for name, (score, _) in measured.items()}
+    # A callback may have put earlier weights back, so the accuracy that was measured anew counts.
+    final = {validated.stage.name: scores["validation"].accuracy} if held_out else {}
+    summary = [_stage_score(x, final.get(x.stage.name)) for x in done]
+    usage, unhealthy = _health(last.engine, fitted, held_out)
+    copies = _copies(held_out, fitted) + _copies(dataset.test, dataset.train)
+    found = unhealthy + _warn_of_copies(copies) + _warn_of_setback(summary, len(held_out))
     for warning in found:
         progress.warn(warning)
-    histories = {name: trainer.checkpoint.history for name, trainer in trainers.items()}
+    histories = {x.stage.name: x.history for x in done}
     metrics = Metrics(
-        parameters=final.model.count_params(),
-        training_images=len(learned),
+        parameters=network.model.count_params(),
+        training_images=len(last.train),
         validation=scores.get("validation"),
         test=scores.get("test"),
+        verification={name: own for name, (_, own) in measured.items() if own} or None,
         stages=summary,
-        usage=health.usage(survey),
+        usage=usage,
         warnings=warnings + found,
         duplicates=copies,
         skipped=list(dataset.skipped),
@@ -116,76 +128,84 @@ def fit(
         history=histories["main"],
         first_stage_history=histories.get("pretrain"),
     )
-    return Run(final, metrics, learned, unseen)
+    return Result(network, memory, metrics, last.train, unseen)
 
 
-def _trainers(
-    recipe: Recipe,
-    stages: list[Stage],
-    images: dict[bool, tuple[Split, Split]],
-    progress: Progress,
-    folder: Path | None,
-    overwrite: bool,
-) -> dict[str, StageTrainer]:
-    """`images` are those to fit and to hold out, by whether a stage holds any out."""
-    if recipe.keeps_features:
-        network = networks.initial(recipe.replace(num_prototypes=1))
-        kept = KeptFeatures(network.get_layer("backbone"), progress)
-        features = functools.cache(kept.of)
-    trainers = {}
-    for stage in stages:
-        rest = *images[stage.holds_out], folder, overwrite
-        if stage.head_alone:
-            head = stage._replace(recipe=kept.head_of(stage.recipe))
-            trainers[stage.name] = StageTrainer(head, *rest, features)
-        else:
-            trainers[stage.name] = StageTrainer(stage, *rest)
-    return trainers
+def _finished(recipe: Recipe, last: Trained) -> Network:
+    """Return the network that is kept: the last stage's, under a recipe that says what ran."""
+    if recipe.num_prototypes == "auto":
+        recipe = recipe.replace(num_prototypes=last.engine.counts)
+    recipe = recipe if last.stage.name == "finish" else recipe.replace(finish_epochs=0)
+    network = Network(recipe, last.network.backbone if last.stage.cached else None)
+    network.copy_from(last.network.model)
+    return network
 
 
-def _warnings_before(recipe: Recipe, dataset: Dataset, fitted: Split, held_out: Split) -> list[str]:
-    """What will not go as the recipe says."""
+def _statistics(last: Trained, validated: Trained, held_out: Split) -> ClassStatistics:
+    """The threshold is measured on the last network that does not know `held_out`."""
+
+    def of(x: Trained) -> ClassStatistics:
+        augmentation = x.stage.recipe.augmentation
+        return ClassStatistics.of(class_views(x.engine.features, x.train, augmentation))
+
+    statistics = of(last)
+    if not held_out:
+        return statistics
+    earlier = statistics if validated is last else of(validated)
+    unseen = validated.engine.outputs(held_out.images)
+    threshold = earlier.with_threshold(unseen.features, held_out.labels).threshold
+    if last.stage.recipe.head.cached_layer:
+        low = float(np.quantile(earlier.similarity(unseen.features, unseen.class_id), _REFUSED))
+        threshold = low if len(held_out) >= _ENOUGH else max(low, threshold or 0)
+    return dataclasses.replace(statistics, threshold=threshold)
+
+
+def _health(engine: Engine, fitted: Split, held_out: Split) -> tuple[dict | None, list[str]]:
+    """Return how many prototypes are in use, and warnings about them."""
+    if not engine.counts:
+        return None, []
+    sample = held_out if len(held_out) >= _FEWEST * len(engine.counts) else fitted.sample(_SURVEYED)
+    survey = engine.survey(sample.images, sample.labels)
+    check_finite(survey.probabilities)
+    return health.usage(survey), health.warnings(survey)
+
+
+def _stage_score(trained: Trained, accuracy: float | None) -> StageScore:
+    stage, _, _, train, history = trained
+    accuracy = history[-1].get("val_accuracy") if accuracy is None else accuracy
+    return StageScore(stage.name, stage.recipe.network, len(history), len(train), accuracy)
+
+
+def _copies(unseen: Split, trained: Split) -> list[list[str]]:
+    """Return pairs of files, one from each split, that hold the same picture."""
+    if unseen.files is None or trained.files is None or not unseen:
+        return []
+    found = duplicates.across(unseen.images, trained.images)
+    return [[str(unseen.files[ours]), str(trained.files[theirs])] for ours, theirs in found]
+
+
+def _warnings_before(recipe: Recipe, dataset: Dataset) -> list[str]:
     found = [f"Skipped: {bad['error']}" for bad in dataset.skipped]
-    taught = np.nonzero(fitted.labels)[1] if recipe.multi_label else fitted.labels
-    for label in np.setdiff1d(range(len(recipe.class_names)), taught):
-        problem = f"the class {recipe.class_names[label]!r} has no training images."
-        if recipe.remembers:
-            raise UserError(f"`remember` needs every class, and {problem}")
-        found.append(problem)
-    if recipe.remember and not recipe.kind.has_prototypes:
-        found.append(
-            f"network={recipe.network} cannot `remember`, so the model will neither refuse "
-            "strangers nor enrol. Only a network with prototypes can."
-        )
-    for key in ("remember", "calibrate", "discovery_epochs") if recipe.multi_label else ():
-        if getattr(recipe, key):
-            found.append(f"`{key}` is ignored, since it needs one label an image.")
-    if (
-        recipe.freeze_backbone
-        and recipe.backbone_weights == PRETRAINED
-        and not recipe.keeps_features
-    ):
+    is_frozen = recipe.freeze_backbone and recipe.backbone_weights == PRETRAINED
+    if is_frozen and not recipe.caches_features:
         found.append(
             "The frozen backbone runs again in every step, which is slow. Only "
             "network=capsule_head without `pretrain_epochs` keeps its features."
         )
-    if recipe.finish_epochs and not held_out:
-        found.append("No image is held out, so there are no `finish_epochs`.")
-    if recipe.calibrates and not held_out:
-        found.append("No image is held out, so the probabilities are not calibrated.")
     return found
 
 
-def _stage_score(trainer: StageTrainer, accuracy: float | None) -> StageScore:
-    """An `accuracy` that was measured anew counts: a callback may have put earlier weights back."""
-    stage, history = trainer.stage, trainer.checkpoint.history
-    accuracy = history[-1].get("val_accuracy") if accuracy is None else accuracy
-    images = len(trainer.batches.train)
-    return StageScore(stage.name, stage.recipe.network, len(history), images, accuracy)
+def _warn_of_copies(pairs: list[list[str]]) -> list[str]:
+    more = f", and {len(pairs) - 1:,} more; metrics.json lists all" if pairs[1:] else ""
+    return [
+        "The accuracy may be too high, since it was measured on duplicates of training images: "
+        f"{unseen} is the same picture as {trained}{more}."
+        for unseen, trained in pairs[:1]
+    ]
 
 
-def _setback(stages: list[StageScore], num_held_out: int) -> list[str]:
-    """A single image is no evidence."""
+def _warn_of_setback(stages: list[StageScore], num_held_out: int) -> list[str]:
+    """Warn if the main stage ends clearly behind the first, and by more than one image."""
     measured = [(x.network, x.val_accuracy) for x in stages if x.val_accuracy is not None]
     if len(measured) < 2:
         return []

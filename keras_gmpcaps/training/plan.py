@@ -1,10 +1,12 @@
 """Which stages a run has, and in what order."""
 
 import math
+from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
-from keras_gmpcaps.backbones.table import BACKBONES
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.recipes.networks import find_backbone
+from keras_gmpcaps.training import objectives
 
 Inheritance: TypeAlias = Literal["backbone", "everything"]
 
@@ -19,47 +21,44 @@ class Stage(NamedTuple):
         name: "pretrain", "explore", "refine", "main", "finetune" or "finish".
         recipe: Its network, epochs and rate.
         inherits: What it takes from the network of the stage before it, if there is one.
+        objective: What it optimises.
+        assign: Given the recipe, the examples and that earlier network, their `Assignment`.
         holds_out: It is measured on the held-out images. Otherwise it learns from them too.
-        lesson: A row of `LESSONS`.
-        head_alone: It trains only the head, on the features that the backbone has given.
+        cached: It trains only the head, on cached features.
     """
 
     name: str
     recipe: Recipe
     inherits: Inheritance = "backbone"
+    objective: objectives.Objective = objectives.Objective()
+    assign: Callable[..., objectives.Assignment] | None = None
     holds_out: bool = True
-    lesson: str = "labels"
-    head_alone: bool = False
+    cached: bool = False
 
 
-def plan(
-    recipe: Recipe, has_held_out: bool = True, given: Inheritance | None = None
-) -> list[Stage]:
-    """Without held-out images, there is nothing to finish on.
-
-    `given` is what a trained network supplies, in place of the stages that would train it.
-    """
-    stages = [_own_network("main", recipe, given or "backbone")]
-    if recipe.keeps_features:
-        stages = _on_features(recipe, given)
-    elif recipe.discovers and given != "everything":
-        stages = discovery(recipe) + stages
-    if recipe.pretrain_epochs and not given:
+def plan(recipe: Recipe, has_held_out: bool = True, resumes: bool = False) -> list[Stage]:
+    """Return a run's stages. If it `resumes` from a trained network, those before `main` go."""
+    stages = [_stage("main", recipe, "everything" if resumes else "backbone")]
+    if recipe.caches_features:
+        stages = _on_cached_features(recipe, resumes)
+    elif recipe.discovery_epochs and not resumes:
+        stages = _contrastive_pretraining(recipe) + stages
+    if recipe.pretrain_epochs and not resumes:
         stages.insert(0, Stage("pretrain", first_stage(recipe)))
     if recipe.finish_epochs and has_held_out:  # gently enough to keep what was measured
         last = stages[-1]
         gentle = last.recipe.replace(
             epochs=recipe.finish_epochs, learning_rate=last.recipe.learning_rate / 4
         )
-        finish = _own_network("finish", gentle, "everything")
-        stages.append(finish._replace(holds_out=False, head_alone=last.head_alone))
+        finish = _stage("finish", gentle, "everything")
+        stages.append(finish._replace(holds_out=False, cached=last.cached))
     return stages
 
 
 def first_stage(recipe: Recipe) -> Recipe:
-    """The plain classifier that trains the backbone for `pretrain_epochs` (Figure 2)."""
+    """Return the plain classifier that trains the backbone for `pretrain_epochs` (Figure 2)."""
     return recipe.replace(
-        network="densenet" if BACKBONES[recipe.backbone].halves else "dense_head",
+        network="densenet" if find_backbone(recipe.backbone).halves else "dense_head",
         epochs=recipe.pretrain_epochs,
         learning_rate=recipe.pretrain_rate or recipe.learning_rate,
         pretrain_epochs=0,
@@ -68,21 +67,22 @@ def first_stage(recipe: Recipe) -> Recipe:
     )
 
 
-def discovery(recipe: Recipe) -> list[Stage]:
+def _contrastive_pretraining(recipe: Recipe) -> list[Stage]:
     """Features are learned from all images alike, and then more from the unusual ones."""
-    first = math.ceil(_EXPLORING * recipe.discovery_epochs)
+    first, objective = math.ceil(_EXPLORING * recipe.discovery_epochs), objectives.Contrastive()
     plain = recipe.replace(network="dense_head", focus=0, epochs=first)
-    stages = [Stage("explore", plain, lesson="views")]
+    stages = [Stage("explore", plain, objective=objective)]
     if rest := recipe.discovery_epochs - first:
-        stages += [Stage("refine", plain.replace(epochs=rest), "everything", lesson="rare views")]
+        later = plain.replace(epochs=rest)
+        stages.append(Stage("refine", later, "everything", objective, objectives.favour_rare))
     return stages
 
 
-def _on_features(recipe: Recipe, given: Inheritance | None) -> list[Stage]:
+def _on_cached_features(recipe: Recipe, resumes: bool) -> list[Stage]:
     """The head comes first even if all is trained: a fresh one would spoil the backbone."""
-    head = _own_network("main", recipe, "everything")._replace(head_alone=True)
-    if recipe.discovers and given != "everything":
-        head = head._replace(lesson="kinds in features")
+    head = _stage("main", recipe.replace(augmentation={}), "everything")._replace(cached=True)
+    if recipe.discovery_epochs and not resumes:
+        head = head._replace(assign=objectives.cluster_cached)
     if recipe.freeze_backbone:
         return [head]
     whole = recipe.replace(
@@ -91,11 +91,13 @@ def _on_features(recipe: Recipe, given: Inheritance | None) -> list[Stage]:
         steps_per_epoch=None,
         batch_size=min(recipe.batch_size, _FINETUNE_BATCH),
     )
-    return [head, _own_network("finetune", whole, "everything")]
+    return [head, _stage("finetune", whole, "everything")]
 
 
-def _own_network(name: str, recipe: Recipe, inherits: Inheritance) -> Stage:
-    lesson = "reconstruction" if recipe.decoder else "labels"
-    if recipe.discovers:
-        lesson = "new kinds" if inherits == "backbone" else "known kinds"
-    return Stage(name, recipe, inherits, lesson=lesson)
+def _stage(name: str, recipe: Recipe, inherits: Inheritance) -> Stage:
+    """Return a stage of the recipe's own network."""
+    if recipe.discovery_epochs:
+        assign = objectives.cluster if inherits == "backbone" else objectives.keep_winners
+        return Stage(name, recipe, inherits, objectives.Subclasses(), assign)
+    objective = objectives.Reconstruction() if recipe.decoder else objectives.Objective()
+    return Stage(name, recipe, inherits, objective)

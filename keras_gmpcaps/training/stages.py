@@ -1,137 +1,177 @@
-"""One stage's network, and the only call of `model.fit`."""
+"""Trains a run's stages one after another. The only call of `model.fit` is here."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 
 from keras_gmpcaps.datasets import Split
-from keras_gmpcaps.inference import Classifier
-from keras_gmpcaps.models.teaching import CLASSES
+from keras_gmpcaps.datasets.arrays import NOTHING
+from keras_gmpcaps.models import Network
+from keras_gmpcaps.models.engine import KerasEngine, engine_for
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.training import devices, precision
-from keras_gmpcaps.training.callbacks import Divergence, PlainAccuracy, Shuffling
-from keras_gmpcaps.training.checkpoints import Checkpoint
-from keras_gmpcaps.training.lessons import LESSONS
+from keras_gmpcaps.tasks.batches import Batches, steps_per_epoch
+from keras_gmpcaps.training import callbacks as ours
+from keras_gmpcaps.training import devices, objectives
+from keras_gmpcaps.training.checkpoints import Checkpoint, RunState
+from keras_gmpcaps.training.feature_cache import FeatureCache
 from keras_gmpcaps.training.plan import Stage
-from keras_gmpcaps.training.progress import Progress
 from keras_gmpcaps.utils import machine
-from keras_gmpcaps.zoo import contents, networks
+from keras_gmpcaps.utils.progress import Progress
 
 Callbacks = Sequence[keras.callbacks.Callback]
 
 
-class StageTrainer:
-    """A stage with its images. Making one refuses another run's checkpoint in `folder`.
+class Trained(NamedTuple):
+    """A stage that has ended, with the examples that it learned from and each epoch's figures."""
 
-    `shown` turns images into what the stage's network is given.
-    """
+    stage: Stage
+    network: Network
+    engine: KerasEngine
+    train: Split
+    history: list[dict[str, float]]
+
+
+class Feed(keras.utils.PyDataset):
+    """`length` batches for `fit`. With two workers, Keras prefetches and tf.data does not tune."""
+
+    def __init__(self, length: int, batch: Callable[[int], tuple]) -> None:
+        super().__init__(workers=2)
+        self._length, self._batch = length, batch
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> tuple:
+        return self._batch(index)
+
+
+class Trainer:
+    """Trains `stages`, each paired with its examples, and measures them on `held_out`."""
 
     def __init__(
         self,
-        stage: Stage,
-        train: Split,
+        stages: list[tuple[Stage, Split]],
         held_out: Split,
-        folder: Path | None,
-        overwrite: bool,
-        shown: Callable[[Split], Split] = lambda split: split,
-    ) -> None:
-        self.stage, self.lesson, self.shown = stage, LESSONS[stage.lesson], shown
-        train, self.held_out = shown(train), shown(held_out)
-        self.batches = self.lesson.batches(stage.recipe, train, stage.name)
-        self.steps = stage.recipe.epochs * len(self.batches)
-        path = folder and folder / contents.CHECKPOINTS[stage.name]
-        self.checkpoint = Checkpoint(path, stage.recipe, train, overwrite)
-
-    def train(
-        self,
-        earlier: keras.Model | None,
-        callbacks: Callbacks,
+        state: RunState,
         progress: Progress,
-        place: tuple[int, int],
-    ) -> Classifier:
-        """Do the epochs that the checkpoint lacks. `place` is the run's steps: so far, in all."""
-        if earlier is not None and self.stage.inherits == "everything":
-            earlier = networks.for_input(self.stage.recipe, earlier)
-        recipe = self._prepare(earlier, progress)
-        batches, checkpoint = self.batches, self.checkpoint
+    ) -> None:
+        self._stages, self._held_out = stages, held_out
+        self._state, self._progress = state, progress
+        self._steps = [x.recipe.epochs * steps_per_epoch(x.recipe, len(y)) for x, y in stages]
+
+    @functools.cached_property
+    def cache(self) -> FeatureCache:
+        return FeatureCache(self._stages[0][0].recipe, self._progress)
+
+    def run(self, callbacks: Callbacks = (), start: keras.Model | None = None) -> list[Trained]:
+        """Do the epochs that the checkpoints lack. `callbacks` watch the main stage."""
+        results, earlier = [], None if start is None else engine_for(start)
+        for number, (stage, _) in enumerate(self._stages):
+            results.append(self._train(number, earlier, callbacks if stage.name == "main" else ()))
+            earlier = results[-1].engine
+        return results
+
+    def engine(self, network: Network, cached: bool) -> KerasEngine:
+        if cached:
+            return KerasEngine(network.model, (network.cached_features, self.cache))
+        return engine_for(network.model)
+
+    def _train(self, number: int, earlier: KerasEngine | None, callbacks: Callbacks) -> Trained:
+        stage, train = self._stages[number]
+        held_out = self._held_out if stage.holds_out else NOTHING
+        checkpoint = Checkpoint(self._state, stage.name)
+        recipe, batches = self._prepare(stage, train, earlier, checkpoint)
         keras.utils.set_random_seed(recipe.seed)
-        replicas = devices.replicas(batches.batch_size)
+        replicas, done = devices.replicas(batches.batch_size), len(checkpoint.history)
         with replicas.scope():
-            with precision.of_training(recipe) as is_mixed:
-                model = self._network(recipe, earlier)
+            with devices.precision(recipe.mixed_precision and not stage.cached) as is_mixed:
+                network = self._network(stage, recipe, earlier)
+            model, engine = (
+                network.head if stage.cached else network.model,
+                self.engine(network, stage.cached),
+            )
             replicas.adapt(model)
-            trainer = self._compiled(self.lesson.trainer(model), recipe)
+            trainer = stage.objective.trainer(network, model, train, self._steps[number])
             trainer.optimizer.build(trainer.trainable_variables)
             checkpoint.restore(trainer)
-            classifier, done = Classifier.of(model, recipe), len(checkpoint.history)
-            progress.say(
-                f"Training {model.name}, {model.count_params():,} parameters, on "
-                f"{len(batches.train):,} images, with {len(self.held_out):,} held out, using "
+            self._progress.say(
+                f"Training {model.name}, {model.count_params():,} parameters, on {len(train):,} "
+                f"images, with {len(held_out):,} held out, using "
                 f"{', '.join(devices.in_use(batches.batch_size))}{' in bfloat16' * is_mixed}."
-                + f" Resuming after epoch {done}."
-                * (done > 0)
+                + (f" Resuming after epoch {done}." if done else "")
             )
-            ours = [PlainAccuracy(), Shuffling(batches, classifier)]
-            if self.held_out:
-                ours.append(self.lesson.validation(classifier, self.held_out, recipe.kind.loss))
             if done < recipe.epochs and not checkpoint.stopped:
-                with progress.showing(place[0] + done * len(batches), place[1]):
-                    listeners = [*ours, *callbacks, checkpoint, progress]
-                    fit_network(trainer, batches, range(done, recipe.epochs), listeners, replicas)
-        if not is_mixed:
-            return classifier
-        whole = self.lesson.network(recipe)
-        whole.set_weights(model.get_weights())
-        return Classifier.of(networks.compiled(whole, recipe), recipe)
+                place = sum(self._steps[:number]) + done * len(batches), sum(self._steps)
+                with self._progress.bar(place[1]) as update:
+                    listeners = [
+                        ours.Shuffling(batches, engine, train),
+                        ours.Validation(network, engine, held_out),
+                        *callbacks,
+                        checkpoint,
+                        ours.EpochReport(self._progress, update, *place),
+                    ]
+                    feed = _feed(batches, stage.objective)
+                    fit_model(trainer, feed, range(done, recipe.epochs), listeners, replicas)
+        if is_mixed:  # it is measured and passed on in float32
+            network = self._network(stage._replace(inherits="everything"), recipe, engine)
+            engine = self.engine(network, stage.cached)
+        return Trained(stage, network, engine, train, checkpoint.history)
 
-    def _prepare(self, earlier: keras.Model | None, progress: Progress) -> Recipe:
-        """Study the images with the `earlier` network. Returns the recipe with the counts found."""
-        recipe, train = self.stage.recipe, self.batches.train
-        found = self.checkpoint.findings(lambda: self.lesson.study(recipe, train, earlier))
-        self.batches.follow(found)
-        if found.counts is None:
-            return recipe
-        disputed = len(train) - np.count_nonzero(np.asarray(found.chances))
-        progress.say(
-            f"Teaching {found.counts.sum():,} kinds in {len(found.counts):,} classes."
-            + f" Images left out, since their neighbours have other labels: {disputed:,}."
-            * bool(disputed)
+    def _prepare(
+        self, stage: Stage, train: Split, earlier: KerasEngine | None, checkpoint: Checkpoint
+    ) -> tuple[Recipe, Batches]:
+        """Assign subclasses and sampling weights. Return the recipe with the counts found."""
+        recipe = stage.recipe
+        inputs = (
+            dataclasses.replace(train, images=self.cache(train.images)) if stage.cached else train
         )
-        is_open = recipe.num_prototypes == "auto"
-        return recipe.replace(num_prototypes=found.counts) if is_open else recipe
+        if stage.assign and not checkpoint.history:
+            checkpoint.assignment = stage.assign(recipe, train if earlier else inputs, earlier)
+        weights, subclasses, counts = checkpoint.assignment
+        if weights is not None and counts is not None:
+            disputed = int((weights == 0).sum())
+            self._progress.say(
+                f"Teaching {counts.sum():,} kinds in {len(counts):,} classes."
+                + f" Images left out, since their neighbours have other labels: {disputed:,}."
+                * bool(disputed)
+            )
+            if recipe.num_prototypes == "auto":
+                recipe = recipe.replace(num_prototypes=counts)
+        inputs = dataclasses.replace(inputs, subclasses=subclasses)
+        return recipe, recipe.task.batches(recipe, inputs, stage.name, weights)
 
-    def _compiled(self, trainer: keras.Model, recipe: Recipe) -> keras.Model:
-        if not self.lesson.further_losses:
-            return networks.compiled(trainer, recipe, self.steps)
-        makers = {CLASSES: recipe.kind.loss, **self.lesson.further_losses}
-        losses = {output: make() for output, make in makers.items()}
-        weights = dict.fromkeys(makers, self.lesson.weight(recipe, len(self.batches.train)))
-        optimizer, metrics = networks.optimizer(recipe, self.steps), {CLASSES: "accuracy"}
-        trainer.compile(optimizer, losses, weights | {CLASSES: 1.0}, metrics)
-        return trainer
-
-    def _network(self, recipe: Recipe, earlier: keras.Model | None) -> keras.Model:
-        model = self.lesson.network(recipe)
-        if earlier is not None and self.stage.inherits == "backbone":
-            networks.inherit(model, earlier)
-        elif earlier is not None:
-            networks.copy_top(model, earlier)
-        return model
+    def _network(self, stage: Stage, recipe: Recipe, earlier: KerasEngine | None) -> Network:
+        network = Network.initial(recipe, self.cache.backbone if stage.cached else None)
+        stage.objective.prepare(network)
+        if earlier and stage.inherits == "everything":
+            network.copy_from(earlier.model)
+        elif earlier:  # the cut of the paper's Figure 2
+            network.backbone.set_weights(earlier.model.get_layer("backbone").get_weights())
+        return network
 
 
-def fit_network(
+def _feed(batches: Batches, objective: objectives.Objective) -> Feed:
+    def batch(index: int) -> tuple[Any, ...]:
+        (images, indices), train = batches.draw(index, objective.views), batches.train
+        weights = () if train.weights is None else (train.weights[indices],)
+        return *objective.batch(images, train, indices), *weights
+
+    return Feed(len(batches), batch)
+
+
+def fit_model(
     model: keras.Model,
-    batches: keras.utils.PyDataset,
+    feed: Feed,
     epochs: range,
     callbacks: Callbacks = (),
     replicas: devices.Replicas = devices.ALONE,
 ) -> None:
     machine.keep_freed_memory()
-    fit = functools.partial(model.fit, replicas.feed(batches), shuffle=False, verbose=0)
+    fit = functools.partial(model.fit, replicas.feed(feed), shuffle=False, verbose=0)
     # A model's first `fit` peeks at a batch, and serves those that were prefetched with it a second
     # time, ahead of their turn. So that `fit` has no epochs.
     fit(epochs=0)
-    fit(initial_epoch=epochs.start, epochs=epochs.stop, callbacks=[Divergence(), *callbacks])
+    fit(initial_epoch=epochs.start, epochs=epochs.stop, callbacks=[ours.Divergence(), *callbacks])

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from keras_gmpcaps.models.primary import default_parts
+from keras_gmpcaps.models.stacks import default_parts
 from keras_gmpcaps.models.table import NETWORKS
 from keras_gmpcaps.ops.routing import ROUTINGS
 from keras_gmpcaps.recipes import Recipe

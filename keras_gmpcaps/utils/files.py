@@ -67,7 +67,7 @@ def atomic(target: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def together(folder: Path, outdated: Iterable[str] = ()) -> Iterator[Path]:
+def update(folder: Path, outdated: Iterable[str] = ()) -> Iterator[Path]:
     """A folder to write files to. They join `folder`, and the `outdated` names leave it, as one.
 
     One rename decides. After it, whoever calls `complete` carries the rest out.
@@ -83,16 +83,29 @@ def together(folder: Path, outdated: Iterable[str] = ()) -> Iterator[Path]:
 
 
 def complete(folder: Path) -> None:
-    """Finish what `together` has decided, in this process or in one that was killed."""
-    if not (incoming := folder / _INCOMING).exists():
+    """Finish what `update` has decided, in this process or in one that was killed."""
+    if not _is_own_folder(incoming := folder / _INCOMING):
         return
-    for path in list(incoming.glob("*/*")):
+    for path in [*(incoming / _OLD).glob("*"), *(incoming / _NEW).glob("*")]:
         if path.parent.name == _OLD:
             (folder / path.name).unlink(missing_ok=True)
         else:
             with contextlib.suppress(FileNotFoundError):  # a reader was quicker
                 path.replace(folder / path.name)
     shutil.rmtree(incoming, ignore_errors=True)
+
+
+def current(folder: Path, name: str) -> Path:
+    """Return where the file `name` is, also if a kill cut `update` short. This writes nothing."""
+    new, old = (folder / _INCOMING / side / name for side in (_NEW, _OLD))
+    is_pending = _is_own_folder(folder / _INCOMING) and (new.exists() or old.exists())
+    return new if is_pending else folder / name
+
+
+def _is_own_folder(scratch: Path) -> bool:
+    """A folder that was received may hold links under our names. They are never followed."""
+    paths = scratch, scratch / _NEW, scratch / _OLD
+    return scratch.is_dir() and not any(path.is_symlink() for path in paths)
 
 
 def remove(target: Path) -> None:
@@ -141,6 +154,8 @@ def _scratch(parent: Path, target: Path) -> Iterator[Path]:
 
 
 def _discard(scratch: Path) -> None:
+    if not _is_own_folder(scratch):
+        return
     for old in (scratch / _OLD).glob("*"):  # moved aside, and its successor never came
         if old.is_dir() and not (scratch.parent / old.name).exists():
             old.rename(scratch.parent / old.name)

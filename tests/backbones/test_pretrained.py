@@ -12,6 +12,7 @@ import skimage.data
 from safetensors.numpy import save, save_file
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import ROOT, TINY, assert_close, numpy, pixels, random
 from keras_gmpcaps.backbones import dinov2, pretrained, resnets
 from keras_gmpcaps.ops.running import Runner
@@ -81,7 +82,7 @@ def test_a_step_moves_every_weight_of_dinov2(narrow, policy):
 @pytest.mark.once
 def test_a_saved_model_needs_no_download(narrow, offline, tmp_path):
     settings = TINY | {"backbone": "dinov2_small", "input_shape": (14, 28, 1)}
-    recipe = gmp.zoo.find_recipe("digits_gmp").replace(**settings)
+    recipe = store.find_recipe("digits_gmp").replace(**settings)
     model, images = gmp.zoo.build(recipe), pixels(2, 14, 28, 1)
     gmp.zoo.save(model, recipe.replace(backbone_weights="pretrained"), tmp_path / "model")
     model.save(tmp_path / "model.keras")

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import BRIEF, signature, tree
 from keras_gmpcaps.datasets import Dataset, Split, duplicates, protocols
 from keras_gmpcaps.training.batches import Batches
@@ -85,7 +86,7 @@ def test_deep_pictures_share_one_white_level_in_training_and_prediction(tmp_path
 
 
 def test_a_protocol_keeps_the_files(tmp_path):
-    recipe = gmp.zoo.find_recipe("images_gmp").replace(protocol="50-50")
+    recipe = store.find_recipe("images_gmp").replace(protocol="50-50")
     data = recipe.load_data(tree(tmp_path, "train/a/", "train/b/", "test/b/"))
     assert [Path(file).parent.name for file in data.test.files] == list("abbb")
     assert data.test.preprocessing == "resize"

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import BRIEF, contents, tree
 from keras_gmpcaps.datasets import open_source
 from keras_gmpcaps.datasets.readers.class_folders import open_new_classes
@@ -84,7 +85,7 @@ def test_it_gives_what_its_folders_give():
     header, *rows = listing("10", "9", "b").splitlines()
     tree(Path("same"), "10/", "9/", "b/")
     name = written("\n".join([header, *reversed(rows)]).replace("in/", "same/"))
-    recipe = gmp.zoo.find_recipe("images_gmp")
+    recipe = store.find_recipe("images_gmp")
     listed, folders = (gmp.zoo.resolve(recipe, recipe.open(data)) for data in (name, "same"))
     assert listed == folders
     assert (

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import BRIEF, IMAGES, Fed, needs_tensorflow, tree
 from keras_gmpcaps.datasets import Dataset, Split, checks, stored
 from keras_gmpcaps.datasets.arrays import joined
@@ -18,7 +19,7 @@ from keras_gmpcaps.utils import mapped
 pytestmark = pytest.mark.once
 
 X, Y = IMAGES[..., None], np.arange(6) % 3
-RECIPE = gmp.zoo.find_recipe("images_gmp").replace(input_shape=[28, 28, 1])
+RECIPE = store.find_recipe("images_gmp").replace(input_shape=[28, 28, 1])
 
 
 def sliced(*arrays):

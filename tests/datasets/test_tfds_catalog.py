@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import needs_tensorflow, read_picture
 from keras_gmpcaps.datasets import open_source
 from keras_gmpcaps.images import InputSpec
@@ -75,7 +76,7 @@ def test_it_is_prepared_and_evaluated_by_its_class_names(gmpcaps):
 
 
 def test_pictures_of_any_size_are_fitted_as_their_files_are_and_in_one_order():
-    recipe = gmp.zoo.find_recipe("digits_gmp")
+    recipe = store.find_recipe("digits_gmp")
     recipe = gmp.zoo.resolve(recipe, recipe.open("tfds:made_up"))
     data, again = (recipe.load_data("tfds:made_up") for _ in range(2))
     assert (recipe.class_names, recipe.dataset) == (("7", "3"), None)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.once
 @pytest.mark.parametrize("method", sorted(methods.NAMES.keys() - {"hog_svm", "gmp"}))
 def test_every_baseline_and_control_differs_from_ours_and_has_its_committed_size(method):
     name = "cedar" if method in methods.WIDE else "mcyt"
-    ours, other = (methods.variant(zoo.find_recipe(f"{name}_gmp"), m) for m in ("gmp", method))
+    ours, other = (methods.variant(store.find_recipe(f"{name}_gmp"), m) for m in ("gmp", method))
     assert other != ours
     results = Results(ROOT / "zoo" / "results" / "paper.csv", paper.FIGURES)
     sizes = set(results.values("parameters", dataset=name, method=method))
@@ -38,13 +38,13 @@ def test_the_wide_recipe_is_given_scans_at_its_own_shape(monkeypatch, tmp_path):
 
 
 def test_a_recipe_with_focus_has_a_capsnet_with_a_decoder():
-    recipe = zoo.find_recipe("mnist_gmp")
+    recipe = store.find_recipe("mnist_gmp")
     assert recipe.focus
     assert methods.variant(recipe, "capsnet").decoder
 
 
 def test_one_prototype_keeps_the_default_parts():
-    recipe = zoo.find_recipe("digits_gmp").replace(parts=None)
+    recipe = store.find_recipe("digits_gmp").replace(parts=None)
     control = methods.variant(recipe, "one_prototype")
     assert control.parts == tuple(part._replace(num_prototypes=1) for part in recipe.parts_in_use)
     assert models.build(control).output_shape == (None, 10)

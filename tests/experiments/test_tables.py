@@ -179,7 +179,7 @@ def test_a_table_resumes_shares_its_first_stage_and_never_trains_on_a_test_image
 ):
     scans = write_signers(tmp_path / "mcyt", {"0": 0, "1": 1}, range(8))
     small = {"input_shape": (16, 16, 1), "class_names": ["0", "1"], "preprocessing": "resize"}
-    recipe = tiny(zoo.find_recipe("mcyt_gmp"), **TINY, **small, pretrain_epochs=1, finish_epochs=1)
+    recipe = tiny(store.find_recipe("mcyt_gmp"), **TINY, **small, pretrain_epochs=1, finish_epochs=1)
     monkeypatch.setattr(zoo, "find_recipe", lambda _: recipe)
     monkeypatch.setattr(gc, "collect", lambda: 0)  # it takes a second after each run
     options = tmp_path / "rows.csv", scans, 1, ["one_prototype", "densenet", "hog_svm"], ["25-75"]

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import read_picture, signature
 from keras_gmpcaps.images import decoding, pages
 
@@ -95,7 +96,7 @@ def test_training_data_has_an_image_a_page(tmp_path):
     for name, file in (("a", "x.pdf"), ("b", "x.tif")):
         (tmp_path / name).mkdir()
         save(tmp_path / name / file)
-    recipe = gmp.zoo.find_recipe("signatures_gmp")
+    recipe = store.find_recipe("signatures_gmp")
     shutil.copy(tmp_path / "a/x.pdf", tmp_path / "notes.pdf")
     train = recipe.load_data(tmp_path).train  # a PDF beside the classes is a note
     assert (train.labels.tolist(), train.files[4]) == ([0, 0, 0, 1, 1, 1], f"{tmp_path}/b/x.tif#2")

@@ -8,6 +8,7 @@ import skimage.data
 from PIL import Image, ImageOps
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import numpy, read_picture
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.images import decoding
@@ -57,7 +58,7 @@ def test_arrays_of_another_size_are_fitted_as_files_are(mode):
     settings = {"preprocessing": "photo", "input_shape": (14, 14, 3), "class_names": ["a", "b"]}
     pictures = [SMALL.convert(mode), Image.new(mode, SMALL.size)]
     data = (
-        gmp.zoo.find_recipe("images_gmp")
+        store.find_recipe("images_gmp")
         .replace(**settings)
         .load_data(Split(np.stack(pictures), np.arange(2)))
     )
@@ -81,7 +82,7 @@ def test_a_phones_picture_is_upright_in_a_folder_and_named_if_cut(tmp_path, suff
     for name, number in itertools.product("ab", range(3)):
         (tmp_path / name).mkdir(exist_ok=True)
         (path := tmp_path / name / f"{number}.{suffix}").write_bytes(content)
-    images = gmp.zoo.find_recipe("images_gmp").load_data(tmp_path).train.images
+    images = store.find_recipe("images_gmp").load_data(tmp_path).train.images
     assert len(images) == 6
     assert gap(images, read_picture(SMALL, images.shape[1:])).mean() < 3
     path.write_bytes(content[:-999])

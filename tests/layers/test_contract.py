@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import BACKEND, TINY, assert_close, numpy, random
 from keras_gmpcaps import layers, models
 from keras_gmpcaps.layers.outputs import Sharpening
@@ -149,7 +150,7 @@ def test_nothing_stays_on_the_cpu(make, shapes, output, training):
 )
 def test_nor_does_anything_in_a_whole_network(changes):
     small = TINY | {"stem_filters": 8, "stem_kernel": 3}
-    recipe = gmp.zoo.find_recipe("digits_gmp").replace(**small | changes)
+    recipe = store.find_recipe("digits_gmp").replace(**small | changes)
     with keras.device("meta"):
         model = models.build(recipe)
         result = model(keras.ops.ones((3, 8, 8, 1)), training=True)

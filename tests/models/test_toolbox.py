@@ -8,6 +8,7 @@ import pytest
 from keras import ops
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import BRIEF, assert_close, compiled, numpy, pixels, random, small_model
 from keras_gmpcaps.ops.routing import ROUTINGS
 from keras_gmpcaps.tuning import space
@@ -138,7 +139,7 @@ def test_a_mask_of_ones_own_hides_whatever_the_steps_hold():
 def test_routings_and_switches_can_be_swept():
     import keras_tuner
 
-    recipe = gmp.zoo.find_recipe("digits_gmp").replace(routing="em")
+    recipe = store.find_recipe("digits_gmp").replace(routing="em")
     ranges = space.of(recipe, ["routing=attention,em", "deep"], ["num_prototypes", "parts", "beta"])
     assert space.size(ranges) == 4
     hp = keras_tuner.HyperParameters()

@@ -3,6 +3,7 @@ import json
 import pytest
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import ROOT
 from keras_gmpcaps.recipes import Recipe, settings
 
@@ -34,7 +35,7 @@ def test_a_recipe_as_editors_save_it(tmp_path, encoding):
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(class_names=["é", "字"])
     path = tmp_path / "recipe.json"
     path.write_text(recipe.to_json().decode(), encoding, newline="\r\n")
-    assert gmp.zoo.find_recipe(path) == recipe
+    assert store.find_recipe(path) == recipe
 
 
 def test_every_recipe_key_is_documented():
@@ -50,7 +51,7 @@ def test_a_recipe_is_written_as_it_was_read(name):
 
 
 def test_a_later_key_is_written_where_it_is_set():
-    recipe = gmp.zoo.find_recipe("images_gmp").replace(white_level=4095)
+    recipe = store.find_recipe("images_gmp").replace(white_level=4095)
     assert Recipe.from_fields(json.loads(recipe.to_json()), "") == recipe
 
 
@@ -77,5 +78,5 @@ def test_a_key_given_twice_is_refused(tmp_path, twice):
     ],
 )
 def test_a_setting_means_what_was_typed(text, value):
-    recipe = gmp.zoo.find_recipe("digits_gmp").replace(**settings.parse([text]))
+    recipe = store.find_recipe("digits_gmp").replace(**settings.parse([text]))
     assert getattr(recipe, text.partition("=")[0]) == value

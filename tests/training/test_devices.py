@@ -13,6 +13,7 @@ else:
     halves = [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from keras_gmpcaps import training
 from keras_gmpcaps.training import devices
 from helpers import check_order_of_batches
@@ -21,7 +22,7 @@ check_order_of_batches(devices.replicas(2))
 
 # Adam would turn the rounding of a gradient near zero into a whole step.
 keras.optimizers.Adam = lambda *_, **__: keras.optimizers.SGD(0.01)
-recipe = gmp.zoo.find_recipe("digits_gmp").replace(**{TINY}, epochs=1, batch_size=16)
+recipe = store.find_recipe("digits_gmp").replace(**{TINY}, epochs=1, batch_size=16)
 train = recipe.load_data().train.sample(37)  # the last batch is not full
 assert recipe.competition > 0
 assert [len(devices.in_use(size)) for size in (16, 15)] == [2, 1]

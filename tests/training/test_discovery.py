@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import TINY, assert_close, interrupt_checkpoints, random, write_signers
 from keras_gmpcaps import losses
 from keras_gmpcaps.datasets import Split
@@ -29,7 +30,7 @@ IMAGES = np.uint8(
 
 
 def recipe(**changes):
-    return gmp.zoo.find_recipe("glyphs_gmp").replace(**changes)
+    return store.find_recipe("glyphs_gmp").replace(**changes)
 
 
 @pytest.fixture(scope="module")

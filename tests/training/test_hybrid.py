@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import TINY, assert_close, interrupt_checkpoints, numpy, pixels
 from keras_gmpcaps import models, training
 from keras_gmpcaps.backbones import densenets
@@ -33,7 +34,7 @@ def test_capsules_start_from_the_classifiers_backbone(digits, frozen):
 @pytest.mark.once
 @pytest.mark.parametrize(("own", "first"), [(None, 0.002), (0.008, 0.008)])
 def test_the_first_stage_may_have_a_rate_of_its_own(own, first):
-    recipe = gmp.zoo.find_recipe("digits_gmp").replace(
+    recipe = store.find_recipe("digits_gmp").replace(
         pretrain_epochs=1, pretrain_rate=own, learning_rate=0.002, finish_epochs=1
     )
     assert [stage.recipe.learning_rate for stage in plan.plan(recipe)] == [first, 0.002, 0.0005]
@@ -42,7 +43,7 @@ def test_the_first_stage_may_have_a_rate_of_its_own(own, first):
 @pytest.mark.once
 @pytest.mark.parametrize("name", ["fashion_mnist_gmp", "images_gmp"])
 def test_a_network_without_a_backbone_has_no_first_stage(name):
-    recipe = gmp.zoo.find_recipe(name)
+    recipe = store.find_recipe(name)
     assert "pretrain" not in [stage.name for stage in plan.plan(recipe.replace(network="capsnet"))]
     with pytest.raises(ValueError, match="network=capsnet has no backbone"):
         recipe.replace(network="capsnet", pretrain_epochs=1)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import assert_close, interrupt_checkpoints, write_colours
 from keras_gmpcaps.export.formats import FORMATS
 from keras_gmpcaps.export.serving import Served
@@ -132,5 +133,5 @@ def test_a_sweep_varies_what_a_head_has(photos, folder):
 
 @once
 def test_a_model_to_start_from_replaces_the_download(photos):
-    recipe = gmp.zoo.find_recipe("photos_gmp").replace(start_from=photos.start_from)
+    recipe = store.find_recipe("photos_gmp").replace(start_from=photos.start_from)
     assert (recipe.backbone_weights, recipe.keeps_features) == (None, True)

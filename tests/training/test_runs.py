@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import BRIEF, ROOT, TINY, check_order_of_batches, interrupt_checkpoints
 from keras_gmpcaps import models, training
 from keras_gmpcaps.datasets import Dataset, Split
@@ -111,7 +112,7 @@ def test_focus_draws_its_share_from_the_images_that_the_model_finds_hardest():
 @pytest.mark.once
 def test_a_batch_depends_on_its_seed_stage_epoch_and_index_alone(data):
     def batch(seed=0, stage="main", epoch=0, index=1, before=()):
-        batches = Batches(gmp.zoo.find_recipe("digits_gmp").replace(seed=seed), data.train, stage)
+        batches = Batches(store.find_recipe("digits_gmp").replace(seed=seed), data.train, stage)
         batches.begin(epoch)
         return [batches[n] for n in (*before, index)][-1][0].tobytes()
 
@@ -121,7 +122,7 @@ def test_a_batch_depends_on_its_seed_stage_epoch_and_index_alone(data):
 
 @pytest.mark.once
 def test_a_checkpoint_of_format_1_with_default_parts_is_known(digits):
-    recipe = gmp.zoo.find_recipe(ROOT / "tests/fixtures/format_1/unfinished.json")
+    recipe = store.find_recipe(ROOT / "tests/fixtures/format_1/unfinished.json")
     recipe = gmp.zoo.resolve(recipe.replace(parts=None))
     written = "97f45fa3a72f27a68eda87b72fe549a20e51fdfcbc27457b9d53e6af1e95970a"
     assert written in checkpoints.run_hashes(recipe, digits.hold_out(0.1)[0])
@@ -182,6 +183,6 @@ def test_the_summary_gives_each_stage_and_warns_of_a_setback(gmpcaps, monkeypatc
 @pytest.mark.once
 def test_without_a_folder_nothing_is_written(tmp_path, data, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    recipe = gmp.zoo.find_recipe("digits_gmp").replace(**TINY, epochs=1, competition=0)
+    recipe = store.find_recipe("digits_gmp").replace(**TINY, epochs=1, competition=0)
     assert training.fit(recipe, data).metrics.test.images == 30
     assert list(tmp_path.iterdir()) == []

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import forgery, interrupt_checkpoints, signature, tree, write_forgeries
 from keras_gmpcaps.datasets import open_source
 from keras_gmpcaps.experiments import TABLES, forgeries
@@ -79,7 +80,7 @@ def test_it_resumes_exactly(own, scans, tmp_path, monkeypatch):
 )
 def test_the_usual_layouts_name_their_writers(paths, writers, tmp_path):
     source = open_source(tree(tmp_path, *paths.split()), task="forgeries")
-    recipe = gmp.zoo.find_recipe("digits_gmp")
+    recipe = store.find_recipe("digits_gmp")
     train = source.load(recipe, source.class_names).train
     assert source.class_names == tuple(writers.split())
     assert set(zip(train.labels, train.forged, strict=True)) == {(0, False), (0, True), (1, False)}
@@ -110,7 +111,7 @@ def test_it_needs_forgeries_and_two_writers(scans, tmp_path):
 def test_the_table_tests_writers_that_were_neither_trained_on_nor_chosen_by(tmp_path, monkeypatch):
     for number, name in enumerate(forgeries.SETS):
         write_forgeries(tmp_path / name, range(10 * number, 10 * number + 5), range(2))
-    recipe, seen = gmp.zoo.find_recipe("signature_verifier").replace(**SMALL | {"epochs": 1}), []
+    recipe, seen = store.find_recipe("signature_verifier").replace(**SMALL | {"epochs": 1}), []
     monkeypatch.setattr(gmp.zoo, "find_recipe", lambda _: recipe)
     monkeypatch.setattr(forgeries, "DEVELOPMENT", 1)
 

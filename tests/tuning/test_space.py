@@ -2,11 +2,12 @@ import keras_tuner
 import pytest
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from keras_gmpcaps.tuning import space
 
 pytestmark = pytest.mark.once
 
-RECIPE = gmp.zoo.find_recipe("digits_gmp").replace(parts=[[2, 2, 4], [3, 2, 5]])
+RECIPE = store.find_recipe("digits_gmp").replace(parts=[[2, 2, 4], [3, 2, 5]])
 
 
 @pytest.mark.parametrize(
@@ -30,7 +31,7 @@ def test_beta_is_drawn_on_a_log_scale():
 
 @pytest.mark.parametrize("name", gmp.zoo.names())
 def test_every_recipe_has_something_to_vary(name):
-    recipe, hp = gmp.zoo.find_recipe(name), keras_tuner.HyperParameters()
+    recipe, hp = store.find_recipe(name), keras_tuner.HyperParameters()
     highest = {key: high for key, (_, high) in space.of(recipe).items()}
     assert space.declare(space.of(recipe), recipe, hp).keys() == highest.keys()
     assert space.apply(recipe, highest) != recipe

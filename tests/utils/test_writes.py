@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import keras_gmpcaps as gmp
+from keras_gmpcaps import store
 from helpers import BRIEF, ROOT, InProcess, contents, tree
 from keras_gmpcaps.export import writing
 from keras_gmpcaps.export.formats import FORMATS
@@ -117,7 +118,7 @@ def test_a_picture_replaces_no_input_and_no_models_file(work, gmpcaps, out):
 
 def test_a_second_run_is_refused_before_it_reads_its_data(work, gmpcaps, monkeypatch):
     def second_run(*_, **__):
-        monkeypatch.setattr(type(gmp.zoo.find_recipe("m")), "load_data", pytest.fail)
+        monkeypatch.setattr(type(store.find_recipe("m")), "load_data", pytest.fail)
         raise InterruptedError(gmpcaps(*TRAIN, "--out=both", "--overwrite")[0])
 
     monkeypatch.setattr(runs, "fit", second_run)
@@ -201,7 +202,7 @@ def test_a_kill_at_any_rename_leaves_the_old_or_the_new(
     shutil.copy("in/a/0.PNG", "p.png")
     old, seen = state(), []
     if name == "train":  # each child would train again
-        run = runs.fit(recipe := gmp.zoo.find_recipe("m").replace(seed=1), recipe.load_data("in"))
+        run = runs.fit(recipe := store.find_recipe("m").replace(seed=1), recipe.load_data("in"))
         monkeypatch.setattr(runs, "fit", lambda *_, **__: run)
     for number in range(99):
         monkeypatch.chdir(shutil.copytree(work, tmp_path_factory.mktemp("killed") / "work"))

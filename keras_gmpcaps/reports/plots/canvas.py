@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.files import atomic
-from keras_gmpcaps.utils.ownership import SIGNATURE
 
 DPI = 100
 _FAMILY = "DejaVu Sans"  # comes with Matplotlib
@@ -26,8 +25,7 @@ def check_format(path: Path) -> None:
 def save(figure: Figure, path: Path) -> None:
     check_format(path)
     with atomic(path) as draft:
-        signed = {"Software": SIGNATURE} if path.suffix.lower() == ".png" else None
-        figure.savefig(draft, dpi=DPI, metadata=signed)
+        figure.savefig(draft, dpi=DPI)
 
 
 class Canvas:

@@ -1,0 +1,5 @@
+"""What a model says about labelled images: their kinds, and what needs a second look."""
+
+from keras_gmpcaps.auditing.writing import audit
+
+__all__ = ["audit"]

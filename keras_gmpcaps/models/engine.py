@@ -1,0 +1,166 @@
+"""Runs a Keras model for a `Classifier` or a task, from NumPy arrays to NumPy arrays."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_gmpcaps import layers, store, tasks
+from keras_gmpcaps.layers.primary import StrokeCapsules
+from keras_gmpcaps.models import probes
+from keras_gmpcaps.models.network import Network
+from keras_gmpcaps.ops import matching
+from keras_gmpcaps.ops.answers import answer
+from keras_gmpcaps.ops.running import Runner, compiled
+from keras_gmpcaps.prototypes.surveys import Survey
+from keras_gmpcaps.tasks.verification import NO_CLASSES
+from keras_gmpcaps.utils.errors import UserError
+
+_BLOCK = 5  # scans on each side of one comparison, whose costs then fit a cache
+
+FeatureCache = tuple[keras.KerasTensor, Callable[[np.ndarray], np.ndarray]]
+
+
+class KerasEngine:
+    """Any model that gives class probabilities, scores or capsule lengths.
+
+    Args:
+        model: Functional or sequential. Its weights are read anew at each call.
+        cache: One of its tensors, and a function that looks that up for images. Only the layers
+            above it then run.
+    """
+
+    def __init__(self, model: keras.Model, cache: FeatureCache | None = None) -> None:
+        self.model, self._cache = model, cache
+
+    @functools.cached_property
+    def task(self) -> tasks.Task:
+        return tasks.MULTI_LABEL if probes.gives_scores(self.model) else tasks.CLASSIFICATION
+
+    @functools.cached_property
+    def counts(self) -> tuple[int, ...]:
+        return probes.counts(self.model)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        first, *others = self.model.inputs
+        if others or first.ndim != 4 or None in first.shape[1:]:
+            raise UserError(
+                "The model must have one input of a fixed size, (batch, rows, columns, channels). "
+                "For scans, leave InkCentering off and pass preprocessing='ink'. "
+                f"Received: {self.model.input_shape}"
+            )
+        return first.shape[1:]
+
+    def check_images(self, images: np.ndarray) -> np.ndarray:
+        return probes.checked_images(self.model, images)
+
+    def outputs(self, images: np.ndarray) -> tasks.Outputs:
+        found = self._outputs(images)
+        return tasks.Outputs(*map(found.get, tasks.Outputs._fields))
+
+    def features(self, images: np.ndarray) -> np.ndarray:
+        return self.outputs(images).features
+
+    def survey(self, images: np.ndarray, labels: np.ndarray | None = None) -> Survey:
+        images = self.check_images(images)
+        if labels is not None:
+            labels = self.task.check_labels(labels, len(images), len(self.counts))
+        selections = probes.of_type(probes.head(self.model), layers.PrototypeSelection)
+
+        def lengths(head: keras.Model) -> dict[str, keras.KerasTensor]:
+            parts = {layer.name: layers.CapsuleLength()(layer.input) for layer in selections}
+            return parts | probes.readings(head)
+
+        found = self._runner(lengths)(images)
+        parts = {layer.name: (found[layer.name], tuple(layer.counts)) for layer in selections}
+        classes = found["lengths"], self.counts
+        return Survey.of(images, labels, found["probabilities"], classes, parts)
+
+    def set_calibration(self, **weights: float) -> None:
+        """Set weights of the last layer that are measured, and not trained."""
+        for name, value in weights.items():
+            getattr(self.model.layers[-1], name).assign(value)
+
+    @functools.cached_property
+    def _outputs(self) -> Callable[[np.ndarray], Any]:
+        return self._runner(probes.readings_and_features)
+
+    def _runner(self, pick: Callable[[keras.Model], Any]) -> Callable[[np.ndarray], Any]:
+        model, counts, cache = self.model, self.counts, self._cache
+        probe = keras.Model(cache[0], pick(model)) if cache else probes.probe(model, pick)
+        runner = Runner(probe, lambda readings: answer(readings, counts))
+
+        def run(images: np.ndarray) -> Any:
+            found = runner(cache[1](images) if cache else images)
+            probes.check_scores(model, found["lengths"])
+            return found
+
+        return run
+
+
+class VerifierEngine(KerasEngine):
+    """A model that ends in `StrokeCapsules`. Its features are a scan's capsules, flattened."""
+
+    task = tasks.VERIFICATION
+    counts = ()
+
+    def __init__(self, model: keras.Model) -> None:
+        super().__init__(model)
+        self._run, self.strokes = Runner(model), model.layers[-1]
+        grid = tuple(self.strokes.grid)
+        self._compare = compiled(lambda a, b: matching.distances(a[None], b[None], grid)[0])
+
+    @property
+    def threshold(self) -> float:
+        return float(self.strokes.threshold.numpy())
+
+    @property
+    def usual(self) -> float:
+        return float(self.strokes.usual.numpy())
+
+    def features(self, images: np.ndarray) -> np.ndarray:
+        return self._run(images).reshape(len(images), -1)
+
+    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return `(m,n)` from two sets of `features`. Blocks of one shape compile once."""
+        shape = _BLOCK, *self.model.output_shape[1:]
+        rows, columns = (np.resize(x, (-(-len(x) // _BLOCK), *shape)) for x in (first, second))
+        blocks = [[keras.ops.convert_to_numpy(self._compare(a, b)) for b in columns] for a in rows]
+        return np.block(blocks)[: len(first), : len(second)]
+
+    def _runner(self, pick: Any) -> Any:
+        raise UserError(NO_CLASSES)
+
+
+def engine_for(model: Any) -> KerasEngine:
+    """Return the engine of a Keras model, a trained entry or the path of a `.keras` file."""
+    if isinstance(model, store.Entry):
+        model = Network.load(model).model
+    elif isinstance(model, Path):
+        model = _load_keras_file(model)
+    if not (isinstance(model, keras.Model) and getattr(model, "inputs", None)):
+        raise UserError(
+            "Expected a functional or sequential Keras model that starts with a keras.Input. For "
+            f"a stored model, call Classifier.load. Received: {type(model).__name__}"
+        )
+    return (VerifierEngine if isinstance(model.layers[-1], StrokeCapsules) else KerasEngine)(model)
+
+
+def _load_keras_file(path: Path) -> keras.Model:
+    """Open it in Keras's safe mode, so that it runs no code."""
+    path.stat()  # for the system's own word on a missing file
+    try:
+        # Compiled, it would need its loss, and a JAX model would have torch compile for minutes.
+        return keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+    except Exception as error:  # from Keras, zipfile, h5py and any layer's constructor
+        cause = error
+        while isinstance(cause.__context__, TypeError | ValueError):
+            cause = cause.__context__
+        raise UserError(
+            f"Cannot load {path} in Keras's safe mode: {' '.join(str(cause).split())[:200]}. If it "
+            "has layers of your own, load it yourself and pass the model from Python."
+        ) from error

@@ -1,5 +1,0 @@
-"""Telling known classes from strangers."""
-
-from keras_gmpcaps.open_set.memory import Memory, views
-
-__all__ = ["Memory", "views"]

@@ -1,5 +1,0 @@
-"""What a model says about labelled images: their kinds, and what needs a second look."""
-
-from keras_gmpcaps.reports.audit.writing import audit
-
-__all__ = ["audit"]

@@ -1,0 +1,296 @@
+"""Signature verification: is a scan by the writer of these references, or a forgery?
+
+A verifier has no classes. Its model describes a scan, and two descriptions have a distance.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, Self, TypedDict
+
+import numpy as np
+
+from keras_gmpcaps.datasets import Dataset, Split
+from keras_gmpcaps.datasets.augmentation import augment, warp
+from keras_gmpcaps.datasets.readers.forgeries import open_forgeries
+from keras_gmpcaps.tasks.base import Score, Task, check_finite
+from keras_gmpcaps.tasks.batches import Batches
+from keras_gmpcaps.utils.errors import UserError
+
+if TYPE_CHECKING:
+    from keras_gmpcaps.recipes import Recipe
+
+NO_CLASSES = (
+    "This model is a verifier, and has no classes. `gmpcaps verify`, or `Classifier.verify`, "
+    "compares a scan with references."
+)
+EACH = 3  # genuine scans of a writer in a batch, and as many forgeries
+REFERENCES = 5  # with which the threshold is set
+MOST_REFERENCES = 100  # each is compared with all others
+_CANDIDATES, _OTHERS = 15, 12  # for each writer: scans that serve as references, and of others
+_STRETCH, _SLANT = 0.12, 0.2  # the most by which all of a writer's scans are changed alike
+_STEADIEST = 2.5  # times: the most that references count as more or less varied than is usual
+_FAVOUR = 4.0  # a mean of distances to the power of minus this favours the nearest references
+_CURVE = np.array([0.2, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50]) / 100  # forgeries accepted
+
+
+class Matcher(Protocol):
+    """A verifier's engine. `usual` is the distance between two genuine scans of one writer."""
+
+    @property
+    def threshold(self) -> float: ...
+    @property
+    def usual(self) -> float: ...
+    def features(self, images: np.ndarray) -> np.ndarray: ...
+    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray: ...
+    def set_calibration(self, **weights: float) -> None: ...
+
+
+class Verdict(TypedDict, total=False):
+    """The answer for one scan: its `file`, and either the decision or `error`.
+
+    Attributes:
+        file: None for a PIL image or an array; `letter.pdf#2` for a page.
+        score: Higher is more likely genuine. Zero is as near as genuine scans usually are.
+        threshold: The least score that is accepted.
+        accepted: The decision.
+        error: Why the scan could not be read.
+    """
+
+    file: str | None
+    score: float
+    threshold: float
+    accepted: bool
+    error: str
+
+
+def scores(to_references: Any, among: Any, usual: float, xp: Any = np) -> Any:
+    """Score scans by their distances to the references `(b,n)`, and those among these `(n,n)`.
+
+    A writer whose references vary more than is `usual` is allowed more, and the more so the more
+    references there are to tell. An export passes tensors, and `keras.ops` as `xp`.
+    """
+    count = xp.sum(xp.ones_like(among[0]))
+    own = xp.sum(among) / xp.maximum(count * (count - 1), 1)
+    allowance = xp.log(xp.clip(own / usual, 1 / _STEADIEST, _STEADIEST))
+    trust = (count - 1) / (count + 1.5)
+    nearness = xp.mean(xp.power(to_references / usual + 0.01, -_FAVOUR), axis=1)
+    return trust * allowance + xp.log(nearness) / _FAVOUR
+
+
+class References:
+    """One writer's genuine scans, against which others are verified."""
+
+    def __init__(self, matcher: Matcher, images: Sequence[np.ndarray], threshold: float) -> None:
+        if not 1 <= len(images) <= MOST_REFERENCES:
+            raise UserError(f"Give from 1 to {MOST_REFERENCES} references, all of one person.")
+        self._matcher, self._threshold = matcher, threshold
+        # A copy among them would pass for a steady hand.
+        self._features = matcher.features(np.unique(images, axis=0))
+        self._among = matcher.distances(self._features, self._features)
+
+    def verify(self, scans: np.ndarray) -> list[Verdict]:
+        distances = self._matcher.distances(self._matcher.features(scans), self._features)
+        return [
+            Verdict(score=score, threshold=self._threshold, accepted=score >= self._threshold)
+            for score in scores(distances, self._among, self._matcher.usual).tolist()
+        ]
+
+
+class WriterBatches(Batches):
+    """Genuine and forged scans of a few writers, in the order that `ForgeryLoss` takes.
+
+    All of a writer's scans are mirrored, stretched and slanted alike, which makes a new writer.
+    """
+
+    def __init__(self, recipe: "Recipe", train: Split, *_: Any) -> None:
+        super().__init__(recipe, dataclasses.replace(train, weights=None))
+        self._writers = [(genuine, forged) for _, genuine, forged in _writers(train)]
+        if len(self._writers) < 2:
+            raise UserError(
+                "A verifier learns from two writers or more, each with two genuine scans or more, "
+                "beside the writers that are held out."
+            )
+        self._count = min(max(recipe.batch_size // (2 * EACH), 2), len(self._writers))
+        self.batch_size = self._count * 2 * EACH
+
+    def draw(self, index: int, views: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        rng, groups = self.rng(1 + index), []
+        chosen = [self._writers[n] for n in rng.permutation(len(self._writers))[: self._count]]
+        for place, (genuine, forged) in enumerate(chosen):
+            for scans in genuine, forged if len(forged) else chosen[place - 1][0]:
+                groups.append(np.resize(rng.permutation(scans), EACH))
+        indices = np.concatenate(groups)
+        images = augment(self.train.images[indices], self.recipe.augmentation, rng)
+        limits = [[_STRETCH, _SLANT / 2], [_SLANT, _STRETCH]]
+        changes = np.eye(2) + rng.uniform(-1, 1, (self._count, 2, 2)) * limits
+        changes *= rng.choice([-1, 1], (self._count, 2, 1))
+        still = np.zeros((len(images), 2, 1))
+        return warp(images, changes.repeat(2 * EACH, axis=0), still), indices
+
+
+def _writers(split: Split) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Index, for each writer with two genuine scans: others' scans, these, and forgeries."""
+    forged = np.zeros(len(split), bool) if split.forged is None else split.forged
+    masks = (split.labels == label for label in np.unique(split.labels))
+    return [
+        (np.flatnonzero(~own & ~forged), genuine, np.flatnonzero(own & forged))
+        for own in masks
+        if len(genuine := np.flatnonzero(own & ~forged)) > 1
+    ]
+
+
+class Writer(NamedTuple):
+    """Distances from scans (rows) to a writer's candidate references: the first of `genuine`."""
+
+    genuine: np.ndarray
+    forged: np.ndarray
+    others: np.ndarray
+
+
+def compare(matcher: Matcher, split: Split) -> list[Writer]:
+    """Return the distances of each writer of `split` who has two genuine scans or more."""
+    features, rng, writers = matcher.features(split.images), np.random.default_rng(0), []
+    for others, genuine, forged in _writers(split):
+        genuine = rng.permutation(genuine)
+        rows = np.concatenate([genuine, forged, rng.permutation(others)[:_OTHERS]])
+        found = matcher.distances(features[rows], features[genuine[:_CANDIDATES]])
+        writers.append(Writer(*np.split(found, np.cumsum([len(genuine), len(forged)]))))
+    if not writers:
+        raise UserError("To measure a verifier, a writer needs two genuine scans or more.")
+    return writers
+
+
+class Trials(NamedTuple):
+    """The scores of genuine scans, of skilled forgeries, and of other people's genuine scans."""
+
+    genuine: np.ndarray
+    forged: np.ndarray
+    others: np.ndarray
+
+    @classmethod
+    def of(cls, writers: list[Writer], num_references: int, usual: float) -> Self:
+        """A writer's candidates take turns as references, and are not tried against themselves."""
+        rounds = []
+        for writer in writers:
+            count = min(num_references, len(writer.genuine) - 1)
+            for start in range(0, writer.genuine.shape[1] - count + 1, count):
+                own = np.arange(start, start + count)
+                tried = writer._replace(genuine=np.delete(writer.genuine, own, axis=0))
+                rounds.append(
+                    [scores(x[:, own], writer.genuine[own][:, own], usual) for x in tried]
+                )
+        return cls(*map(np.concatenate, zip(*rounds, strict=True)))
+
+    @property
+    def impostors(self) -> np.ndarray:
+        return self.forged if len(self.forged) else self.others
+
+    def errors(self, threshold: float) -> dict[str, float | None]:
+        """Return the error rates. A score at the threshold is accepted. A rate of none is None."""
+        wrong = {
+            "false_reject": self.genuine < threshold,
+            "false_accept": self.forged >= threshold,
+            "others_accepted": self.others >= threshold,
+        }
+        return {name: float(x.mean()) if len(x) else None for name, x in wrong.items()}
+
+    def score(self, threshold: float) -> Score:
+        """Return the share of right decisions. Its `images` counts the decisions."""
+        return Score.of(np.concatenate([self.genuine < threshold, self.impostors >= threshold]))
+
+    def trade_off(self) -> dict[str, Any]:
+        """Return the equal error rate on skilled forgeries, and points of the DET curve."""
+        if not len(self.forged):
+            return {"equal_error_rate": None, "equal_error_threshold": None, "curve": []}
+        rate, best = equal_error(self.genuine, self.forged)
+        thresholds = np.quantile(self.forged, 1 - _CURVE).round(4).tolist()
+        curve = [{"threshold": x, **self.errors(x)} for x in thresholds]
+        return {"equal_error_rate": rate, "equal_error_threshold": best, "curve": curve}
+
+
+def equal_error(genuine: np.ndarray, impostors: np.ndarray) -> tuple[float, float]:
+    """Return the rate at which as many are falsely accepted as rejected, and its threshold."""
+    values = np.unique(np.concatenate([genuine, impostors]))
+    thresholds = np.concatenate([values[:1], (values[1:] + values[:-1]) / 2])
+    rejected = np.searchsorted(np.sort(genuine), thresholds) / len(genuine)
+    accepted = 1 - np.searchsorted(np.sort(impostors), thresholds) / len(impostors)
+    best = np.abs(rejected - accepted).argmin()
+    return float(rejected[best] + accepted[best]) / 2, float(thresholds[best])
+
+
+def calibrate(matcher: Matcher, split: Split) -> Trials:
+    """Put the threshold where as many forgeries of `split` pass as genuine scans fail."""
+    writers = compare(matcher, split)
+    check_finite(writers[0].genuine)
+    means = [x.genuine.sum() / (x.genuine.size - x.genuine.shape[1]) for x in writers]
+    matcher.set_calibration(usual=max(float(np.median(means)), 1e-3))
+    trials = Trials.of(writers, REFERENCES, matcher.usual)
+    matcher.set_calibration(threshold=equal_error(trials.genuine, trials.impostors)[1])
+    return trials
+
+
+class Verification(Task):
+    """Labels are writers, and `Split.forged` marks the forgeries."""
+
+    name = "verification"
+    description = "a verifier, which has no classes"
+    loss = "keras_gmpcaps.losses:ForgeryLoss"
+    unread_keys = (
+        *("class_names", "multi_label", "dataset", "protocol", "split"),
+        *("balance_classes", "focus", "finish_epochs"),
+    )
+    openers = (open_forgeries,)
+    batches = WriterBatches
+    preprocessing = "signature"
+    needs_signatures = True
+    has_classes = False
+
+    def hold_out(self, dataset: Dataset, fraction: float) -> tuple[Split, Split]:
+        """Hold whole writers out, since a verifier meets only new ones. Two stay to learn from."""
+        train = dataset.train
+        if train.forged is None or not train.forged.any():
+            raise UserError(
+                "A verifier needs forgeries to learn from. Put them in a folder forged/WRITER, "
+                "beside genuine/WRITER. For arrays, give the Split its column `forged`."
+            )
+        if dataset.validation:
+            return train, dataset.validation
+        writers = np.random.default_rng(0).permutation(np.unique(train.labels))
+        count = max(round(fraction * len(writers)), fraction > 0)
+        held = np.isin(train.labels, writers[: max(min(count, len(writers) - 2), 0)])
+        return train.take(~held), train.take(held)
+
+    def check_splits(self, recipe: "Recipe", fitted: Split, held_out: Split) -> list[str]:
+        if held_out and held_out.forged is not None and held_out.forged.any():
+            return []
+        return [
+            "No writer with forgeries is held out, so the threshold is a guess. Measure it on "
+            "other writers with `gmpcaps evaluate`."
+        ]
+
+    def validate(self, engine: Matcher, held_out: Split, loss: Callable) -> dict[str, float]:
+        return {"val_accuracy": calibrate(engine, held_out).score(engine.threshold).accuracy}
+
+    def calibrate(
+        self, recipe: "Recipe", engine: Matcher, validated: Any, fitted: Split, held_out: Split
+    ) -> None:
+        calibrate(engine, held_out or fitted)
+
+    def measure(self, engine: Matcher, split: Split, names: Sequence[str]) -> tuple[Score, dict]:
+        writers, threshold = compare(engine, split), engine.threshold
+        trials = {n: Trials.of(writers, n, engine.usual) for n in (1, REFERENCES)}
+        rates = [{"references": n} | x.errors(threshold) | x.trade_off() for n, x in trials.items()]
+        figures = {"writers": len(writers), "threshold": threshold, "rates": rates}
+        return trials[REFERENCES].score(threshold), figures
+
+    def evaluate(self, engine: Matcher, split: Split, names: Sequence[str]) -> dict[str, Any]:
+        return {"images": len(split), **self.measure(engine, split, names)[1]}
+
+    def decode(self, *_: Any, **__: Any) -> NoReturn:
+        raise UserError(NO_CLASSES)
+
+    def columns(self, top_k: int) -> list[str]:
+        return list(Verdict.__annotations__)
+
+    def verifier(self, engine: Matcher, title: str) -> Matcher:
+        return engine

@@ -1,0 +1,115 @@
+"""Load, build and save models. The zoo's entries and users' runs are the same kind of folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_gmpcaps import store
+from keras_gmpcaps.inference.unknowns import ClassStatistics
+from keras_gmpcaps.layers.routed import RoutedLayer
+from keras_gmpcaps.models import Network, probes
+from keras_gmpcaps.models.engine import engine_for
+from keras_gmpcaps.ops.backend import dtype_policy
+from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.store import Entry, info, names
+from keras_gmpcaps.store.folder import MEMORY, MODEL
+from keras_gmpcaps.utils import files
+from keras_gmpcaps.utils.errors import UserError
+
+__all__ = ["Entry", "build", "info", "load", "names", "save"]
+
+_OTHER_NETWORK = (
+    "The model is not the network that the recipe builds. Pass `recipe.replace(...)` with the "
+    "keys that you changed, or save the model as a .keras file."
+)
+
+
+def load(name_or_folder: str | Path) -> keras.Model:
+    """Return a trained and compiled Keras model, from pixels in 0 to 255 to class probabilities.
+
+    Example:
+        >>> load("digits_gmp").output_shape
+        (None, 10)
+
+    Args:
+        name_or_folder: A zoo name, a model folder or an `hf://` address.
+    """
+    return Network.load(store.trained(name_or_folder)).model
+
+
+def build(name: str | Path | Recipe, **overrides: Any) -> keras.Model:
+    """Return a recipe's network, compiled for your own `fit`.
+
+    Its weights are fresh, but for a backbone from `start_from` or `backbone_weights`. It takes
+    pixels from 0 to 255, and neither resizes nor augments them.
+
+    Example:
+        >>> build("digits_gmp", start_from="digits_gmp", class_names=["odd", "even"]).output_shape
+        (None, 2)
+
+    Args:
+        name: A zoo name, a model folder, a recipe file or the `recipe` of an `Entry`.
+        **overrides: Other values for keys of the recipe.
+    """
+    network = Network.initial(store.resolve(store.find_recipe(name).replace(**overrides)))
+    network.compile(network.model)
+    return network.model
+
+
+def save(
+    model: keras.Model,
+    recipe: str | Path | Recipe,
+    folder: str | Path,
+    metrics: Mapping[str, Any] | None = None,
+    *,
+    memory: ClassStatistics | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write a Keras model as a model folder.
+
+    Args:
+        model: The network that `recipe` builds, or one that was pruned from it. Save any other
+            model as a `.keras` file.
+        recipe: A zoo name, a model folder, a recipe file or the `recipe` of an `Entry`.
+        folder: The folder to write.
+        metrics: Your own figures, for `metrics.json`.
+        memory: A `Classifier`'s `memory`, by which it refuses unknowns. It stays valid while the
+            layers below the classes are unchanged.
+        overwrite: Replace a model that is there.
+    """
+    folder, recipe = Path(folder).expanduser(), store.find_recipe(recipe).with_parts()
+    recipe, counts = recipe.replace(calibrate=probes.is_calibrated(model)), engine_for(model).counts
+    wanted = recipe.num_prototypes
+    differs = wanted == "auto" or not np.array_equal(counts, np.resize(wanted, len(counts)))
+    if differs and recipe.reads("num_prototypes"):
+        recipe = recipe.replace(num_prototypes=counts)
+    with files.held(folder):
+        store.ModelFolder(folder).claim(recipe, MODEL, overwrite)
+        further = {MEMORY: memory.write} if memory else {}
+        _rebuilt(model, recipe).save(folder, metrics or {}, further)
+
+
+def _rebuilt(model: keras.Model, recipe: Recipe) -> Network:
+    """Return the recipe's network with `model`'s weights, if the two then compute the same."""
+
+    def structure(model: keras.Model) -> tuple:
+        routed = [(x.num_iterations, x.normalize) for x in probes.of_type(model, RoutedLayer)]
+        return model.input_shape, [tuple(weights.shape) for weights in model.weights], routed
+
+    def results(model: keras.Model) -> np.ndarray:
+        images = np.random.default_rng(0).uniform(0, 255, (4, *recipe.input_shape))
+        engine = engine_for(model)
+        return engine.outputs(images).lengths if engine.counts else engine.features(images)
+
+    with dtype_policy(model.dtype_policy):  # or the two would round differently
+        network = Network(recipe)
+    if structure(network.model) != structure(model):
+        raise UserError(_OTHER_NETWORK)
+    network.copy_from(model)
+    ours, theirs = results(network.model), results(model)
+    if not np.allclose(ours, theirs, 0, 1e-3 * np.abs(theirs).max(), equal_nan=True):
+        raise UserError(_OTHER_NETWORK)
+    return network
