@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from keras_gmpcaps.recipes import Recipe
 
 # What each absent key stood for. Never change a value. Give a new key the value that does what
@@ -126,7 +128,11 @@ def _start(path: Path) -> bytes:
 
 
 def _unfinished_files(folder: Path) -> list[str]:
-    return [x.name for x in folder.glob("checkpoint*.npz") if b"'<U64'" in _start(x)]
+    found = []
+    for path in folder.glob("checkpoint*.npz"):
+        with contextlib.suppress(Exception), np.lib.npyio.NpzFile(path) as archive:  # a user's
+            found += [path.name] * (archive["arr_0"].dtype == "U64")
+    return found
 
 
 def _card_files(folder: Path) -> list[str]:
