@@ -2,8 +2,8 @@
 
 import sys
 
-import gmpcaps_command
+from keras_gmpcaps.cli import main
 
 if __name__ == "__main__":
     sys.argv.insert(1, "search")
-    gmpcaps_command.main()
+    main()

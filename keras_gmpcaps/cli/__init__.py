@@ -1,31 +1,18 @@
-"""What the commands do and print. `gmpcaps_command` declares their options."""
+"""The `gmpcaps` command."""
 
+import gc
+import io
 import sys
-import warnings
-from typing import Any
 
-from gmpcaps_command import app, main
-from keras_gmpcaps.cli import commands, printing
-from keras_gmpcaps.utils.errors import BadFiles, UserError
-from keras_gmpcaps.utils.text import visible
+from keras_gmpcaps.cli.commands import app
 
-__all__ = ["app", "main", "run"]
+__all__ = ["app", "main"]
 
 
-def run(command: str, arguments: dict[str, Any], verbose: bool) -> None:
-    """What the user can mend gets a message. Anything else is a defect, and keeps its traceback."""
-    with warnings.catch_warnings():
-        if not verbose:
-            warnings.showwarning = lambda message, *_, **__: printing.note(f"Warning: {message}")
-        try:
-            getattr(commands, command)(**arguments)
-        except (UserError, OSError, FloatingPointError, ModuleNotFoundError) as error:
-            if verbose:
-                raise
-            sys.exit(f"Error: {_message(error)}")
-
-
-def _message(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return visible(f"Cannot use {error.filename2 or error.filename}: {error.strerror}.")
-    return str(error) if isinstance(error, BadFiles) else visible(str(error))
+def main() -> None:
+    """Run the command in `sys.argv`, and exit."""
+    for stream in sys.stdout, sys.stderr:  # redirected on Windows, they lack most characters
+        if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
+            stream.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # importing and tracing make millions of objects, and little garbage
+    app(prog_name="gmpcaps")

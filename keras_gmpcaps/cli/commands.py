@@ -1,62 +1,153 @@
-"""One library call for each command."""
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import functools
+import inspect
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from keras_gmpcaps import training, zoo
-from keras_gmpcaps.auditing import writing as auditing
+import typer
+from typer import Argument, Option
+
 from keras_gmpcaps.cli import printing
-from keras_gmpcaps.datasets import Data
-from keras_gmpcaps.export import writing
-from keras_gmpcaps.inference import Classifier, answers
-from keras_gmpcaps.recipes.settings import parse
-from keras_gmpcaps.reports import cards, drawings, evaluation, previewing
-from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.utils.text import visible
+from keras_gmpcaps.utils.errors import refuse
 
-Words = list[str] | None  # of an option that is repeated
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        import importlib.metadata
+
+        print("gmpcaps", importlib.metadata.version("keras-gmpcaps"))
+        raise typer.Exit
+
+
+Model = Annotated[
+    str, Argument(help="A zoo name, a model folder, hf://user/repo or a .keras file.")
+]
+Stored = Annotated[str, Argument(help="A zoo name, a model folder or hf://user/repo.")]
+RecipeName = Annotated[str, Argument(help="A zoo name, a model folder or a recipe file.")]
+Files = Annotated[list[str], Argument(help="Picture files or PDFs, or folders of them.")]
+Data = Annotated[
+    str | None,  # a Path would alter tfds:NAME/config
+    Option(metavar="PATH", help="A folder, a label file (.csv), an .npz file or tfds:NAME."),
+]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe.")
+]
+Picture = Annotated[Path, Option(help="The picture to write: .png, .svg or .pdf.")]
+Threshold = Annotated[
+    float | None, Option(help="Accept from this figure up. [default: the model's own]")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
+Csv = Annotated[bool, Option("--csv", help="Print a table, with a row for each file or page.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what gmpcaps wrote there.")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without bad files, or bad rows.")]
+Verbose = Annotated[bool, Option("--verbose", help="Show the backend's notes, and tracebacks.")]
+Version = Annotated[bool, Option("--version", help="Print the version.", callback=_print_version)]
+
+
+@app.callback()
+def options(context: typer.Context, version: Version = False, verbose: Verbose = False) -> None:
+    """Train, inspect and export deep multi-prototype capsule networks."""
+    context.obj = verbose
+
+
+def command(name: str | None = None, imports: tuple[str, ...] = ("keras",)) -> Callable:
+    """Add a function to `app`, with `--verbose`. The noisy libraries `imports` load in silence."""
+
+    def add(function: Callable[..., None]) -> None:
+        def run(*, context: typer.Context, verbose: Verbose = False, **arguments: Any) -> None:
+            with printing.plain_messages(verbose or context.obj, imports):
+                function(**arguments)
+
+        own, added = (list(inspect.signature(x).parameters.values()) for x in (function, run))
+        run.__dict__["__signature__"] = inspect.Signature(own + added[:2])
+        app.command(name)(functools.wraps(function)(run))
+
+    return add
+
+
+def _parse_settings(settings: list[str] | None) -> dict[str, Any]:
+    """Return the values of `--set`. Only a recipe's keys pass, so none is taken for an argument."""
+    from keras_gmpcaps.recipes import Recipe, parsing
+
+    values = parsing.parse_settings(settings or (), Recipe)
+    if unknown := [key for key in values if key.partition(".")[0] not in Recipe.__struct_fields__]:
+        parsing.convert(dict.fromkeys(unknown), Recipe, "Invalid setting")  # raises
+    return values
+
+
+@command("list", imports=())
+def list_entries() -> None:
+    """List the zoo's entries."""
+    from keras_gmpcaps import store
+
+    printing.entries(map(store.info, store.names()))
+
+
+@command()
 def train(
-    recipe: str,
-    out: Path | None,
-    data: Data,
-    settings: Words,
-    skip_bad: bool,
-    overwrite: bool,
+    recipe: RecipeName,
+    out: Annotated[
+        Path | None, Option(help="The model folder to write. [default: runs/RECIPE]")
+    ] = None,
+    data: Data = None,
+    settings: Settings = None,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
 ) -> None:
-    changed = zoo.find_recipe(recipe).replace(**parse(settings or ()))
-    out = out or Path("runs", Path(recipe).resolve().stem)
-    entry = training.train(changed, out, data, skip_bad=skip_bad, overwrite=overwrite)
-    printing.summary(zoo.Metrics.of(entry.metrics))
+    """Train a recipe. The same command resumes an interrupted run."""
+    from keras_gmpcaps import training
+
+    out, values = out or Path("runs", Path(recipe).resolve().stem), _parse_settings(settings)
+    printing.run(
+        training.train(recipe, out, data, skip_bad=skip_bad, overwrite=overwrite, **values)
+    )
     print(f"Saved {out}")
 
 
+@command(imports=("keras", "tensorflow"))
 def search(
-    recipe: str,
-    out: Path,
-    data: Data,
-    settings: Words,
-    trials: int | None,
-    method: Literal["random", "hyperband", "bayesian"],
-    vary: Words,
-    max_parameters: int,
-    workers: int,
-    skip_bad: bool,
-    overwrite: bool,
+    recipe: RecipeName,
+    out: Annotated[Path, Option(help="The sweep's folder.")],
+    data: Data = None,
+    settings: Settings = None,
+    trials: Annotated[
+        int | None, Option(min=1, help="With the control. [default: 20, or all of Hyperband]")
+    ] = None,
+    method: Annotated[Literal["random", "hyperband", "bayesian"], Option()] = "random",
+    vary: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME[=LOW:HIGH]",
+            help="Also search depth, routing, learning_rate and more, or any number in a range.",
+        ),
+    ] = None,
+    max_parameters: Annotated[int, Option(min=1, help="Skip larger trials.")] = 50_000_000,
+    workers: Annotated[int, Option(min=1, help="Trials at a time, one a GPU.")] = 1,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
 ) -> None:
-    from keras_gmpcaps.tuning import summary, sweeps  # imports Keras Tuner
+    """Search prototype counts and beta, by validation accuracy. The same command resumes."""
+    from keras_gmpcaps.tuning import summary, sweeps
 
     ranked = sweeps.search(
-        zoo.find_recipe(recipe),
+        recipe,
         out,
         data,
         method=method,
         num_trials=trials,
         vary=vary or (),
-        overrides=parse(settings or ()),
+        overrides=_parse_settings(settings),
         max_parameters=max_parameters,
         num_workers=workers,
         skip_bad=skip_bad,
@@ -68,93 +159,157 @@ def search(
         print(f"Saved trial {ranked[0].number} as {out / sweeps.BEST}")
 
 
-def evaluate(model: str, data: Data, as_json: bool, skip_bad: bool) -> None:
-    result = evaluation.evaluate(model, data, skip_bad=skip_bad)
+@command()
+def evaluate(
+    model: Model, data: Data = None, as_json: Json = False, skip_bad: SkipBad = False
+) -> None:
+    """Measure accuracy, each class's figures and the prototypes on the test images."""
+    from keras_gmpcaps.inference import Classifier
+    from keras_gmpcaps.reports import evaluation
+
+    classifier = Classifier.load(model)
+    result = evaluation.evaluate(classifier, data, skip_bad=skip_bad)
     if as_json:
         print(json.dumps(result))
     else:
-        printing.evaluation(result)
+        printing.evaluation(result, classifier.task)
 
 
+@command()
 def predict(
-    model: str,
-    files: list[str],
-    reject_unknown: bool,
-    threshold: float | None,
-    top_k: int,
-    as_json: bool,
-    as_csv: bool,
+    model: Model,
+    files: Files,
+    reject_unknown: Annotated[
+        bool, Option("--reject-unknown", help="Give no label to a picture of an unknown class.")
+    ] = False,
+    threshold: Threshold = None,
+    top_k: Annotated[int, Option(min=1, help="Give this many labels, likeliest first.")] = 1,
+    as_json: Json = False,
+    as_csv: Csv = False,
 ) -> None:
-    _check_one_format(as_json, as_csv)
+    """Label pictures. A bad file gets an error, and the rest still get answers."""
+    from keras_gmpcaps.inference import Classifier
+
+    refuse((as_json and as_csv, "Choose one of --json and --csv."))
     classifier = Classifier.load(model)
+    rows = classifier.iter_predict(files, reject_unknown, top_k, threshold)
     columns = classifier.columns(top_k, reject_unknown or threshold is not None)
-    printing.rows(
-        classifier.rows(files, reject_unknown, top_k, threshold), columns, as_json, as_csv
-    )
+    sys.exit(printing.answers(rows, classifier.task, columns, as_json, as_csv))
 
 
+@command()
 def verify(
-    model: str,
-    files: list[str],
-    reference: list[str],
-    threshold: float | None,
-    as_json: bool,
-    as_csv: bool,
+    model: Model,
+    files: Files,
+    reference: Annotated[
+        list[str], Option(metavar="PATH", help="A genuine scan, or a folder. Repeat it.")
+    ],
+    threshold: Threshold = None,
+    as_json: Json = False,
+    as_csv: Csv = False,
 ) -> None:
-    _check_one_format(as_json, as_csv)
-    verdicts = Classifier.load(model).verdicts(files, reference, threshold)
-    printing.rows(verdicts, answers.VERIFIED, as_json, as_csv)
+    """Score signatures against one person's genuine ones, for someone to check."""
+    from keras_gmpcaps.inference import Classifier
+
+    refuse((as_json and as_csv, "Choose one of --json and --csv."))
+    classifier = Classifier.load(model)
+    rows = classifier.iter_verify(files, reference, threshold)
+    sys.exit(printing.answers(rows, classifier.task, classifier.columns(), as_json, as_csv))
 
 
-def _check_one_format(as_json: bool, as_csv: bool) -> None:
-    if as_json and as_csv:
-        raise UserError("Choose one of --json and --csv.")
+@command()
+def preview(model: Model, files: Files, out: Picture) -> None:
+    """Draw each file beside what the network is given."""
+    from keras_gmpcaps.reports import drawings
 
-
-def preview(model: str, files: list[str], out: Path) -> None:
-    for error in (errors := previewing.draw(model, files, out)):
+    for error in (errors := drawings.draw_previews(model, files, out)):
         printing.note(f"Error: {error}")
     print(f"Saved {out}")
     sys.exit(int(bool(errors)))
 
 
-def enroll(model: str, data: str, out: Path, skip_bad: bool, overwrite: bool) -> None:
-    entry = training.enroll(model, data, out, overwrite=overwrite, skip_bad=skip_bad)
-    printing.summary(metrics := zoo.Metrics.of(entry.metrics))
-    print(visible("Enrolled " + ", ".join(metrics.enrolled or ())))
+@command()
+def enroll(
+    model: Stored,
+    data: Annotated[str, Option(metavar="PATH", help="Class folders, or a label file.")],
+    out: Annotated[Path, Option(help="The model folder to write.")],
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Add signers, or other classes, without the original training images."""
+    from keras_gmpcaps import training
+
+    printing.run(entry := training.enroll(model, data, out, overwrite=overwrite, skip_bad=skip_bad))
     print(f"Saved {out}, with {len(entry.recipe.class_names)} classes")
 
 
-def prototypes(model: str, out: Path, data: Data, image: str | None, skip_bad: bool) -> None:
+@command()
+def prototypes(
+    model: Model,
+    out: Picture,
+    data: Data = None,
+    image: Annotated[str | None, Option(help="Show why this picture file gets its label.")] = None,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Draw what each class prototype has learned."""
+    from keras_gmpcaps.reports import drawings
+
     drawings.draw_prototypes(model, out, data, image, skip_bad=skip_bad)
     print(f"Saved {out}")
 
 
-def audit(model: str, out: Path, data: Data, skip_bad: bool, overwrite: bool) -> None:
-    printing.audit(auditing.audit(model, data, out, overwrite=overwrite, skip_bad=skip_bad))
-    print(f"Saved {out / auditing.PAGE} and {out / auditing.TABLE}")
+@command()
+def audit(
+    model: Model,
+    out: Annotated[Path, Option(help="The folder for index.html and images.csv.")],
+    data: Data = None,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a page on each class's kinds, likely wrong labels and duplicates."""
+    from keras_gmpcaps.auditing import writing
+
+    printing.audit(writing.audit(model, data, out, overwrite=overwrite, skip_bad=skip_bad))
+    print(f"Saved {out / writing.PAGE} and {out / writing.TABLE}")
 
 
-def reconstruct(model: str, out: Path, data: Data, skip_bad: bool) -> None:
-    drawings.draw_reconstructions(model, out, data, skip_bad=skip_bad)
+@command()
+def reconstruct(model: Model, out: Picture, data: Data = None, skip_bad: SkipBad = False) -> None:
+    """Draw a decoder's reconstructions, and what each capsule dimension changes."""
+    from keras_gmpcaps import decoder
+
+    decoder.draw(model, out, data, skip_bad=skip_bad)
     print(f"Saved {out}")
 
 
-def card(model: str, out: Path, data: Data, skip_bad: bool, overwrite: bool) -> None:
-    cards.write(model, out, data, overwrite, skip_bad)
+@command()
+def card(
+    model: Stored,
+    out: Annotated[Path, Option(help="The folder to write into; usually the model's.")],
+    data: Data = None,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a model's card, README.md, and its gallery."""
+    from keras_gmpcaps.models import Network
+    from keras_gmpcaps.reports import cards
+
+    cards.write(model, Network, out, data, overwrite=overwrite, skip_bad=skip_bad)
     print(f"Saved {out / cards.CARD}")
 
 
-def export(model: str, folder: Path, format: str, overwrite: bool) -> None:
+@command(imports=("keras", "tensorflow"))
+def export(
+    model: Model,
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder to write.")],
+    format: Annotated[
+        Literal["saved_model", "onnx", "litert", "litert_int8"], Option()
+    ] = "saved_model",
+    overwrite: Overwrite = False,
+) -> None:
+    """Export a model, run it in its own runtime, and compare it with the model."""
+    from keras_gmpcaps.export import writing
+
     report = writing.write(format, model, folder, overwrite)
     print(f"Saved {folder}; reloaded, it agrees with the model.")
     print(f"It has {report.megabytes:.2f} MB, and takes {report.milliseconds:.2f} ms for an image.")
-
-
-def reproduce(
-    table: str, out: Path | None, data: Path | None, seeds: int, method: Words, protocol: Words
-) -> None:
-    from keras_gmpcaps import experiments  # few commands need it
-
-    chosen = method or (), protocol or ()
-    print(experiments.reproduce(table, out, data, seeds, *chosen, printing.note))

@@ -1,83 +1,137 @@
-"""Results go to standard output, and progress to standard error."""
+"""What the commands print: results to standard output, and messages to standard error."""
 
+import contextlib
+import csv
+import importlib
+import io
 import json
+import logging
+import os
+import shutil
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from keras_gmpcaps.cli import tables
-from keras_gmpcaps.prototypes import health
-from keras_gmpcaps.utils.text import visible
-from keras_gmpcaps.zoo import Metrics
-from keras_gmpcaps.zoo.metrics import Score
+from keras_gmpcaps.utils.errors import BadFiles, UserError
+from keras_gmpcaps.utils.text import as_text, visible
 
-_CONFUSED = 5  # pairs of classes
-_SHARES = {
-    "calibration_error": "Expected calibration error",
-    "labels_missed": "Labels missed, given as many answers as an image has labels",
-    "images_with_a_miss": "Images with such a miss",
-}
+if TYPE_CHECKING:
+    from keras_gmpcaps.store import Entry
+    from keras_gmpcaps.tasks.base import Table, Task
+
+# The backends read these when they start.
+_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "GRPC_VERBOSITY": "ERROR", "GLOG_minloglevel": "2"}
+
+
+@contextlib.contextmanager
+def plain_messages(verbose: bool, imports: Iterable[str]) -> Iterator[None]:
+    """Hide the backends' notes, and show warnings and the user's mistakes without a traceback."""
+    if verbose:
+        yield
+        return
+    os.environ.update(_QUIET | dict(os.environ))
+    logging.disable(logging.WARNING)
+    try:
+        _import_silently(imports)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            yield
+    except (UserError, OSError, FloatingPointError, ModuleNotFoundError) as error:
+        if isinstance(error, OSError) and error.filename:
+            error = OSError(f"Cannot use {error.filename2 or error.filename}: {error.strerror}.")
+        sys.exit(f"Error: {error if isinstance(error, BadFiles) else visible(str(error))}")
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _import_silently(modules: Iterable[str]) -> None:
+    """TensorFlow's native code writes notes as it loads, which no setting turns off."""
+    with open(os.devnull, "wb") as null, open(os.dup(2), "wb") as original:
+        os.dup2(null.fileno(), 2)
+        try:
+            for name in modules:
+                importlib.import_module(name)
+        finally:
+            os.dup2(original.fileno(), 2)
 
 
 def note(text: str) -> None:
     print(visible(text), file=sys.stderr)
 
 
-def summary(metrics: Metrics) -> None:
+def show(blocks: Iterable["str | Table"]) -> None:
+    """Print lines and tables. A table that is too wide gives way to its narrower form."""
+    from rich import console, table, text
+
+    for block in blocks:
+        if isinstance(block, str):
+            print(visible(block))
+            continue
+        grid = table.Table.grid(padding=(0, 2))
+        for place in range(len(block.rows[0])):
+            grid.add_column(justify="left" if place in block.text_columns else "right")
+        for row in block.rows:
+            grid.add_row(*(text.Text(visible(cell)) for cell in row))
+        screen = console.Console(width=100_000)  # so that no cell is cut or wrapped
+        if block.narrower and screen.measure(grid).maximum > shutil.get_terminal_size().columns:
+            show([block.narrower])
+        else:
+            lines = (
+                "".join(x.text for x in line).rstrip()
+                for line in screen.render_lines(grid, pad=False)
+            )
+            print(*filter(None, [block.title, *lines]), sep="\n")
+
+
+def entries(found: Iterable["Entry"]) -> None:
+    """Print the table of `gmpcaps list`."""
+    from keras_gmpcaps.store import Metrics
+    from keras_gmpcaps.tasks.base import Table
+
+    rows = [["name", "parameters", "test accuracy", "description"]]
+    for entry in found:
+        metrics = Metrics.of(entry.metrics)
+        size = f"{metrics.parameters:,}" if metrics.parameters else ""
+        accuracy = f"{metrics.test.accuracy:.2%}" if metrics.test else ""
+        about = " ".join(entry.recipe.description.split())
+        rows.append([entry.name, size, accuracy if entry.metrics else "recipe only", about])
+    show([Table("", rows, text_columns=(0, 3))])
+
+
+def run(entry: "Entry") -> None:
+    """Print the stages and figures of a model that has just been trained or enrolled."""
+    from keras_gmpcaps.store import Metrics
+
+    metrics = Metrics.of(entry.metrics)
     stages = metrics.stages or []
-    for stage in stages if stages[1:] else ():
-        held_out = "" if stage.val_accuracy is None else f"; held out {stage.val_accuracy:.2%}"
-        size = (
-            f"{stage.epochs} epoch{'s' * (stage.epochs != 1)} on {stage.training_images:,} images"
-        )
-        print(f"Stage {stage.stage}: {stage.network}, {size}{held_out}")
-    for split, figures in (metrics.verification or {}).items():
-        print(split.capitalize(), *tables.rates(figures), sep="\n")
-    if metrics.validation and not metrics.verification:
-        finished = stages and stages[-1].val_accuracy is None
-        score("Validation", metrics.validation, ", before the last stage" if finished else "")
-    if metrics.test and not metrics.verification:
-        score("Test", metrics.test)
-    usage(metrics.usage or {})
+    for x in stages if len(stages) > 1 else ():
+        size = f"{x.epochs} epoch{'s' * (x.epochs != 1)} on {x.training_images:,} images"
+        held_out = "" if x.val_accuracy is None else f"; held out {x.val_accuracy:.2%}"
+        print(f"Stage {x.stage}: {x.network}, {size}{held_out}")
+    show(entry.recipe.task.describe_run(metrics))
     if metrics.skipped:
         print(f"Bad files skipped: {len(metrics.skipped):,}; metrics.json lists them")
+    if metrics.enrolled:
+        show(["Enrolled " + ", ".join(metrics.enrolled)])
 
 
-def evaluation(result: Mapping[str, Any]) -> None:
+def evaluation(result: Mapping[str, Any], task: "Task") -> None:
+    """Print what `evaluate` returns, with a caveat if the model has learned from the images."""
     for bad in result["skipped"]:
         note(f"Warning: Skipped: {bad['error']}")
-    count, seen = result["images"], result["trained_on"]
-    if "rates" in result:
-        print(*tables.rates(result), sep="\n")
-    else:
-        title = "Test" if result["split"] == "test" else "Overall"
-        score(title, Score(result["accuracy"], result["errors"], count))
-    if seen:
-        print(
-            f"The model was trained on {seen:,} of these {count:,} images, so that is not its "
-            "accuracy on new ones."
-        )
+    headline, *details = task.describe_evaluation(result)
+    show([headline])
+    if seen := result["trained_on"]:
+        share = f"{seen:,} of these {result['images']:,} images"
+        print(f"The model was trained on {share}, so that is not its accuracy on new ones.")
     elif seen is None and result["split"] != "test":
         print("If the model was trained on these images, that is not its accuracy on new ones.")
-    if "rates" not in result:
-        _classification(result)
-
-
-def _classification(result: Mapping[str, Any]) -> None:
-    for key, name in _SHARES.items():
-        if key in result:
-            print(f"{name}: {result[key]:.1%}")
-    usage(result["usage"])
-    if "explained_variance" in result:
-        print(f"Pixel variance explained by the winners: {result['explained_variance']:.1%}")
-        print(f"Winners kept after a one-pixel shift: {result['shift_stability']:.1%}")
-    names = [figures["label"] for figures in result["classes"]]
-    print("", *tables.classes(result["classes"]), sep="\n")
-    if "confusion" in result:
-        print("", *tables.confusion(result["confusion"], names), sep="\n")
+    show(details)
 
 
 def audit(result: Mapping[str, Any]) -> None:
+    """Print what `audit` returns."""
     for bad in result["skipped"]:
         note(f"Warning: Skipped: {bad['error']}")
     seen = "not recorded" if result["trained_on"] is None else f"{result['trained_on']:,}"
@@ -88,75 +142,34 @@ def audit(result: Mapping[str, Any]) -> None:
     print(f"Duplicates across the split: {result['duplicates']:,}")
 
 
-def rows(
-    answers: Iterable[Mapping[str, Any]], columns: Sequence[str], as_json: bool, as_csv: bool
-) -> None:
-    """Each as it comes. Then it exits, with 1 if any had an error."""
-    sheet, failed = tables.Sheet(columns) if as_csv else None, False
-    for answer in answers:
-        failed |= "error" in answer
-        if sheet:
-            sheet.add(answer)
+def answers(
+    rows: Iterable[Any], task: "Task", columns: Sequence[str], as_json: bool, as_csv: bool
+) -> int:
+    """Print each answer as it comes. Return the exit status: 1 if any of them is an error."""
+    if as_csv and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    # Quoted, since a spreadsheet may also divide at semicolons and tabs.
+    sheet, failed = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC), False
+    for number, row in enumerate(rows):
+        failed |= "error" in row
+        if as_csv:
+            if number == 0:  # not sooner, in case the model can give no answer
+                csv.writer(sys.stdout).writerow(columns)
+            sheet.writerow(_cell(row.get(column)) for column in columns)
         elif as_json:
-            print(json.dumps(answer))
+            print(json.dumps(row))
+        elif "error" in row:
+            note(f"Error: {row['error']}")
         else:
-            row(answer)
-    sys.exit(int(failed))
+            print(*map(visible, [row["file"], *task.describe_answer(row)]), sep="\t")
+    return int(failed)
 
 
-def row(answer: Mapping[str, Any]) -> None:
-    if "error" in answer:
-        note(f"Error: {answer['error']}")
-    elif "accepted" in answer:
-        figures = f"score {answer['score']:.3f}", f"threshold {answer['threshold']:.3f}"
-        print(
-            visible(answer["file"]),
-            "accepted" if answer["accepted"] else "rejected",
-            *figures,
-            sep="\t",
-        )
-    elif "labels" in answer:
-        given = [f"{visible(x)} {answer['scores'][x]:.1%}" for x in answer["labels"]]
-        print(visible(answer["file"]), *given or ["(none)"], sep="\t")
-    elif answer["label"] is None:
-        print(
-            visible(answer["file"]),
-            "(unknown)",
-            visible(f"nearest {answer['nearest']}"),
-            *_resemblance(answer),
-            sep="\t",
-        )
-    else:
-        figures = f"{answer['probability']:.1%}", f"prototype {answer['prototype']}"
-        print(
-            visible(answer["file"]),
-            visible(answer["label"]),
-            *figures,
-            *_runners_up(answer),
-            *_resemblance(answer),
-            sep="\t",
-        )
-
-
-def score(title: str, figures: Score, remark: str = "") -> None:
-    counts = f"{figures.errors:,} of {figures.images:,} images wrong"
-    print(f"{title} accuracy: {figures.accuracy:.2%} ({counts}{remark})")
-    for pair in (figures.confused or [])[:_CONFUSED]:
-        print(visible("  Confused {} and {}: ".format(*pair["classes"])) + str(pair["count"]))
-
-
-def usage(levels: Mapping[str, dict[str, int]]) -> None:
-    for name, counts in levels.items():
-        print(f"Layer {visible(name)}: {health.describe(counts)}")
-
-
-def _resemblance(answer: Mapping[str, Any]) -> list[str]:
-    return [f"{key} {answer[key]:.3f}" for key in ("resemblance", "threshold") if key in answer]
-
-
-def _runners_up(answer: Mapping[str, Any]) -> Iterator[str]:
-    for key, value in answer.items():
-        if key.startswith("label_"):
-            yield visible(value)
-        elif key.startswith("probability_"):
-            yield f"{value:.1%}"
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool | dict):
+        value = json.dumps(value, ensure_ascii=False)
+    elif isinstance(value, list):  # as a label file has them
+        value = "; ".join(value)
+    if not isinstance(value, str):
+        return value
+    return as_text(visible(value) if sys.stdout.isatty() else value)

@@ -4,7 +4,7 @@ Tasks work on NumPy arrays and import no Keras. They give their loss and metric 
 """
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypedDict
 
 import msgspec
@@ -17,6 +17,7 @@ from keras_gmpcaps.utils.errors import UserError
 
 if TYPE_CHECKING:
     from keras_gmpcaps.recipes import Recipe
+    from keras_gmpcaps.store import Metrics
 
 
 class Outputs(NamedTuple):
@@ -97,6 +98,19 @@ class Score(msgspec.Struct, frozen=True, omit_defaults=True):
         errors = int(wrong.sum())
         return cls((len(wrong) - errors) / len(wrong), errors, len(wrong))
 
+    def describe(self, title: str, remark: str = "") -> str:
+        counts = f"{self.errors:,} of {self.images:,} images wrong"
+        return f"{title} accuracy: {self.accuracy:.2%} ({counts}{remark})"
+
+
+class Table(NamedTuple):
+    """Cells to show, the heading first. `narrower` replaces it where it does not fit."""
+
+    title: str
+    rows: list[list[str]]
+    text_columns: tuple[int, ...] = (0,)
+    narrower: "Table | None" = None
+
 
 class Task(abc.ABC):
     """The targets, loss, batches, metrics, calibration and answers of one kind of problem.
@@ -112,6 +126,7 @@ class Task(abc.ABC):
         preprocessing: The default for a bare Keras model.
         needs_signatures: Its preprocessing must be one for signatures.
         has_classes: Its models have a fixed set of classes.
+        remark: What a model's card says below its figures, in Markdown.
     """
 
     name: str
@@ -124,6 +139,7 @@ class Task(abc.ABC):
     preprocessing = "resize"
     needs_signatures = False
     has_classes = True
+    remark = ""
 
     def check_labels(self, labels: np.ndarray, count: int, num_classes: int) -> np.ndarray:
         """Return the targets of `count` images, from labels as a user gives them."""
@@ -166,12 +182,28 @@ class Task(abc.ABC):
     def columns(self, top_k: int) -> list[str]:
         """Return the keys that an answer can have, in the order of a table's columns."""
 
+    @abc.abstractmethod
+    def describe_answer(self, row: Mapping[str, Any]) -> list[str]:
+        """Return the fields that follow the file's name in an answer's line."""
+
+    @abc.abstractmethod
+    def describe_evaluation(self, result: Mapping[str, Any]) -> list[str | Table]:
+        """Return the figures of `evaluate` as lines and tables, the main one first."""
+
+    @abc.abstractmethod
+    def describe_run(self, metrics: "Metrics") -> list[str | Table]:
+        """Return the figures that a run recorded, as lines and tables."""
+
     def verifier(self, engine: Any, title: str) -> Any:
         """Return `engine` if it compares signatures. `title` is the model's name in an error."""
         raise UserError(
             f"{title} names a class, and cannot tell a forgery. Use signature_verifier, or a model "
             "that was trained from its recipe."
         )
+
+
+def percents(figures: Mapping[str, Any], *keys: str) -> list[str]:
+    return ["-" if figures[key] is None else f"{figures[key]:.1%}" for key in keys]
 
 
 def check_finite(values: float | np.ndarray) -> None:

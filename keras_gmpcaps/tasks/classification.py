@@ -1,7 +1,7 @@
 """One label for each image."""
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -9,17 +9,35 @@ import numpy as np
 
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.prototypes import health
-from keras_gmpcaps.tasks.base import Engine, Outputs, Prediction, Score, Task, check_finite
+from keras_gmpcaps.tasks.base import (
+    Engine,
+    Outputs,
+    Prediction,
+    Score,
+    Table,
+    Task,
+    check_finite,
+    percents,
+)
 from keras_gmpcaps.utils.errors import UserError
 
 if TYPE_CHECKING:
     from keras_gmpcaps.recipes import Recipe
+    from keras_gmpcaps.store import Metrics
 
 _BINS = 15  # of the calibration error
 _CONFUSED_PAIRS = 10
 _COMPARED = 200  # images on which the confidence of two models is compared
 _POWERS = 0.1, 100  # between which the inverse temperature lies
 _TINY = 1e-30
+_MOST_CLASSES = 20  # rows of a printed table
+_SHARES = {
+    "calibration_error": "Expected calibration error",
+    "labels_missed": "Labels missed, given as many answers as an image has labels",
+    "images_with_a_miss": "Images with such a miss",
+    "explained_variance": "Pixel variance explained by the winners",
+    "shift_stability": "Winners kept after a one-pixel shift",
+}
 
 
 class Classification(Task):
@@ -93,6 +111,37 @@ class Classification(Task):
         others = [f"{key}_{n}" for n in range(2, top_k + 1) for key in ("label", "probability")]
         return ["file", "label", "probability", "prototype", *others, "error"]
 
+    def describe_answer(self, row: Mapping[str, Any]) -> list[str]:
+        similarity = [f"{key} {row[key]:.3f}" for key in ("resemblance", "threshold") if key in row]
+        if row["label"] is None:
+            return ["(unknown)", f"nearest {row['nearest']}", *similarity]
+        fields = [row["label"], f"{row['probability']:.1%}", f"prototype {row['prototype']}"]
+        for place in (key.removeprefix("label_") for key in row if key.startswith("label_")):
+            fields += [row[f"label_{place}"], f"{row[f'probability_{place}']:.1%}"]
+        return fields + similarity
+
+    def describe_evaluation(self, result: Mapping[str, Any]) -> list[str | Table]:
+        title = "Test" if result["split"] == "test" else "Overall"
+        score = Score(result["accuracy"], result["errors"], result["images"]).describe(title)
+        shares = [f"{name}: {result[key]:.1%}" for key, name in _SHARES.items() if key in result]
+        blocks = [score, *shares, *_usage(result["usage"]), "", _class_table(result["classes"])]
+        if "confusion" in result:
+            blocks += ["", _confusion(result["confusion"], [x["label"] for x in result["classes"]])]
+        return blocks
+
+    def describe_run(self, metrics: "Metrics") -> list[str | Table]:
+        finished = metrics.stages and metrics.stages[-1].val_accuracy is None
+        earlier, lines = ", before the last stage" if finished else "", list[str | Table]()
+        for title, score, remark in (
+            ("Validation", metrics.validation, earlier),
+            ("Test", metrics.test, ""),
+        ):
+            if score:
+                lines.append(score.describe(title, remark))
+                for pair in (score.confused or [])[:5]:
+                    lines.append("  Confused {} and {}: {}".format(*pair["classes"], pair["count"]))
+        return [*lines, *_usage(metrics.usage or {})]
+
     def predicted(self, probabilities: np.ndarray) -> np.ndarray:
         """Return the answers in the form of targets."""
         return probabilities.argmax(axis=1)
@@ -137,6 +186,39 @@ def _by_class(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -
     keys = "label", "images", "precision", "recall", "f1"
     rows = zip(names, counts.astype(int).tolist(), precision, recall, f1, strict=True)
     return [dict(zip(keys, row, strict=True)) for row in rows]
+
+
+def _usage(layers: Mapping[str, dict[str, int]]) -> list[str]:
+    return [f"Layer {name}: {health.describe(counts)}" for name, counts in layers.items()]
+
+
+def _class_table(classes: list[dict]) -> Table:
+    """Return the figures of all classes that occur or, if they are many, of the weakest."""
+    shown, title = [x for x in classes if x["f1"] is not None], ""
+    if len(shown) > _MOST_CLASSES:
+        title = f"The {_MOST_CLASSES} weakest of {len(shown):,} classes; --json has all:"
+        shown = sorted(shown, key=lambda x: (x["f1"], -x["images"]))[:_MOST_CLASSES]
+    keys = "precision", "recall", "f1"
+    rows = [[x["label"], f"{x['images']:,}", *percents(x, *keys)] for x in shown]
+    return Table(title, [["class", "images", "precision", "recall", "F1"], *rows])
+
+
+def _confusion(matrix: list[list[int]], names: list[str]) -> Table:
+    """Return the matrix or, where it is too large, its commonest mistakes."""
+    counts = np.array(matrix)
+    pairs = sorted(((i, j) for i, j in np.argwhere(counts) if i != j), key=lambda x: -counts[x])
+    rows = [[names[i], names[j], f"{counts[i, j]:,}"] for i, j in pairs[:_CONFUSED_PAIRS]]
+    title = "The commonest mistakes; --json has the whole confusion matrix:"
+    table = Table(title, [["class", "taken for", "images"], *rows], (0, 1))
+    table = table if pairs else Table("", [["No class was taken for another."]])
+    if len(used := np.flatnonzero(counts.any(axis=0) | counts.any(axis=1))) > _MOST_CLASSES:
+        return table
+    cells = [[f"{n:,}" if n else "." for n in row] for row in counts[np.ix_(used, used)]]
+    names, numbers = [names[i] for i in used], [f"#{n + 1}" for n in range(len(used))]
+    for left, top in (map("{:3} {}".format, numbers, names), numbers), (names, names):
+        rows = [["", *top], *([name, *row] for name, row in zip(left, cells, strict=True))]
+        table = Table("Each class's images (rows), by the answer (columns):", rows, narrower=table)
+    return table
 
 
 def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:

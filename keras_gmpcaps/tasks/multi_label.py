@@ -1,7 +1,7 @@
 """Several labels for each image, or none."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class MultiLabel(Classification):
     metric = "keras_gmpcaps.metrics:ExactMatch"
     unread_keys = "protocol", "split", "calibrate", "remember", "discovery_epochs", "balance_kinds"
     openers = (open_multi_label,)
+    remark = "An image is right if it gets all its labels and no other."
 
     def check_labels(self, labels: np.ndarray, count: int, num_classes: int) -> np.ndarray:
         return checks.check_multi_hot(labels, count, num_classes)
@@ -39,6 +40,9 @@ class MultiLabel(Classification):
 
     def columns(self, top_k: int) -> list[str]:
         return [*super().columns(top_k), "labels", "scores"]
+
+    def describe_answer(self, row: Mapping[str, Any]) -> list[str]:
+        return [f"{label} {row['scores'][label]:.1%}" for label in row["labels"]] or ["(none)"]
 
     def predicted(self, probabilities: np.ndarray) -> np.ndarray:
         return (probabilities > PRESENT).astype("int32")

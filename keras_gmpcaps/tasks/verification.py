@@ -4,7 +4,7 @@ A verifier has no classes. Its model describes a scan, and two descriptions have
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, Self, TypedDict
 
 import numpy as np
@@ -12,12 +12,13 @@ import numpy as np
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.augmentation import augment, warp
 from keras_gmpcaps.datasets.readers.forgeries import open_forgeries
-from keras_gmpcaps.tasks.base import Score, Task, check_finite
+from keras_gmpcaps.tasks.base import Score, Table, Task, check_finite, percents
 from keras_gmpcaps.tasks.batches import Batches
 from keras_gmpcaps.utils.errors import UserError
 
 if TYPE_CHECKING:
     from keras_gmpcaps.recipes import Recipe
+    from keras_gmpcaps.store import Metrics
 
 NO_CLASSES = (
     "This model is a verifier, and has no classes. `gmpcaps verify`, or `Classifier.verify`, "
@@ -31,6 +32,12 @@ _STRETCH, _SLANT = 0.12, 0.2  # the most by which all of a writer's scans are ch
 _STEADIEST = 2.5  # times: the most that references count as more or less varied than is usual
 _FAVOUR = 4.0  # a mean of distances to the power of minus this favours the nearest references
 _CURVE = np.array([0.2, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50]) / 100  # forgeries accepted
+_RATES = {
+    "false_accept": "forgeries accepted",
+    "false_reject": "genuine rejected",
+    "others_accepted": "others' accepted",
+    "equal_error_rate": "equal error rate",
+}
 
 
 class Matcher(Protocol):
@@ -244,6 +251,12 @@ class Verification(Task):
     preprocessing = "signature"
     needs_signatures = True
     has_classes = False
+    remark = (
+        "**It ranks scans for a person to check, and proves nothing.** Other writers, pens and "
+        "scanners give other rates. To set a threshold of your own, run `gmpcaps evaluate MODEL "
+        "--data FOLDER` on genuine and forged scans, and give what it prints to `gmpcaps verify "
+        "--threshold`."
+    )
 
     def hold_out(self, dataset: Dataset, fraction: float) -> tuple[Split, Split]:
         """Hold whole writers out, since a verifier meets only new ones. Two stay to learn from."""
@@ -291,6 +304,22 @@ class Verification(Task):
 
     def columns(self, top_k: int) -> list[str]:
         return list(Verdict.__annotations__)
+
+    def describe_answer(self, row: Mapping[str, Any]) -> list[str]:
+        decision = "accepted" if row["accepted"] else "rejected"
+        return [decision, f"score {row['score']:.3f}", f"threshold {row['threshold']:.3f}"]
+
+    def describe_evaluation(self, result: Mapping[str, Any]) -> list[str | Table]:
+        rows = [["references", *_RATES.values(), "at --threshold"]]
+        for rates in result["rates"]:
+            best = "-" if (x := rates["equal_error_threshold"]) is None else f"{x:.3f}"
+            rows.append([str(rates["references"]), *percents(rates, *_RATES), best])
+        title = "Writers: {writers:,}. At the model's threshold of {threshold:.3f}:"
+        return [Table(title.format_map(result), rows)]
+
+    def describe_run(self, metrics: "Metrics") -> list[str | Table]:
+        splits = (metrics.verification or {}).items()
+        return [x for name, own in splits for x in (name.title(), *self.describe_evaluation(own))]
 
     def verifier(self, engine: Matcher, title: str) -> Matcher:
         return engine

@@ -1,3 +1,0 @@
-from gmpcaps_command import main
-
-main()
