@@ -12,7 +12,6 @@ import keras_gmpcaps as gmp
 from helpers import BACKEND, compile_sooner
 from keras_gmpcaps import store
 
-
 gc.freeze()  # or each collection walks through all that the backends have imported
 gc.set_threshold(100_000)
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)

@@ -3,18 +3,16 @@
 import keras
 import numpy as np
 import pytest
+from keras_gmpcaps.images.table import Preprocessing
 from PIL import ImageOps
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import BRIEF, pixels, tree
-from keras_gmpcaps import models
-from keras_gmpcaps.backbones.table import BACKBONES, Backbone
+from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.readers import published
 from keras_gmpcaps.images import PREPROCESSINGS, stretching
-from keras_gmpcaps.images.table import Preprocessing
-from keras_gmpcaps.models.table import Network
+from keras_gmpcaps.recipes.networks import BACKBONES, HEADS, Backbone, Head
 
 pytestmark = pytest.mark.once
 
@@ -25,15 +23,15 @@ def single(shape, width=5):
     return keras.Sequential([keras.Input(shape), keras.layers.Conv2D(width, 3)], name="backbone")
 
 
-def linear(spec, weights):
-    layers = [keras.layers.Flatten(), keras.layers.Dense(len(spec.class_names), "softmax")]
+def linear(recipe, backbone):
+    layers = [keras.layers.Flatten(), keras.layers.Dense(len(recipe.class_names), "softmax")]
     return keras.Sequential(
-        [keras.Input(spec.input_shape), keras.layers.Rescaling(1 / 255), *layers]
+        [keras.Input(recipe.input_shape), keras.layers.Rescaling(1 / 255), *layers]
     )
 
 
 def test_a_backbone(tmp_path, monkeypatch):
-    monkeypatch.setitem(BACKBONES, "single", Backbone(single, ("backbone_width",)))
+    monkeypatch.setitem(BACKBONES, "single", Backbone("test_tables:single", ("backbone_width",)))
     gmp.train("digits_gmp", tmp_path, ARRAYS, backbone="single", pretrain_epochs=1, **BRIEF)
     assert gmp.zoo.load(tmp_path).get_layer("backbone").output_shape == (None, 6, 6, 4)
     direct = gmp.gmp_capsnet((8, 8, 1), 2, backbone="single")
@@ -41,11 +39,11 @@ def test_a_backbone(tmp_path, monkeypatch):
 
 
 def test_a_network_on_a_named_data_set(tmp_path, monkeypatch):
-    monkeypatch.setitem(models.NETWORKS, "linear", Network(linear, has_backbone=False))
+    monkeypatch.setitem(HEADS, "linear", Head("test_tables:linear", ()))
     monkeypatch.setitem(
         published.DATASETS, "noise", published.Published(lambda *_: ARRAYS, "Free.")
     )
-    entry = gmp.train("digits_gmp", tmp_path, network="linear", dataset="noise", **BRIEF)
+    entry = gmp.train("digits_gmp", tmp_path, network="linear", dataset="noise", epochs=1)
     assert (entry.metrics["parameters"], entry.metrics["terms"]) == (650, "Free.")
     assert gmp.evaluate(tmp_path)["images"] == 20
 

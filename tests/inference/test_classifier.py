@@ -89,8 +89,8 @@ def test_a_model_inside_ones_own_keeps_its_prototypes():
     inner, images = small_model(**SHALLOW), pixels(3, 8, 8, 1)
     outer = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Rescaling(-1, 255), inner])
     ours, theirs = (
-        gmp.Classifier(outer).answers(images),
-        gmp.Classifier(inner).answers(255 - images),
+        gmp.Classifier(outer).engine.outputs(images),
+        gmp.Classifier(inner).engine.outputs(255 - images),
     )
     assert_close(ours.lengths, theirs.lengths)
     assert ours.prototype_id.tolist() == theirs.prototype_id.tolist()
@@ -151,10 +151,10 @@ def test_a_mistake_is_named(call, message):
 def test_one_image_takes_its_own_path_to_the_same_answer_from_the_current_weights():
     model = gmp.capsnet((28, 28, 1), 3, filters=64)
     classifier, images = gmp.Classifier(model), pixels(40, 28, 28, 1)
-    *_, before = (classifier.answers(images[n : n + 1]).lengths for n in (2, 1, 0))  # torch traces
+    *_, before = (classifier.engine.outputs(images[n : n + 1]).lengths for n in (2, 1, 0))
     model.set_weights([2 * weights for weights in model.get_weights()])
-    after = classifier.answers(images[:1]).lengths
-    assert_close(after, classifier.answers(images).lengths[:1])
+    after = classifier.engine.outputs(images[:1]).lengths
+    assert_close(after, classifier.engine.outputs(images).lengths[:1])
     assert (after > 1.5 * before).all()
 
 
@@ -177,4 +177,4 @@ def test_a_model_that_branches_on_its_input_is_not_traced():
 
     model = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Lambda(choose, (2,))])
     classifier, ramp = gmp.Classifier(model), np.arange(64.0).reshape(1, 8, 8, 1)
-    assert [classifier.answers(ramp * n).class_id[0] for n in (1, 2) * 3] == [0, 1] * 3
+    assert [classifier.engine.outputs(ramp * n).class_id[0] for n in (1, 2) * 3] == [0, 1] * 3

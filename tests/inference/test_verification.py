@@ -10,9 +10,8 @@ from PIL import Image
 
 import keras_gmpcaps as gmp
 from helpers import assert_close, forgery, random, signature, write_signers
-from keras_gmpcaps.experiments.forgeries import on_paper_of
-from keras_gmpcaps.open_set.verification import Trials, Writer, equal_error
 from keras_gmpcaps.ops import matching
+from keras_gmpcaps.tasks.verification import Trials, Writer, equal_error
 
 REFERENCES = [signature(1, attempt) for attempt in range(5)]
 BLANK = Image.new("L", (300, 150), 245)
@@ -136,7 +135,10 @@ def test_it_goes_by_the_ink_of_real_scans_and_not_by_their_paper(verifier, data_
     cedar = data_folder("cedar")  # writer 1 is one of its test writers
     genuine = [Image.open(cedar / f"full_org/original_1_{n}.png") for n in range(1, 11)]
     forged = [Image.open(cedar / f"full_forg/forgeries_1_{n}.png") for n in range(1, 6)]
-    darker = [on_paper_of(scan, genuine[0]) for scan in forged]
+    darker = [
+        np.uint8(np.round(x * (np.median(genuine[0]) / np.median(x))))
+        for x in map(np.asarray, forged)
+    ]
     assert np.median(darker[0]) == np.median(genuine[0]) < np.median(forged[0])
     rows = verifier.verify([*genuine[5:], *forged, *darker], genuine[:5])
     scores = np.reshape([row["score"] for row in rows], (3, 5))

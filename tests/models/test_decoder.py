@@ -5,7 +5,6 @@ from PIL import Image
 
 import keras_gmpcaps as gmp
 from helpers import assert_close, numpy, pixels
-from keras_gmpcaps.reports import drawings
 
 IMAGES, LABELS = pixels(4, 8, 8, 1), np.array([0, 1, 2, 1])
 
@@ -57,10 +56,9 @@ def test_training_with_labels_trains_the_label_free_model(model, tmp_path):
 
 
 @pytest.mark.once
-def test_a_recipe_trains_and_draws_its_decoder(tmp_path):
+def test_a_recipe_trains_and_draws_its_decoder(tmp_path, gmpcaps):
     small = {"network": "capsnet", "decoder": True, "stem_filters": 8, "stem_kernel": 3}
     gmp.train("digits_gmp", tmp_path, **small, epochs=1, steps_per_epoch=2, num_iterations=1)
-    drawings.draw_reconstructions(tmp_path, tmp_path / "decoder.png")
+    assert gmpcaps("reconstruct", str(tmp_path), "--out=decoder.png")[0] == 0
     assert Image.open(tmp_path / "decoder.png").height > 16 * 42
-    with pytest.raises(ValueError, match="has no decoder"):
-        drawings.draw_reconstructions("digits_gmp", tmp_path / "none.png")
+    assert "has no decoder" in gmpcaps("reconstruct", "digits_gmp", "--out=none.png")[0]

@@ -5,7 +5,7 @@ import pytest
 import keras_gmpcaps as gmp
 from helpers import assert_close, compiled, numpy, random
 from keras_gmpcaps.layers.primary import FeatureCapsules
-from keras_gmpcaps.models import calibration
+from keras_gmpcaps.tasks import classification
 from keras_gmpcaps.ops.routing import dynamic_routing, plain_routing
 
 once = pytest.mark.once
@@ -76,10 +76,10 @@ def test_the_sharpness_undoes_a_known_blur():
     true = rng.dirichlet([0.5] * 4, 4000)
     labels = rng.multinomial(1, true).argmax(axis=1)
     blurred = true ** (1 / 3) / np.sum(true ** (1 / 3), axis=1, keepdims=True)
-    assert calibration.sharpness_for(blurred, labels) == pytest.approx(3, rel=0.05)
+    assert classification.fit_temperature(blurred, labels) == pytest.approx(3, rel=0.05)
 
 
 @once
 def test_a_few_right_answers_do_not_make_a_model_certain():
-    sharpness = calibration.sharpness_for(np.tile([0.6, 0.4], (8, 1)), np.zeros(8, int))
+    sharpness = classification.fit_temperature(np.tile([0.6, 0.4], (8, 1)), np.zeros(8, int))
     assert 1 / (1 + (0.4 / 0.6) ** sharpness) == pytest.approx(9 / 10, abs=1e-3)

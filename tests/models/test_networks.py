@@ -146,7 +146,7 @@ def test_the_lengths_output_keeps_every_competition_and_trains_the_same_weights(
     model.save(tmp_path / "lengths.keras")
     reloaded = gmp.Classifier.load(tmp_path / "lengths.keras")
     assert reloaded.model.output_shape == (None, 30)
-    assert_close(reloaded.answers(images).probabilities, numpy(models[0](images)), 1e-3)
+    assert_close(reloaded.engine.outputs(images).probabilities, numpy(models[0](images)), 1e-3)
 
 
 @pytest.mark.once

@@ -8,8 +8,8 @@ import pytest
 from keras import ops
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import BRIEF, assert_close, compiled, numpy, pixels, random, small_model
+from keras_gmpcaps import store
 from keras_gmpcaps.ops.routing import ROUTINGS
 from keras_gmpcaps.tuning import space
 

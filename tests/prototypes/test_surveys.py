@@ -83,7 +83,8 @@ def test_shift_stability_is_the_worst_direction():
     dense.set_weights([np.outer(np.arange(9) == 4, [1, 0, 0, 0]), np.array([0, 100, 0, 0])])
     images = np.full((4, 3, 3, 1), 255)
     images[0, 0, 0] = images[1, 0, 0] = images[2, 1, 2] = 0
-    assert health.shift_stability(model, gmp.prototypes.survey(model, images)) == 0.5
+    survey, engine = gmp.prototypes.survey(model, images), gmp.Classifier(model).engine
+    assert health.shift_stability(survey, lambda x: engine.outputs(x).lengths) == 0.5
 
 
 def test_pixels_from_0_to_1_are_refused(digits_model, digits):

@@ -4,8 +4,9 @@ import pytest
 
 import keras_gmpcaps as gmp
 from keras_gmpcaps import store
-from helpers import ROOT
-from keras_gmpcaps.recipes import Recipe, settings
+from keras_gmpcaps.ops.routing import ROUTINGS
+from keras_gmpcaps.recipes import HEADS, Recipe, networks, parsing
+from keras_gmpcaps.store import migration
 
 pytestmark = pytest.mark.once
 
@@ -22,7 +23,15 @@ pytestmark = pytest.mark.once
         ({"freeze_backbone": True}, "needs `pretrain_epochs`"),
         ({"decoder": True}, "needs network=capsnet"),
         ({"backbone_weights": "imagenet"}, "needs backbone=densenet121"),
-        ({"format_version": 2}, "newer keras-gmpcaps"),
+        (
+            {"network": "capsule_head", "deep": True},
+            "`deep` does not apply to network=capsule",
+        ),
+        ({"stem_kernel": 5}, "`stem_kernel` does not apply to backbone=compact"),
+        ({"network": "dense_head", "remember": True}, "needs network=gmp_capsnet or capsule_head"),
+        ({"multi_label": True, "calibrate": True}, "needs one label an image"),
+        ({"network": "verifier", "focus": 0.5}, "does not apply to a verifier"),
+        ({"format_version": 3}, "newer keras-gmpcaps"),
     ],
 )
 def test_bad_settings_are_named(overrides, message):
@@ -38,10 +47,40 @@ def test_a_recipe_as_editors_save_it(tmp_path, encoding):
     assert store.find_recipe(path) == recipe
 
 
-def test_every_recipe_key_is_documented():
-    page = (ROOT / "docs" / "recipes.md").read_text()
-    keys = Recipe.__struct_fields__
-    assert [key for key in keys if f"`{key}`" not in page] == []
+def test_a_recipe_knows_every_routing():
+    assert set(networks.ROUTINGS) == set(ROUTINGS)
+
+
+def test_each_head_has_its_own_defaults_which_are_those_of_its_function():
+    digits = store.find_recipe("digits_gmp").replace(num_prototypes=5, beta=0.002)
+    head = digits.replace(network="capsule_head")
+    assert (head.beta, head.capsule_dim, head.num_prototypes) == (0.04, 4, 5)
+    assert head.replace(network="gmp_capsnet").beta == gmp.gmp_capsnet.__kwdefaults__["beta"]
+    for name in "gmp_capsnet", "capsule_head":
+        bare = Recipe.from_fields({"input_shape": [8, 8, 1], "network": name})
+        own = getattr(gmp, name).__kwdefaults__
+        assert {key: getattr(bare, key) for key in own.keys() - {"output"}}.items() <= own.items()
+
+
+@pytest.mark.parametrize("network", HEADS)
+def test_every_key_that_applies_is_written_and_no_other(network):
+    recipe = store.find_recipe("signatures_gmp").replace(network=network, class_names=[])
+    written = json.loads(recipe.to_json())
+    assert {*HEADS[network].keys, "input_shape", "epochs", "seed"} <= written.keys()
+    assert ("parts" in written) == (network == "gmp_capsnet")
+    assert Recipe.from_fields(written) == recipe
+
+
+def test_format_1_keeps_the_values_that_its_absent_keys_stood_for(tmp_path):
+    fields = {"input_shape": [8, 8, 1], "network": "capsule_head"}
+    (tmp_path / "old.json").write_text(json.dumps(fields | {"format_version": 1, "deep": True}))
+    (tmp_path / "new.json").write_text(json.dumps(fields))
+    old, new = (store.find_recipe(tmp_path / f"{name}.json") for name in ("old", "new"))
+    assert (old.beta, old.deep, old.format_version, new.beta) == (0.001, False, 2, 0.04)
+
+
+def test_the_migration_has_a_value_for_every_key():
+    assert set(migration._DEFAULTS) == set(Recipe.__struct_fields__)
 
 
 @pytest.mark.parametrize("name", gmp.zoo.names())
@@ -50,18 +89,13 @@ def test_a_recipe_is_written_as_it_was_read(name):
     assert entry.recipe.to_json() == (entry.folder / "recipe.json").read_bytes()
 
 
-def test_a_later_key_is_written_where_it_is_set():
-    recipe = store.find_recipe("images_gmp").replace(white_level=4095)
-    assert Recipe.from_fields(json.loads(recipe.to_json()), "") == recipe
-
-
 @pytest.mark.parametrize(
     "twice", ['"epochs": 1, "epochs": 2', '"augmentation": {"zoom": 0, "zoom": 0.1}']
 )
 def test_a_key_given_twice_is_refused(tmp_path, twice):
     (path := tmp_path / "r.json").write_text('{"input_shape": [8, 8, 1], ' + twice + "}")
     with pytest.raises(ValueError, match=r"r\.json .* the key '(epochs|zoom)' twice"):
-        Recipe.read(path)
+        store.find_recipe(path)
 
 
 @pytest.mark.parametrize(
@@ -78,5 +112,5 @@ def test_a_key_given_twice_is_refused(tmp_path, twice):
     ],
 )
 def test_a_setting_means_what_was_typed(text, value):
-    recipe = store.find_recipe("digits_gmp").replace(**settings.parse([text]))
+    recipe = store.find_recipe("digits_gmp").replace(**parsing.parse_settings([text], Recipe))
     assert getattr(recipe, text.partition("=")[0]) == value

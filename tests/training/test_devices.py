@@ -30,7 +30,7 @@ assert [len(devices.in_use(size)) for size in (16, 15)] == [2, 1]
 
 def trained():
     run = training.fit(recipe, gmp.datasets.Dataset(train, validation=train.sample(7)))
-    model, answers = run.classifier.model, run.classifier.answers(train.images)
+    model, answers = run.classifier.model, run.classifier.engine.outputs(train.images)
     losses = [[epoch["loss"], epoch["val_loss"]] for epoch in run.metrics.history]
     return model, [losses, answers.probabilities, *model.get_weights()]
 

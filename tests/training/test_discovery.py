@@ -4,15 +4,13 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import TINY, assert_close, interrupt_checkpoints, random, write_signers
-from keras_gmpcaps import losses
+from keras_gmpcaps import losses, store
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.datasets.augmentation import Augmentation, augment
-from keras_gmpcaps.prototypes import kinds
-from keras_gmpcaps.reports import cards
+from keras_gmpcaps.prototypes import subclasses
+from keras_gmpcaps.tasks.batches import Batches
 from keras_gmpcaps.training import enrolment
-from keras_gmpcaps.training.batches import Findings, KindBatches
 from keras_gmpcaps.training.plan import plan
 
 once = pytest.mark.once
@@ -43,7 +41,7 @@ def trained(tmp_path_factory):
 @once
 def test_the_prototype_is_the_kind_and_the_recipe_holds_the_counts(trained):
     assert (trained.recipe.num_prototypes, trained.recipe.class_names) == ((2, 3), ("0", "1"))
-    answers = gmp.Classifier.load(trained.folder).answers(IMAGES)
+    answers = gmp.Classifier.load(trained.folder).engine.outputs(IMAGES)
     assert np.mean(2 * answers.class_id + answers.prototype_id == HIDDEN) > 0.97
     assert [x["stage"] for x in trained.metrics["stages"]] == ["explore", "refine", "main"]
     assert trained.metrics["history"][-1]["accuracy"] > 0.95
@@ -64,7 +62,6 @@ def test_auto_is_saved_as_counts_and_builds_nothing_before_training(trained, tmp
     auto = trained.recipe.replace(num_prototypes="auto")
     gmp.zoo.save(gmp.zoo.load(trained.folder), auto, tmp_path)
     assert gmp.zoo.info(tmp_path).recipe == trained.recipe
-    assert "Training finds the counts" in cards.text(gmp.zoo.Entry("x", tmp_path, auto, None))
     with pytest.raises(ValueError, match="found in training"):
         gmp.zoo.build(auto)
     with pytest.raises(ValueError, match="Set num_prototypes to a number"):
@@ -86,7 +83,7 @@ def test_a_run_that_is_killed_after_every_epoch_ends_the_same(tmp_path, monkeypa
         with pytest.raises(KeyboardInterrupt):
             gmp.train(out, out, (IMAGES, LABELS))
         if stage == "main":
-            monkeypatch.setattr(kinds, "find", lambda *_: pytest.fail("it clustered again"))
+            monkeypatch.setattr(subclasses, "find", lambda *_: pytest.fail("it clustered again"))
     assert gmp.train(out, out, (IMAGES, LABELS)).recipe == whole.recipe
     weights = (gmp.zoo.load(folder).get_weights() for folder in (out, whole.folder))
     for resumed, expected in zip(*weights, strict=True):
@@ -140,12 +137,12 @@ def test_a_tuners_model_gets_the_weights_of_a_discovering_run(initial_epoch):
 
 @once
 def test_the_plan():
-    def stages(given=None, **changes):
-        return [(x.name, x.recipe.epochs) for x in plan(recipe(**changes), given=given)]
+    def stages(resumes=False, **changes):
+        return [(x.name, x.recipe.epochs) for x in plan(recipe(**changes), resumes=resumes)]
 
-    assert stages() == stages("backbone") == [("explore", 3), ("refine", 5), ("main", 8)]
+    assert stages() == [("explore", 3), ("refine", 5), ("main", 8)]
     assert stages(discovery_epochs=1, pretrain_epochs=2)[:2] == [("pretrain", 2), ("explore", 1)]
-    assert stages("everything") == stages(network="dense_head") == [("main", 8)]
+    assert stages(True) == stages(network="dense_head") == [("main", 8)]
 
 
 @once
@@ -153,9 +150,9 @@ def test_the_plan():
     ("even", "shares"), [(False, [1 / 5] * 5), (True, [1 / 4] * 2 + [1 / 6] * 3)]
 )
 def test_batches_show_rare_kinds_as_often_as_common_ones(even, shares):
-    batches = KindBatches(recipe(balance_classes=even, augmentation={}), Split(IMAGES, LABELS))
-    batches.follow(Findings(kinds.chances(HIDDEN, np.ones(len(HIDDEN), bool), 1), HIDDEN))
-    shown = np.concatenate([batches[index][1]["kinds"] for index in range(len(batches))])
+    weights = subclasses.sampling_weights(HIDDEN, np.ones(len(HIDDEN), bool), 1)
+    batches = Batches(recipe(balance_classes=even), Split(IMAGES, LABELS), "main", weights)
+    shown = np.concatenate([HIDDEN[batches.draw(index)[1]] for index in range(len(batches))])
     np.testing.assert_allclose(np.bincount(shown) / len(shown), shares, atol=0.015)
 
 

@@ -3,13 +3,15 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import TINY, assert_close, interrupt_checkpoints, numpy, pixels
-from keras_gmpcaps import models, training
+from keras_gmpcaps import models, store, training
 from keras_gmpcaps.backbones import densenets
 from keras_gmpcaps.datasets import Dataset
+from keras_gmpcaps.datasets.arrays import NOTHING
 from keras_gmpcaps.training import plan
-from keras_gmpcaps.zoo import networks
+from keras_gmpcaps.training.checkpoints import RunState
+from keras_gmpcaps.training.stages import Trainer
+from keras_gmpcaps.utils.progress import Progress
 
 HYBRID = TINY | {"backbone": "densenet", "pretrain_epochs": 2, "epochs": 2, "steps_per_epoch": 2}
 
@@ -23,10 +25,9 @@ def backbone(model):
 def test_capsules_start_from_the_classifiers_backbone(digits, frozen):
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(**HYBRID, freeze_backbone=frozen)
     recipe = recipe.replace(competition=0, learning_rate=1e-3)
-    first = models.build(plan.first_stage(recipe))
-    first.set_weights([weights + 0.1 for weights in first.get_weights()])
-    run = training.fit(recipe, Dataset(digits.train.sample(100)), start=first)
-    after, before = backbone(run.classifier.model), backbone(first)
+    stages = [(stage, digits.train.sample(100)) for stage in plan.plan(recipe)]
+    trained = Trainer(stages, NOTHING, RunState(), Progress(False)).run()
+    before, after = (backbone(x.network.model) for x in trained)
     assert all(map(np.array_equal, after, before)) == frozen
     np.testing.assert_allclose(after[0], before[0], atol=0.01)
 
@@ -45,7 +46,7 @@ def test_the_first_stage_may_have_a_rate_of_its_own(own, first):
 def test_a_network_without_a_backbone_has_no_first_stage(name):
     recipe = store.find_recipe(name)
     assert "pretrain" not in [stage.name for stage in plan.plan(recipe.replace(network="capsnet"))]
-    with pytest.raises(ValueError, match="network=capsnet has no backbone"):
+    with pytest.raises(ValueError, match="`pretrain_epochs` does not apply to network=capsnet"):
         recipe.replace(network="capsnet", pretrain_epochs=1)
 
 
@@ -85,8 +86,8 @@ def test_densenet121_takes_the_users_weights_and_needs_them_only_to_start(tmp_pa
         "backbone_weights": str(path),
         "input_shape": (32, 32, 1),
     }
-    recipe = gmp.zoo.info("digits_gmp").recipe.replace(**TINY | settings)
+    recipe = gmp.zoo.info("digits_gmp").recipe.replace(parts=TINY["parts"], **settings)
     path.write_text("damaged")
     with pytest.raises(ValueError, match=r"Cannot load .*mine\.weights\.h5"):
-        networks.initial(recipe)
-    assert models.build(recipe).output_shape == (None, 10)
+        gmp.zoo.build(recipe)
+    assert models.Network(recipe).model.output_shape == (None, 10)

@@ -33,7 +33,7 @@ def entry(scans, tmp_path_factory):
     out = tmp_path_factory.mktemp("model")
 
     with pytest.MonkeyPatch.context() as patch:
-        interrupt_checkpoints(patch, lambda checkpoint: "last" in checkpoint.path.name)
+        interrupt_checkpoints(patch, lambda checkpoint: checkpoint._stage == "finish")
         with pytest.raises(KeyboardInterrupt):
             gmp.train("signatures_gmp", out, scans, **SMALL)
         return gmp.train("signatures_gmp", out, scans, **SMALL)  # with no epoch left to save
@@ -136,7 +136,9 @@ def test_enrolling_the_33rd_class_keeps_the_default_parts(tmp_path, monkeypatch)
     old = gmp.zoo.info(tmp_path / "old")
     assert old.recipe.parts == ((4, 2, 8), (16, 2, 8), (16, 2, 8))
     # Format 1 left them at null.
-    (old.folder / "recipe.json").write_bytes(old.recipe.replace(parts=None).to_json())
+    (old.folder / "recipe.json").write_text(
+        json.dumps(old.recipe.to_fields() | {"parts": None, "format_version": 1})
+    )
     old.metrics["architecture"]["parts"] = None
     (old.folder / "metrics.json").write_text(json.dumps(old.metrics))
     new = gmp.enroll(old.folder, tree(tmp_path / "in", "new/"), tmp_path / "new")

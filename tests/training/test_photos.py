@@ -1,4 +1,4 @@
-"""A head on kept features, from a folder to a model."""
+"""A head on cached features, from a folder to a model."""
 
 import keras
 import keras_tuner
@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import assert_close, interrupt_checkpoints, write_colours
+from keras_gmpcaps import store
 from keras_gmpcaps.export.formats import FORMATS
 from keras_gmpcaps.export.serving import Served
 from keras_gmpcaps.ops.backend import portable
-from keras_gmpcaps.training import kept
+from keras_gmpcaps.training.feature_cache import FeatureCache
 from keras_gmpcaps.training.plan import plan
 
 once = pytest.mark.once
@@ -54,7 +54,7 @@ def test_each_kind_gets_a_prototype_and_a_believable_probability(entry, photos, 
 def test_a_killed_run_ends_the_same_and_computes_no_feature_again(
     entry, photos, folder, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(kept.KeptFeatures, "_add", lambda *_: pytest.fail("they were not kept"))
+    monkeypatch.setattr(FeatureCache, "_add", lambda *_: pytest.fail("they were not kept"))
     interrupt_checkpoints(monkeypatch, lambda x: len(x.history) == 1 and not x.stopped)
     for _ in ("main", "finish"):
         with pytest.raises(KeyboardInterrupt):
@@ -67,8 +67,9 @@ def test_a_killed_run_ends_the_same_and_computes_no_feature_again(
 @once
 def test_a_damaged_store_is_named(photos, folder, tmp_path, monkeypatch):
     monkeypatch.setenv("GMPCAPS_CACHE", str(tmp_path))
-    stem = gmp.zoo.load(photos.start_from).get_layer("backbone")
-    kept.KeptFeatures(stem, None).path.write_text("This is no database, though it is long enough.")
+    FeatureCache(photos.replace(class_names=["a", "b"]), None).path.write_text(
+        "This is no database, though it is long enough."
+    )
     with pytest.raises(OSError, match=r"cannot be kept in .*\.sqlite.*Delete that file"):
         gmp.train(photos, tmp_path / "run", folder)
     monkeypatch.setenv("GMPCAPS_CACHE", str(next(folder.glob("a/*")) / "below_a_file"))
@@ -79,7 +80,7 @@ def test_a_damaged_store_is_named(photos, folder, tmp_path, monkeypatch):
 @once
 def test_fine_tuning_moves_the_backbone_after_the_head(photos, folder, tmp_path):
     tuned = photos.replace(freeze_backbone=False, num_prototypes=2)
-    stages = [(x.name, x.head_alone, x.recipe.learning_rate) for x in plan(tuned)]
+    stages = [(x.name, x.cached, x.recipe.learning_rate) for x in plan(tuned)]
     assert stages == [("main", True, 0.005), ("finetune", False, 2e-5), ("finish", False, 5e-6)]
     assert len(gmp.train(tuned, tmp_path, folder).metrics["stages"]) == 3
     moved = np.abs(backbone(tmp_path)[0] - backbone(photos.start_from)[0]).max()
@@ -134,4 +135,4 @@ def test_a_sweep_varies_what_a_head_has(photos, folder):
 @once
 def test_a_model_to_start_from_replaces_the_download(photos):
     recipe = store.find_recipe("photos_gmp").replace(start_from=photos.start_from)
-    assert (recipe.backbone_weights, recipe.keeps_features) == (None, True)
+    assert (recipe.backbone_weights, recipe.caches_features) == (None, True)

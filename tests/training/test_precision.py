@@ -6,7 +6,7 @@ from helpers import BACKEND, TINY
 from keras_gmpcaps import training
 from keras_gmpcaps.datasets import Dataset
 from keras_gmpcaps.ops.backend import on_cpu
-from keras_gmpcaps.training import precision
+from keras_gmpcaps.training import devices
 from keras_gmpcaps.utils import machine
 
 
@@ -16,7 +16,7 @@ def mixed(**changes):
 
 @pytest.mark.once
 def test_a_run_trains_in_bfloat16_and_keeps_float32(digits, monkeypatch):
-    monkeypatch.setattr(precision, "_pays", lambda: True)
+    monkeypatch.setattr(machine, "has_amx", lambda: True)
     seen = []
 
     class Watch(keras.callbacks.Callback):
@@ -35,6 +35,6 @@ def test_a_run_trains_in_bfloat16_and_keeps_float32(digits, monkeypatch):
 def test_a_cpu_mixes_only_where_that_is_faster(monkeypatch, has_amx):
     monkeypatch.setattr(machine, "has_amx", lambda: has_amx)
     monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS", raising=False)
-    with precision.of_training(mixed()) as is_mixed:
+    with devices.precision(True) as is_mixed:
         assert is_mixed == (has_amx and BACKEND != "jax")
         assert keras.layers.Dense(1).compute_dtype == ("bfloat16" if is_mixed else "float32")

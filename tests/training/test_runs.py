@@ -4,14 +4,14 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
-from helpers import BRIEF, ROOT, TINY, check_order_of_batches, interrupt_checkpoints
-from keras_gmpcaps import models, training
+from helpers import ROOT, TINY, check_order_of_batches, interrupt_checkpoints
+from keras_gmpcaps import store, training
 from keras_gmpcaps.datasets import Dataset, Split
-from keras_gmpcaps.training import checkpoints, devices, fitting, stages
-from keras_gmpcaps.training.batches import Batches
+from keras_gmpcaps.store import migration
+from keras_gmpcaps.store.metrics import StageScore
+from keras_gmpcaps.tasks.batches import Batches
+from keras_gmpcaps.training import devices, fitting, stages
 from keras_gmpcaps.training.callbacks import Shuffling
-from keras_gmpcaps.zoo.metrics import StageScore
 
 
 @pytest.fixture
@@ -46,15 +46,30 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, data, monkeypa
         "metrics.json",
         "learning_curve.png",
         "trained_on.npy",
+        "manifest.json",
     }
     assert {path.name for path in resumed.folder.iterdir()} == files
     assert Image.open(resumed.folder / "learning_curve.png").format == "PNG"
 
 
 @pytest.mark.once
+def test_a_run_resumes_with_its_own_recipe_after_the_zoos_has_changed(tmp_path, data, monkeypatch):
+    with monkeypatch.context() as patch:
+        interrupt_checkpoints(patch, lambda _: True)
+        with pytest.raises(KeyboardInterrupt):
+            train(tmp_path / "run", data, epochs=2)
+    begun = store.find_recipe("digits_gmp")
+    (tmp_path / "zoo/digits_gmp").mkdir(parents=True)
+    (tmp_path / "zoo/digits_gmp/recipe.json").write_bytes(begun.replace(beta=0.5).to_json())
+    monkeypatch.setattr(store.catalogue, "_ZOO", tmp_path / "zoo")
+    assert store.find_recipe("digits_gmp").beta == 0.5
+    assert train(tmp_path / "run", data, epochs=2).recipe.beta == begun.beta
+
+
+@pytest.mark.once
 def test_a_finished_run_is_replaced_only_when_asked_and_only_by_a_finished_one(tmp_path, data):
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(**TINY)
-    gmp.zoo.save(models.build(recipe), recipe, tmp_path)
+    gmp.zoo.save(gmp.zoo.build(recipe), recipe, tmp_path)
     before = (tmp_path / "model.weights.h5").read_bytes()
     with pytest.raises(FileExistsError, match="already holds a model"):
         train(tmp_path, data)
@@ -84,9 +99,9 @@ def test_each_epoch_shows_every_image_in_batches_of_one_shape():
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(batch_size=4)
     split = Split(np.ones((10, 8, 8, 1)), np.arange(10))
     batches = Batches(recipe, split)
-    first = np.array([y for _, y in batches])
+    first = np.array([batches.draw(index)[1] for index in range(len(batches))])
     batches.begin(1)
-    second = np.array([y for _, y in batches])
+    second = np.array([batches.draw(index)[1] for index in range(len(batches))])
     assert set(first.flat) == set(second.flat) == set(range(10))
     assert first.tolist() != second.tolist()
 
@@ -103,8 +118,8 @@ def test_focus_draws_its_share_from_the_images_that_the_model_finds_hardest():
     split = Split(images, np.ones(20, int))
     recipe = gmp.zoo.info("digits_gmp").recipe.replace(batch_size=4, augmentation={}, focus=0.75)
     batches = Batches(recipe, split)
-    Shuffling(batches, gmp.Classifier(model)).on_epoch_begin(1)
-    shown = np.array([x[:, 0, 0, 1] for x, _ in batches])
+    Shuffling(batches, gmp.Classifier(model).engine, split).on_epoch_begin(1)
+    shown = np.array([batches.draw(index)[0][:, 0, 0, 1] for index in range(len(batches))])
     assert set(shown[:, :3].flat) == set(np.float32(confidence[16:]))
     assert shown[:, :3].max() < 0.2 < shown[:, 3].max()
 
@@ -114,7 +129,7 @@ def test_a_batch_depends_on_its_seed_stage_epoch_and_index_alone(data):
     def batch(seed=0, stage="main", epoch=0, index=1, before=()):
         batches = Batches(store.find_recipe("digits_gmp").replace(seed=seed), data.train, stage)
         batches.begin(epoch)
-        return [batches[n] for n in (*before, index)][-1][0].tobytes()
+        return [batches.draw(n) for n in (*before, index)][-1][0].tobytes()
 
     assert batch() == batch(before=[2, 0, 1])
     assert len({batch(), batch(seed=1), batch(stage="finish"), batch(epoch=1), batch(index=0)}) == 5
@@ -123,9 +138,11 @@ def test_a_batch_depends_on_its_seed_stage_epoch_and_index_alone(data):
 @pytest.mark.once
 def test_a_checkpoint_of_format_1_with_default_parts_is_known(digits):
     recipe = store.find_recipe(ROOT / "tests/fixtures/format_1/unfinished.json")
-    recipe = gmp.zoo.resolve(recipe.replace(parts=None))
+    recipe = store.resolve(recipe.replace(parts=None))
     written = "97f45fa3a72f27a68eda87b72fe549a20e51fdfcbc27457b9d53e6af1e95970a"
-    assert written in checkpoints.run_hashes(recipe, digits.hold_out(0.1)[0])
+    archive, data = {"arr_0": written}, digits.hold_out(0.1)[0].fingerprint()
+    assert migration.is_checkpoint_of(archive, recipe, recipe, data)
+    assert not migration.is_checkpoint_of(archive, recipe, recipe.replace(seed=5), data)
 
 
 @pytest.mark.once
@@ -138,7 +155,7 @@ def test_early_stopping_ends_the_main_stage_for_good_with_its_best_weights(
         return train(tmp_path, data, callbacks=[stop], schedule="constant", **short)
 
     with monkeypatch.context() as patch:
-        interrupt_checkpoints(patch, lambda checkpoint: "last" in checkpoint.path.name)
+        interrupt_checkpoints(patch, lambda checkpoint: checkpoint._stage == "finish")
         with pytest.raises(KeyboardInterrupt):
             run()
     metrics = run().metrics
@@ -150,23 +167,24 @@ def test_early_stopping_ends_the_main_stage_for_good_with_its_best_weights(
 
 @pytest.mark.once
 def test_what_a_run_cannot_do_is_said_before_it_starts(tmp_path, data, capsys):
-    changes = {"network": "dense_head", "remember": True, "finish_epochs": 2, "verbose": True}
-    entry = train(tmp_path, data, validation_fraction=0, **BRIEF | changes)
+    changes = {"network": "dense_head", "finish_epochs": 2, "epochs": 1, "steps_per_epoch": 2}
+    entry = gmp.train("digits_gmp", tmp_path, data, validation_fraction=0, **changes)
     before = capsys.readouterr().err.partition("Training")[0]
-    assert "network=dense_head cannot `remember`" in before
     assert "no `finish_epochs`" in before
     assert (entry.recipe.finish_epochs, len(entry.metrics["stages"])) == (0, 1)
-    with pytest.raises(ValueError, match="It is network=dense_head, and only one with prototypes"):
+    with pytest.raises(ValueError, match="needs a network with prototypes"):
         gmp.predict(tmp_path, [], reject_unknown=True)
 
 
 @pytest.mark.once
 def test_the_summary_gives_each_stage_and_warns_of_a_setback(gmpcaps, monkeypatch):
-    def spoil(model, donor):  # the capsules start from nothing
-        backbone = model.get_layer("backbone")
-        backbone.set_weights([0 * weights for weights in backbone.get_weights()])
+    def spoil(self, stage, *rest, build=stages.Trainer._network):
+        network = build(self, stage, *rest)
+        if stage.name == "main":  # the capsules start from nothing
+            network.backbone.set_weights([0 * x for x in network.backbone.get_weights()])
+        return network
 
-    monkeypatch.setattr(stages.networks, "inherit", spoil)
+    monkeypatch.setattr(stages.Trainer, "_network", spoil)
     settings = TINY | {"pretrain_epochs": 2, "epochs": 1, "competition": 0}
     out = gmpcaps(
         "train", "digits_gmp", "--out=m", *(f"--set={k}={x}" for k, x in settings.items())
@@ -177,7 +195,7 @@ def test_the_summary_gives_each_stage_and_warns_of_a_setback(gmpcaps, monkeypatc
     assert f"Stage main: gmp_capsnet, 1 epoch on 1,295 images; held out {main}" in out
     assert any("The first stage had" in warning for warning in metrics["warnings"])
     one_image = [StageScore("", "", 1, 1, accuracy) for accuracy in (1.0, 0.9)]
-    assert fitting._setback(one_image, 10) == []
+    assert fitting._warn_of_setback(one_image, 10) == []
 
 
 @pytest.mark.once

@@ -1,13 +1,10 @@
 """A verifier of one's own."""
 
-import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import forgery, interrupt_checkpoints, signature, tree, write_forgeries
-from keras_gmpcaps.datasets import open_source
-from keras_gmpcaps.experiments import TABLES, forgeries
+from keras_gmpcaps import store
 
 SMALL = {"input_shape": [32, 64, 1], "backbone_width": 4, "backbone_depth": 1, "capsule_dim": 8}
 SMALL |= {"epochs": 2, "steps_per_epoch": 10, "batch_size": 12}
@@ -79,7 +76,7 @@ def test_it_resumes_exactly(own, scans, tmp_path, monkeypatch):
     ],
 )
 def test_the_usual_layouts_name_their_writers(paths, writers, tmp_path):
-    source = open_source(tree(tmp_path, *paths.split()), task="forgeries")
+    source = store.find_recipe("signature_verifier").open(tree(tmp_path, *paths.split()))
     recipe = store.find_recipe("digits_gmp")
     train = source.load(recipe, source.class_names).train
     assert source.class_names == tuple(writers.split())
@@ -105,27 +102,3 @@ def test_it_needs_forgeries_and_two_writers(scans, tmp_path):
     for data, cause in (("train/genuine", "needs forgeries"), ("test", "two writers or more")):
         with pytest.raises(ValueError, match=cause):
             gmp.train("signature_verifier", tmp_path, scans / data, **SMALL)
-
-
-@pytest.mark.once
-def test_the_table_tests_writers_that_were_neither_trained_on_nor_chosen_by(tmp_path, monkeypatch):
-    for number, name in enumerate(forgeries.SETS):
-        write_forgeries(tmp_path / name, range(10 * number, 10 * number + 5), range(2))
-    recipe, seen = store.find_recipe("signature_verifier").replace(**SMALL | {"epochs": 1}), []
-    monkeypatch.setattr(gmp.zoo, "find_recipe", lambda _: recipe)
-    monkeypatch.setattr(forgeries, "DEVELOPMENT", 1)
-
-    def fit(recipe, data, fit=gmp.training.fit):
-        seen.append([np.unique(split.labels).tolist() for split in (data.train, data.test)])
-        return fit(recipe, data)
-
-    monkeypatch.setattr(gmp.training, "fit", fit)
-    jobs = [job for job in TABLES["forgeries"].jobs(range(1), tmp_path) if job.dataset == "cedar"]
-    both, alone, hog = (job.measure(job.recipe) for job in jobs)
-    assert seen == [
-        [[1, 2, 4, 1001, 1002, 1004], [0, 3, 1000, 1003]],
-        [[1001, 1002, 1004], [1000, 1003]],
-    ]
-    assert (tuple(both), tuple(alone)) == (forgeries.FIGURES, tuple(hog))
-    assert both["same_paper"] == both["equal_error"]
-    assert hog["other_people"] == 0

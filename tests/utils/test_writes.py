@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import BRIEF, ROOT, InProcess, contents, tree
+from keras_gmpcaps import store
 from keras_gmpcaps.export import writing
 from keras_gmpcaps.export.formats import FORMATS
 from keras_gmpcaps.training import enrolment, runs
@@ -152,7 +152,7 @@ def killed_at(number, function):
 
 def model_state():
     classifier = gmp.Classifier.load("m")
-    assert len(classifier.remembered().means) == len(classifier.class_names)
+    assert len(classifier.statistics().means) == len(classifier.class_names)
     assert classifier.trained_on().size
     return b"".join(weights.tobytes() for weights in classifier.model.get_weights())
 

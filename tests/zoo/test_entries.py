@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 
@@ -7,12 +8,11 @@ from PIL import Image, ImageDraw
 
 import keras_gmpcaps as gmp
 import pins
-from helpers import read_picture
+from helpers import contents, read_picture, tree
 from keras_gmpcaps.datasets import Dataset, Split, protocols
 from keras_gmpcaps.datasets.readers import generated, published
 from keras_gmpcaps.datasets.readers.folders import Tree
-from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.reports import several_labels
+from keras_gmpcaps.tasks import multi_label
 
 
 @pytest.fixture
@@ -81,12 +81,12 @@ def test_multi_mnist_gmp_misses_few_digits_of_fresh_pairs_and_draws_them_apart(d
     digits = published.load_mnist(data_folder("mnist")).test.sample(2000)
     pairs = generated.overlay(digits, 1, np.random.default_rng(9))
     classifier = gmp.Classifier.load("multi_mnist_gmp")
-    missed = several_labels.misses(classifier.answers(pairs.images).probabilities, pairs.labels)
+    missed = multi_label.misses(classifier.engine.outputs(pairs.images).probabilities, pairs.labels)
     assert missed["labels_missed"] < 0.052 + 0.011  # three standard errors of 4,000 digits
     drawn = gmp.decoder.reconstruct(classifier.model, pairs.images[:100])[pairs.labels[:100] > 0]
     # The network knows only sharp pairs, and takes any blur for a second digit, a 1.
     sharp = 255.0 * (drawn > drawn.max(axis=(1, 2, 3), keepdims=True) / 2)
-    alone = classifier.answers(sharp).class_id == np.nonzero(pairs.labels[:100])[1]
+    alone = classifier.engine.outputs(sharp).class_id == np.nonzero(pairs.labels[:100])[1]
     assert alone.mean() > 0.8
 
 
@@ -131,7 +131,7 @@ def test_damaged_weights_are_named(folder, damage):
 @pytest.mark.parametrize("change", [{"capsule_dim": 5}, {"num_iterations": 1}, {"competition": 0}])
 def test_weights_never_meet_another_network(folder, digits_model, change):
     path = folder / "recipe.json"
-    other = Recipe.read(path).replace(**change)
+    other = gmp.zoo.info(folder).recipe.replace(**change)
     with pytest.raises(ValueError, match="not the network that the recipe builds"):
         gmp.zoo.save(digits_model, other, folder, overwrite=True)
     path.write_bytes(other.to_json())
@@ -147,6 +147,27 @@ def test_damaged_metrics_are_named(folder, text):
     (folder / "metrics.json").write_text(text)
     with pytest.raises(ValueError, match=r"metrics\.json is damaged"):
         gmp.zoo.load(folder)
+
+
+@pytest.mark.once
+def test_a_missing_metrics_file_is_named(folder):
+    (folder / "metrics.json").unlink()
+    with pytest.raises(FileNotFoundError, match=r"metrics\.json is missing"):
+        gmp.zoo.load(folder)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("link", [".incoming-gmpcaps", ".incoming-gmpcaps/new"])
+def test_no_link_in_a_received_folder_is_followed(folder, digits_model, tmp_path, link):
+    private = tree(tmp_path / "private", "new/a.png", "old/b.png", "c.png")
+    (folder / link).parent.mkdir(exist_ok=True)
+    (folder / link).symlink_to(private)
+    before = contents(private), contents(folder)
+    gmp.zoo.load(folder)
+    assert (contents(private), contents(folder)) == before
+    with contextlib.suppress(OSError):
+        gmp.zoo.save(digits_model, folder, folder, overwrite=True)
+    assert contents(private) == before[0]
 
 
 @pytest.mark.once

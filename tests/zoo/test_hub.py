@@ -4,7 +4,7 @@ import huggingface_hub.constants
 import pytest
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps.zoo import hub
+from keras_gmpcaps.store import catalogue
 
 pytestmark = pytest.mark.once
 
@@ -15,7 +15,7 @@ COMMITS = {"main": ("a" * 40, "digits_gmp"), "v1": ("b" * 40, "faces_gmp")}
 def _cache(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    hub.download.cache_clear()
+    catalogue._download.cache_clear()
     repository = tmp_path / "models--ada--caps"
     (repository / "refs").mkdir(parents=True)
     for revision, (commit, entry) in COMMITS.items():

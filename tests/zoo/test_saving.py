@@ -3,9 +3,8 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import ROOT, TINY, assert_close, contents, numpy, pixels
-from keras_gmpcaps import models
+from keras_gmpcaps import models, store
 
 pytestmark = pytest.mark.once
 
@@ -15,8 +14,10 @@ STORED = ROOT / "tests" / "fixtures" / "format_1" / "model"
 def test_weights_of_the_same_shapes_from_another_network_are_refused(tmp_path):
     recipe = store.find_recipe("digits_gmp").replace(**TINY | {"backbone_depth": 2})
     recipe = recipe.replace(input_shape=[32, 32, 1])
-    other = models.build(recipe.replace(backbone="residual"))
-    assert [w.shape for w in other.weights] == [w.shape for w in models.build(recipe).weights]
+    other = gmp.zoo.build(recipe.replace(backbone="residual"))
+    assert [w.shape for w in other.weights] == [
+        w.shape for w in models.Network(recipe).model.weights
+    ]
     with pytest.raises(ValueError, match="not the network that the recipe builds"):
         gmp.zoo.save(other, recipe, tmp_path / "m")
     assert list(tmp_path.iterdir()) == []
@@ -24,7 +25,7 @@ def test_weights_of_the_same_shapes_from_another_network_are_refused(tmp_path):
 
 def test_a_model_of_mixed_precision_is_its_recipes_network(tmp_path):
     keras.config.set_dtype_policy("mixed_bfloat16")
-    model = models.build(recipe := store.find_recipe("digits_gmp").replace(**TINY))
+    model = gmp.zoo.build(recipe := store.find_recipe("digits_gmp").replace(**TINY))
     keras.config.set_dtype_policy("float32")
     gmp.zoo.save(model, recipe, tmp_path)
     assert all(map(np.array_equal, gmp.zoo.load(tmp_path).get_weights(), model.get_weights()))

@@ -99,13 +99,19 @@ def test_the_decoder_changes_no_answer(sheet, model, tmp_path):
 
 
 @pytest.mark.parametrize("network", ["dense_head", "capsule_head", "capsnet"])
-def test_every_network_takes_them_and_says_what_it_ignores(network, tmp_path):
-    keys = {"class_names": NAMES, "stem_filters": 8, "stem_kernel": 3, "calibrate": True}
-    keys |= {"balance_classes": True, "focus": 0.5, "epochs": 2}
-    settings = SETTINGS | BRIEF | keys
-    entry = gmp.train("digits_gmp", tmp_path, (IMAGES, MIXES), network=network, **settings)
-    assert "`calibrate` is ignored" in entry.metrics["warnings"][0]
+def test_every_network_takes_them(network, tmp_path):
+    keys = {"class_names": NAMES, "input_shape": [8, 8, 3], "multi_label": True, "network": network}
+    keys |= {"balance_classes": True, "focus": 0.5, "epochs": 2, "steps_per_epoch": 2}
+    keys |= {"stem_filters": 8, "stem_kernel": 3} if network == "capsnet" else {"backbone_width": 4}
+    gmp.train("digits_gmp", tmp_path, (IMAGES, MIXES), **keys)
     assert list(gmp.predict(tmp_path, IMAGES[0])[0]["scores"]) == list(NAMES)
+
+
+def test_a_hybrid_with_a_decoder_trains_and_drops_what_needs_one_label(tmp_path):
+    keys = SETTINGS | BRIEF | {"decoder": True, "pretrain_epochs": 1, "finish_epochs": 1}
+    entry = gmp.train("images_gmp", tmp_path, (IMAGES, MIXES), **keys)
+    assert [x["stage"] for x in entry.metrics["stages"]] == ["pretrain", "main", "finish"]
+    assert (entry.recipe.calibrate, entry.recipe.remember) == (False, False)
 
 
 def test_without_the_key_several_labels_are_refused_with_the_cure(tmp_path):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from keras_gmpcaps.prototypes import kinds, neighbours
+from keras_gmpcaps.prototypes import neighbours, subclasses
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("error")]
 
@@ -17,16 +17,16 @@ def blobs(*classes, noise=1):
 
 def test_the_counts_are_chosen_and_a_rare_kind_stays_apart():
     features, labels, hidden = blobs([300], [300, 200], [400, 200, 30])
-    counts, prototypes, trusted = kinds.find(features, labels, [None] * 3)
+    counts, prototypes, trusted = subclasses.find(features, labels, [None] * 3)
     assert counts.tolist() == [1, 2, 3]
     assert trusted.all()
     np.testing.assert_array_equal(prototypes, hidden)
-    np.testing.assert_array_equal(kinds.find(features, labels, [1, 2, 3])[1], hidden)
+    np.testing.assert_array_equal(subclasses.find(features, labels, [1, 2, 3])[1], hidden)
 
 
 def test_a_given_count_is_kept():
     features, labels, _ = blobs([200, 100], [300, 200, 100], [200, 100])
-    counts, prototypes, _ = kinds.find(features, labels, [1, 2, 4])
+    counts, prototypes, _ = subclasses.find(features, labels, [1, 2, 4])
     assert counts.tolist() == [1, 2, 4]
     assert [set(prototypes[labels == n]) for n in range(3)] == [{0}, {1, 2}, {3, 4, 5, 6}]
 
@@ -34,17 +34,19 @@ def test_a_given_count_is_kept():
 def test_a_wrong_label_is_never_shown_and_rare_kinds_are_shown_more():
     features, labels, _ = blobs([300, 60], [200])
     labels[:3] = 1
-    _, prototypes, trusted = kinds.find(features, labels, [None] * 2)
+    _, prototypes, trusted = subclasses.find(features, labels, [None] * 2)
     assert np.flatnonzero(~trusted).tolist() == [0, 1, 2]
-    np.testing.assert_array_equal(kinds.chances(prototypes, trusted, 0), trusted)
-    np.testing.assert_allclose(np.bincount(prototypes, kinds.chances(prototypes, trusted, 1)), 1)
+    np.testing.assert_array_equal(subclasses.sampling_weights(prototypes, trusted, 0), trusted)
+    np.testing.assert_allclose(
+        np.bincount(prototypes, subclasses.sampling_weights(prototypes, trusted, 1)), 1
+    )
 
 
 @pytest.mark.parametrize("count", [None, 1, 3])
 @pytest.mark.parametrize("scale", [1, 0], ids=["different", "identical"])
 def test_empty_and_tiny_classes(count, scale):
     features, labels, _ = blobs([1], [0], [2], [5], [40])
-    counts, prototypes, trusted = kinds.find(scale * features, labels, [count] * 5)
+    counts, prototypes, trusted = subclasses.find(scale * features, labels, [count] * 5)
     assert counts.tolist() == [count or 1] * 5
     np.testing.assert_array_equal(prototypes // (count or 1), labels)
     assert trusted[labels < 4].all()
@@ -61,7 +63,7 @@ def test_neighbours_are_sought_in_a_bounded_pool(monkeypatch):
     monkeypatch.setattr(neighbours, "LARGEST_POOL", 300)
     monkeypatch.setattr(neighbours, "nearest", nearest)
     features, labels, hidden = blobs([900, 400], [700])
-    np.testing.assert_array_equal(kinds.find(features, labels, [None] * 2)[1], hidden)
+    np.testing.assert_array_equal(subclasses.find(features, labels, [None] * 2)[1], hidden)
     assert max(pools) == 300
 
 
@@ -77,5 +79,5 @@ def test_a_small_form_of_a_kind_joins_it_before_two_large_kinds_merge():
     centres = np.array([[10, 2.2, 0], [10, -2.2, 0], [-10, 0, 0], [-10, 0, 7]])
     features = np.pad(centres[hidden], ((0, 0), (0, 13))) + rng.normal(0, 0.8, (len(hidden), 16))
     labels = np.zeros(len(hidden), int)
-    assert kinds.find(features, labels, [None])[0] == [4]
-    assert np.mean(kinds.find(features, labels, [3])[1] == hidden.clip(0, 2)) > 0.98
+    assert subclasses.find(features, labels, [None])[0] == [4]
+    assert np.mean(subclasses.find(features, labels, [3])[1] == hidden.clip(0, 2)) > 0.98
