@@ -154,7 +154,9 @@ def test_the_reference_gives_each_keys_default_and_readers():
 
 def test_the_reference_gives_each_head_and_backbone():
     heads, backbones = reference("recipes").split("\n## ")[1:3]
-    real = {name: listed(f"{k}={x}" for k, x in row.defaults.items()) for name, row in HEADS.items()}
+    real = {
+        name: listed(f"{k}={x}" for k, x in row.defaults.items()) for name, row in HEADS.items()
+    }
     documented = {name: cells[0] for name, cells in table_rows(heads).items()}
     assert documented == {"network": "own defaults"} | real
     assert [name for name in BACKBONES if f"`{name}`" not in backbones] == []
