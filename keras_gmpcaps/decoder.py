@@ -1,11 +1,14 @@
 """Train and look through the decoder of a recipe, or of `capsnet(..., decoder=True)`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import keras
 import numpy as np
 from keras import ops
 
+from keras_gmpcaps.datasets import Data
+from keras_gmpcaps.inference import Classifier, Model
 from keras_gmpcaps.layers.base import FullPrecisionLayer
 from keras_gmpcaps.layers.decoders import WEIGHT, Reconstruction, Separation
 from keras_gmpcaps.models import probes
@@ -52,6 +55,24 @@ def vary(model: keras.Model, image: np.ndarray, offsets: Sequence[float] = OFFSE
     changes = np.eye(dim)[:, None] * np.asarray(offsets)[:, None]
     decoded = _decode(model, capsules, changes.reshape(-1, 1, dim))
     return decoded.reshape(dim, len(offsets), *decoded.shape[1:])
+
+
+def draw(model: Model, out: Path, data: Data | None = None, *, skip_bad: bool = False) -> None:
+    """Write the picture of `gmpcaps reconstruct`: a few test images, or else training images."""
+    from keras_gmpcaps.reports import drawings  # imports Matplotlib
+    from keras_gmpcaps.reports.plots import canvas, sheets
+
+    canvas.check_format(out)
+    classifier = Classifier.load(model)
+    dataset, names = drawings.load_for_picture(classifier, data, skip_bad, out)
+    images = (dataset.test or dataset.train).sample(len(OFFSETS)).images
+    decoded = reconstruct(classifier.model, images)
+    if probes.of_type(classifier.model, Separation):
+        scores = classifier.engine.outputs(images).probabilities
+        figure = sheets.separations(images, decoded, scores, names)
+    else:
+        figure = sheets.reconstructions(images, decoded, vary(classifier.model, images[0]), OFFSETS)
+    canvas.save(figure, out)
 
 
 def _decoder(model: keras.Model) -> Reconstruction:

@@ -1,4 +1,4 @@
-"""What a model says about labelled images: their kinds, and what needs a second look."""
+"""What a model says about labelled images: their subclasses, and what needs a second look."""
 
 from keras_gmpcaps.auditing.writing import audit
 

@@ -1,13 +1,14 @@
-"""Each class's kinds, and what needs attention."""
+"""Each class's subclasses, and what needs attention."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from keras_gmpcaps.auditing import copies
-from keras_gmpcaps.auditing.verdicts import Verdicts
+from keras_gmpcaps.auditing.predictions import Predictions
+from keras_gmpcaps.datasets import duplicates
 
 RARE = 0.25  # of an even share of its class
 ODDS = 3  # by which the model must prefer another class, to doubt a label
@@ -32,13 +33,13 @@ class Tally(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Kind:
+class Subclass:
     """The images of a class that one of its prototypes wins.
 
     Attributes:
         members: Their indices, the most typical first.
         share: Of its class.
-        unseen: The `tally` of those that are `Verdicts.unseen`.
+        unseen: The `tally` of those that are `Predictions.unseen`.
         taken_for: The class that most of its errors go to.
     """
 
@@ -54,75 +55,115 @@ class Kind:
 
 
 class Class(NamedTuple):
-    """`kinds` are those that have images, the largest first. `empty` are the other prototypes."""
+    """`subclasses` are those that have images, the largest first. `empty` are the other prototypes."""
 
     label: int
     tally: Tally
-    kinds: list[Kind]
+    subclasses: list[Subclass]
     empty: list[int]
+
+
+class Copy(NamedTuple):
+    """Two images' indices, and the root of their pixels' mean squared difference."""
+
+    image: int
+    original: int
+    difference: float
+    labels_differ: bool
 
 
 class Findings(NamedTuple):
     """But for `classes`, each list starts with the most pressing. `suspects` are indices."""
 
     classes: list[Class]
-    rare: list[Kind]
-    often_wrong: list[Kind]
+    rare: list[Subclass]
+    often_wrong: list[Subclass]
     suspects: np.ndarray
-    copies: list[copies.Copy]
+    copies: list[Copy]
 
 
-def find(verdicts: Verdicts) -> Findings:
-    totals = Tally.of(verdicts.wrong), Tally.of(verdicts.wrong[verdicts.unseen])
-    classes = [_class(verdicts, label, totals) for label in range(len(verdicts.names))]
-    kinds = [kind for each in classes for kind in each.kinds]
-    rare = sorted((x for x in kinds if x.is_rare), key=lambda x: x.share)
-    failing = sorted((x for x in kinds if x.is_often_wrong), key=lambda x: -x.tally.error)
-    return Findings(classes, rare, failing, suspects(verdicts), copies.find(verdicts))
+def find(predictions: Predictions) -> Findings:
+    """Divide each class by its prototypes, and list what needs attention."""
+    totals = Tally.of(predictions.wrong), Tally.of(predictions.wrong[predictions.unseen])
+    classes = [_class(predictions, label, totals) for label in range(len(predictions.names))]
+    subclasses = [subclass for each in classes for subclass in each.subclasses]
+    rare = sorted((x for x in subclasses if x.is_rare), key=lambda x: x.share)
+    failing = sorted((x for x in subclasses if x.is_often_wrong), key=lambda x: -x.tally.error)
+    return Findings(classes, rare, failing, suspects(predictions), _copies(predictions))
 
 
-def suspects(verdicts: Verdicts) -> np.ndarray:
-    """By odds, since among hundreds of classes even a sure answer may have a low probability."""
-    doubted = verdicts.wrong & (verdicts.probability >= ODDS * (1 - verdicts.suspicion))
+def suspects(predictions: Predictions) -> np.ndarray:
+    """Return likely wrong labels. Odds decide, since among many classes no probability is high."""
+    doubted = predictions.wrong & (predictions.probability >= ODDS * (1 - predictions.suspicion))
     found = np.flatnonzero(doubted)
-    return found[np.argsort(-verdicts.suspicion[found], kind="stable")]
+    return found[np.argsort(-predictions.suspicion[found], subclass="stable")]
 
 
-def is_often_wrong(kind: Tally, total: Tally) -> bool:
+def is_often_wrong(subclass: Tally, total: Tally) -> bool:
     """Wrong half of the time, or much more often than the other images, and not by chance."""
-    if kind.errors < _FEWEST_ERRORS:
+    if subclass.errors < _FEWEST_ERRORS:
         return False
-    elsewhere = Tally(total.images - kind.images, total.errors - kind.errors).error
-    stands_out = kind.error >= max(_LOWEST_ERROR, _TIMES_WORSE * elsewhere)
-    chance = special.bdtrc(kind.errors - 1, kind.images, elsewhere)
-    return kind.error >= 0.5 or bool(stands_out and chance < _CHANCE)
+    elsewhere = Tally(total.images - subclass.images, total.errors - subclass.errors).error
+    stands_out = subclass.error >= max(_LOWEST_ERROR, _TIMES_WORSE * elsewhere)
+    chance = special.bdtrc(subclass.errors - 1, subclass.images, elsewhere)
+    return subclass.error >= 0.5 or bool(stands_out and chance < _CHANCE)
 
 
-def _class(verdicts: Verdicts, label: int, totals: tuple[Tally, Tally]) -> Class:
-    own = np.flatnonzero(verdicts.data.labels == label)
-    own = own[np.argsort(-verdicts.typicality[own], kind="stable")]
-    won = [own[verdicts.prototype[own] == number] for number in range(verdicts.counts[label])]
-    kinds = [_kind(verdicts, x, len(x) / len(own), totals) for x in won if len(x)]
-    kinds.sort(key=lambda kind: -kind.share)
+def _class(predictions: Predictions, label: int, totals: tuple[Tally, Tally]) -> Class:
+    own = np.flatnonzero(predictions.data.labels == label)
+    own = own[np.argsort(-predictions.typicality[own], subclass="stable")]
+    won = [own[predictions.prototype[own] == number] for number in range(predictions.counts[label])]
+    subclasses = [_subclass(predictions, x, len(x) / len(own), totals) for x in won if len(x)]
+    subclasses.sort(key=lambda subclass: -subclass.share)
     empty = [number for number, members in enumerate(won) if not len(members)]
-    return Class(label, Tally.of(verdicts.wrong[own]), kinds, empty)
+    return Class(label, Tally.of(predictions.wrong[own]), subclasses, empty)
 
 
-def _kind(
-    verdicts: Verdicts, members: np.ndarray, share: float, totals: tuple[Tally, Tally]
-) -> Kind:
-    label, wrong = int(verdicts.data.labels[members[0]]), verdicts.wrong[members]
-    tally, unseen = Tally.of(wrong), Tally.of(wrong[verdicts.unseen[members]])
-    answers = verdicts.predicted[members[wrong]]
-    return Kind(
+def _subclass(
+    predictions: Predictions, members: np.ndarray, share: float, totals: tuple[Tally, Tally]
+) -> Subclass:
+    label, wrong = int(predictions.data.labels[members[0]]), predictions.wrong[members]
+    tally, unseen = Tally.of(wrong), Tally.of(wrong[predictions.unseen[members]])
+    answers = predictions.predicted[members[wrong]]
+    return Subclass(
         label,
-        int(verdicts.prototype[members[0]]),
+        int(predictions.prototype[members[0]]),
         members,
         share,
         tally,
         unseen,
         taken_for=int(np.bincount(answers).argmax()) if len(answers) else None,
-        is_rare=share < RARE / verdicts.counts[label],
+        is_rare=share < RARE / predictions.counts[label],
         # Training images that the model knows by heart would hide a weakness on new ones.
         is_often_wrong=any(map(is_often_wrong, (tally, unseen), totals)),
     )
+
+
+def _copies(predictions: Predictions) -> list[Copy]:
+    """Return duplicates across the split: those with two labels first, and then the closest."""
+    data, found = predictions.data, dict[int, Copy]()
+    for ours, theirs in _sides(predictions):
+        first, second = np.flatnonzero(ours), np.flatnonzero(theirs)
+        if len(first) and len(second):
+            for a, b in duplicates.across(data.take(first).images, data.take(second).images):
+                found.setdefault(int(first[a]), _copy(predictions, int(first[a]), int(second[b])))
+    return sorted(found.values(), key=lambda copy: (not copy.labels_differ, copy.difference))
+
+
+def is_divided(predictions: Predictions) -> bool:
+    """Whether there is a split to look across."""
+    return any(ours.any() and theirs.any() for ours, theirs in _sides(predictions))
+
+
+def _sides(predictions: Predictions) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    train, test = predictions.splits == "train", predictions.splits == "test"
+    yield ~train, train
+    yield test, ~train & ~test
+    if predictions.trained is not None:  # a run divides the training images again, to validate
+        yield train & ~predictions.trained, train & predictions.trained
+
+
+def _copy(predictions: Predictions, image: int, original: int) -> Copy:
+    images, labels = predictions.data.images, predictions.data.labels
+    difference = np.sqrt(np.square(images[image].astype("float32") - images[original]).mean())
+    return Copy(image, original, float(difference), bool(labels[image] != labels[original]))

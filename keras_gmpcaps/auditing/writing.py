@@ -1,25 +1,33 @@
-"""From a model and data to the two files."""
+"""From a model and data to the audit's page and table."""
 
-import hashlib
+import csv
+import io
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_gmpcaps.auditing import findings, page, table, verdicts
-from keras_gmpcaps.datasets import Data, Dataset, Source
+import numpy as np
+
+from keras_gmpcaps import tasks
+from keras_gmpcaps.auditing import findings, page
+from keras_gmpcaps.auditing.predictions import Predictions, predict
+from keras_gmpcaps.datasets import Data, Source
 from keras_gmpcaps.inference import Classifier, Model
-from keras_gmpcaps.reports import evaluation
-from keras_gmpcaps.utils import files, ownership
+from keras_gmpcaps.reports.evaluation import load_labelled
+from keras_gmpcaps.store import manifest
 from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.text import as_text
 
 PAGE, TABLE = "index.html", "images.csv"
-_SIGNATURE = f"{ownership.SIGNATURE} audit"
-_HEAD = 512  # bytes of the page, which hold its signature
 
 
 def audit(
-    model: Model, data: Data, out: str | Path, *, overwrite: bool = False, skip_bad: bool = False
+    model: Model,
+    data: Data | None,
+    out: str | Path,
+    *,
+    overwrite: bool = False,
+    skip_bad: bool = False,
 ) -> dict[str, Any]:
     """Write a page about the data's kinds, wrong labels and duplicates, and a row for each image.
 
@@ -34,63 +42,80 @@ def audit(
         The numbers of `images`, `rare_kinds`, `often_wrong_kinds`, `likely_wrong_labels` and
         `duplicates`; that of the images `trained_on`, or None if it is not recorded; `skipped`.
     """
-    _claim(out := Path(out).expanduser(), overwrite)
-    ownership.spare(data, out / TABLE)  # an earlier audit's table is a label file too
+    manifest.claim(out := Path(out).expanduser(), [PAGE, TABLE], overwrite, "an audit")
+    if (
+        isinstance(data, str | Path)
+        and Path(data).expanduser().resolve() == (out / TABLE).resolve()
+    ):
+        raise FileExistsError(f"{data} is an input, and would be replaced. Write elsewhere.")
     classifier = Classifier.load(model)
-    if classifier.multi_label or classifier.verifies:
+    if classifier.task is not tasks.CLASSIFICATION:
         raise UserError("The audit needs a model that gives each image one label.")
-    _check_apart(out, source := evaluation.source_for(classifier, data))
-    dataset, names = _load(classifier, source, skip_bad)
-    judged = verdicts.judge(classifier, dataset, names)
-    found = findings.find(judged)
-    write(judged, found, _about(model, classifier, source, dataset), out, overwrite)
-    return _summary(judged, found) | {"skipped": list(dataset.skipped)}
+    _check_apart(out, source := classifier.open(data))
+    # A recipe's protocol would renumber the images, and leave some out.
+    dataset, names = load_labelled(classifier, source, skip_bad, use_protocol=False)
+    found = findings.find(predictions := predict(classifier, dataset, names))
+    name = Path(model).name if isinstance(model, str | Path) else classifier.model.name
+    published = classifier.recipe.dataset if classifier.recipe and not source.is_own else None
+    about = page.About(
+        model=classifier.entry.name if classifier.entry else name,
+        data=published or (source.path.resolve().name if source.path else "the given images"),
+        terms=None if source.is_own else dataset.terms,
+        skipped=dataset.skipped,
+    )
+    write(predictions, found, about, out, overwrite)
+    return {
+        "images": len(predictions.data),
+        "rare_kinds": len(found.rare),
+        "often_wrong_kinds": len(found.often_wrong),
+        "likely_wrong_labels": len(found.suspects),
+        "duplicates": len(found.copies),
+        "trained_on": None if predictions.trained is None else int(predictions.trained.sum()),
+        "skipped": list(dataset.skipped),
+    }
 
 
 def write(
-    judged: verdicts.Verdicts,
+    predictions: Predictions,
     found: findings.Findings,
     about: page.About,
     out: Path,
-    overwrite: bool = False,
+    overwrite: bool,
 ) -> None:
-    rows = table.render(judged, found)
-    text = page.render(judged, found, about, _signature(rows))
-    _claim(out, overwrite)  # the model may have run for many minutes
-    with files.together(out) as draft:
-        (draft / TABLE).write_bytes(rows)
-        (draft / PAGE).write_bytes(text)
+    """Write the page and the table into `out`, both or neither."""
+    manifest.claim(out, [PAGE, TABLE], overwrite, "an audit")  # a file may have come meanwhile
+    with manifest.publish(out) as draft:
+        (draft / TABLE).write_bytes(_table(predictions, found))
+        (draft / PAGE).write_bytes(page.render(predictions, found, about))
 
 
-def _load(classifier: Classifier, source: Source, skip_bad: bool) -> tuple[Dataset, Sequence[str]]:
-    """In the data's own splits. A recipe's protocol would renumber images, and leave some out."""
-    if classifier.recipe:
-        names = classifier.class_names
-        return source.load(classifier.spec, names, skip_bad), names
-    return evaluation.labelled(classifier, source, skip_bad)
+def _table(predictions: Predictions, found: findings.Findings) -> bytes:
+    files = [as_text(str(file)) for file in predictions.files]
+    names = np.array([as_text(name) for name in predictions.names], object)
+    originals = {copy.image: files[copy.original] for copy in found.copies}
+    indices, trained = range(len(files)), predictions.trained
+    columns = {
+        "file": files,
+        "label": names[predictions.data.labels],
+        "predicted": names[predictions.predicted],
+        "probability": _rounded(predictions.probability),
+        "prototype": predictions.prototype.tolist(),
+        "suspicion": _rounded(predictions.suspicion),
+        "likely_wrong": np.isin(indices, found.suspects).astype(int).tolist(),
+        "typicality": _rounded(predictions.typicality),
+        "split": predictions.splits.tolist(),
+        "trained_on": [""] * len(files) if trained is None else trained.astype(int).tolist(),
+        "duplicate_of": [originals.get(index, "") for index in indices],
+    }
+    text = io.StringIO()
+    csv.writer(text).writerow(columns)
+    # Quoted, since a spreadsheet may also divide at semicolons and tabs.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(zip(*columns.values(), strict=True))
+    return text.getvalue().encode(errors="backslashreplace")  # a file's name need not be Unicode
 
 
-def _signature(rows: bytes) -> str:
-    """The page vouches for the table, so one in which the user has corrected labels is kept."""
-    return f"{_SIGNATURE} {hashlib.sha256(rows).hexdigest()}"
-
-
-def _claim(out: Path, overwrite: bool) -> None:
-    if out.exists() and not out.is_dir():
-        raise NotADirectoryError(f"{out} is a file. Give --out the name of a folder.")
-    files.complete(out)
-    targets = [out / PAGE, out / TABLE]
-    for target in filter(Path.is_dir, targets):
-        raise IsADirectoryError(f"The folder {target} is in the way. Move it, or write elsewhere.")
-    ownership.claim(targets, _is_ours, overwrite, "an audit")
-
-
-def _is_ours(path: Path) -> bool:
-    if not (path.is_file() and path.with_name(PAGE).is_file()):
-        return False
-    signature = _SIGNATURE if path.name == PAGE else _signature(path.read_bytes())
-    with path.with_name(PAGE).open("rb") as file:
-        return f'<meta name="generator" content="{signature}'.encode() in file.read(_HEAD)
+def _rounded(values: np.ndarray) -> list[float]:
+    return [float(f"{value:.6g}") for value in values.tolist()]
 
 
 def _check_apart(out: Path, source: Source) -> None:
@@ -98,25 +123,3 @@ def _check_apart(out: Path, source: Source) -> None:
     way = Path(os.path.normpath(out.absolute())).parents
     if source.path and any(x.resolve().is_relative_to(source.path.resolve()) for x in (out, *way)):
         raise UserError(f"{out} is inside the data, {source.path}. Choose an --out elsewhere.")
-
-
-def _about(model: Model, classifier: Classifier, source: Source, dataset: Dataset) -> page.About:
-    name = Path(model).name if isinstance(model, str | Path) else classifier.model.name
-    published = classifier.recipe.dataset if classifier.recipe and not source.is_own else None
-    return page.About(
-        model=classifier.entry.name if classifier.entry else name,
-        data=published or (source.path.resolve().name if source.path else "the given images"),
-        terms=None if source.is_own else dataset.terms,
-        skipped=dataset.skipped,
-    )
-
-
-def _summary(judged: verdicts.Verdicts, found: findings.Findings) -> dict[str, Any]:
-    return {
-        "images": len(judged.data),
-        "rare_kinds": len(found.rare),
-        "often_wrong_kinds": len(found.often_wrong),
-        "likely_wrong_labels": len(found.suspects),
-        "duplicates": len(found.copies),
-        "trained_on": None if judged.trained is None else int(judged.trained.sum()),
-    }

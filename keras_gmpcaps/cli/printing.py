@@ -11,6 +11,7 @@ import shutil
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keras_gmpcaps.utils.errors import BadFiles, UserError
@@ -47,7 +48,7 @@ def plain_messages(verbose: bool, imports: Iterable[str]) -> Iterator[None]:
 
 def _import_silently(modules: Iterable[str]) -> None:
     """TensorFlow's native code writes notes as it loads, which no setting turns off."""
-    with open(os.devnull, "wb") as null, open(os.dup(2), "wb") as original:
+    with Path(os.devnull).open("wb") as null, os.fdopen(os.dup(2), "wb") as original:
         os.dup2(null.fileno(), 2)
         try:
             for name in modules:

@@ -1,30 +1,28 @@
 """A model folder's card: a page of Markdown made from its recipe and metrics, and its gallery."""
 
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, TypeAlias
 
-import keras
-
-from keras_gmpcaps import models, zoo
+from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Data
 from keras_gmpcaps.datasets.readers.published import DATASETS, needs_files
 from keras_gmpcaps.images import PREPROCESSINGS
 from keras_gmpcaps.inference import Classifier
-from keras_gmpcaps.reports import drawings, verification
-from keras_gmpcaps.utils import ownership
-from keras_gmpcaps.utils.files import atomic
+from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.reports import drawings
+from keras_gmpcaps.reports.plots import canvas, sheets
+from keras_gmpcaps.store import Entry, Metrics, manifest
+from keras_gmpcaps.store.folder import DET, RECIPE
 from keras_gmpcaps.utils.text import visible
-from keras_gmpcaps.zoo.contents import DET, RECIPE
+
+Builder: TypeAlias = Callable[[Recipe], Any]  # `models.Network`, which needs Keras
 
 CARD, GALLERY = "README.md", "gallery.png"
 
 _MOST_NAMES = 20
-_RANKS = (
-    "**It ranks scans for a person to check, and proves nothing.** Other writers, pens and "
-    "scanners give other rates. To set a threshold of your own, run `gmpcaps evaluate MODEL --data "
-    "FOLDER` on genuine and forged scans, and give what it prints to `gmpcaps verify --threshold`."
-)
-_SIGNATURE = "<!-- Written by `gmpcaps card`. -->"
+_FOOTER = "<!-- Written by `gmpcaps card`. -->"
 # What the Hugging Face Hub reads. The licence is the owner's to add: it depends on the data.
 _HEADER = """---
 library_name: keras-gmpcaps
@@ -33,150 +31,113 @@ tags: [keras, capsule-network]
 ---"""
 
 
-def write(name: str | Path, out: Path, data: Data, overwrite: bool, skip_bad: bool = False) -> None:
-    """The gallery is left out if its images would have to come from `data`, and that is None."""
-    from keras_gmpcaps.reports.plots import canvas, gallery  # imports Matplotlib
-
-    entry = zoo.info(name)
+def write(
+    name: str | Path,
+    build: Builder,
+    out: Path,
+    data: Data | None,
+    *,
+    overwrite: bool,
+    skip_bad: bool,
+) -> None:
+    """Write a model's card into `out` and, if its training images are at hand, its gallery."""
+    entry = store.info(name)
     has_images = data is not None or not needs_files(entry.recipe.dataset)
-    draws = has_images and _has_gallery(entry)
-    ownership.claim([out / CARD, *[out / GALLERY] * draws], is_ours, overwrite, "a card")
-    page = text(entry, has_images)
+    draws = has_images and entry.metrics is not None and not _may_be_signatures(entry)
+    manifest.claim(out, names := [CARD, *[GALLERY] * draws], overwrite, "a card")
+    page, figure = text(entry, build, has_images), None
     if draws:
         dataset = entry.recipe.load_data(data, skip_bad=skip_bad)
-        survey = drawings.surveyed(Classifier.load(name), dataset)
-        canvas.save(gallery.gallery(survey, entry.recipe.class_names), out / GALLERY)
-    with atomic(out / CARD) as draft:
-        draft.write_text(page, encoding="utf-8")
+        survey = drawings.gallery_survey(Classifier.load(name), dataset)
+        figure = sheets.gallery(survey, entry.recipe.class_names)
+    manifest.claim(out, names, overwrite, "a card")  # a file may have come meanwhile
+    with manifest.publish(out) as draft:
+        (draft / CARD).write_text(page, encoding="utf-8")
+        if figure:
+            canvas.save(figure, draft / GALLERY)
 
 
-def is_ours(path: Path) -> bool:
-    """A card that someone has added to after its last line is theirs."""
-    card = path.with_name(CARD)
-    page = card.read_bytes().rstrip() if card.is_file() else b""
-    signed = page.endswith(_SIGNATURE.encode())
-    if path.name != GALLERY:
-        return signed and path.name == CARD
-    is_format_1 = signed and page.startswith(b"# ")
-    return ownership.is_our_picture(path, vouched=is_format_1 and GALLERY.encode() in page)
-
-
-def text(entry: zoo.Entry, has_images: bool = True) -> str:
-    metrics = zoo.Metrics.of(entry.metrics)
+def text(entry: Entry, build: Builder, has_images: bool = True) -> str:
+    """Return the card in Markdown. `build` makes the network whose layers it lists."""
+    metrics = Metrics.of(entry.metrics)
     sections = {
-        "Architecture": _architecture(entry),
-        "Data": _data(entry, metrics),
-        "Figures": _rates(metrics) if metrics.verification else _figures(entry, metrics),
-        "Forgeries": _forgeries(entry, metrics),
+        "Architecture": _architecture(entry.recipe, build),
+        "Data": _data(entry.recipe, metrics),
+        "Figures": _figures(entry, metrics),
         "Training": _training(entry, metrics),
-        "Gallery": _gallery(entry, has_images),
     }
+    if entry.recipe.task.has_classes:
+        sections |= {
+            "Forgeries": _forgeries(entry, metrics),
+            "Gallery": _gallery(entry, has_images),
+        }
     blocks = [_HEADER, f"# {_plain(entry.name)}", _plain(entry.recipe.description)]
     blocks += [f"## {title}\n\n{body}" for title, body in sections.items() if body]
-    return "\n\n".join([*filter(None, blocks), _SIGNATURE]) + "\n"
+    return "\n\n".join([*filter(None, blocks), _FOOTER]) + "\n"
 
 
-def _architecture(entry: zoo.Entry) -> str:
-    recipe, note = entry.recipe, ""
-    if not (recipe.class_names or recipe.kind.verifies):
+def _architecture(recipe: Recipe, build: Builder) -> str:
+    note = ""
+    if recipe.reads("class_names") and not recipe.class_names:
         recipe, note = recipe.replace(class_names=["a", "b"]), " It is shown with two classes."
-    if recipe.num_prototypes == "auto" and recipe.discovers:
+    if recipe.num_prototypes == "auto":
         recipe, note = recipe.replace(num_prototypes=1), f"{note} Training finds the counts."
-    model = models.build(recipe)
-    rows = [
-        (_kind(layer), _size(layer.output.shape[1:]), f"{layer.count_params():,}")
-        for layer in model.layers
-        if layer.trainable_weights
-    ]
+    model, rows = build(recipe).model, [("layer", "output", "parameters")]
+    for layer in (layer for layer in model.layers if layer.trainable_weights):
+        name = layer.name if hasattr(layer, "layers") else type(layer).__name__
+        rows.append((name, _size(layer.output.shape[1:]), f"{layer.count_params():,}"))
     rows.append(("all, with running statistics", "", f"{model.count_params():,}"))
-    stem = f" on the `{recipe.backbone}` backbone" if any("backbone" in r for r in rows) else ""
+    stem = f" on the `{recipe.backbone}` backbone" if recipe.reads("backbone") else ""
     return (
         f"`{recipe.network}`{stem}, for {_size(recipe.input_shape)} pixels from 0 to 255.{note}\n"
-        f"`{RECIPE}` has every setting.\n\n" + _table(("layer", "output", "parameters"), rows)
+        f"`{RECIPE}` has every setting.\n\n{_table(rows)}"
     )
 
 
-def _kind(layer: keras.Layer) -> str:
-    return layer.name if isinstance(layer, keras.Model) else type(layer).__name__
-
-
-def _data(entry: zoo.Entry, metrics: zoo.Metrics) -> str:
-    names, dataset = entry.recipe.class_names, entry.recipe.dataset
-    terms = metrics.terms or (dataset and DATASETS[dataset].terms)
-    own = "genuine and forged scans" if entry.recipe.kind.verifies else "pictures"
-    lines = [_plain(terms or f"Your own folder of {own}, with a folder for each class.")]
-    if names:
+def _data(recipe: Recipe, metrics: Metrics) -> str:
+    terms = metrics.terms or (recipe.dataset and DATASETS[recipe.dataset].terms)
+    lines = [_plain(terms or "Your own pictures.")]
+    if names := recipe.class_names:
         listed = ", ".join(map(_plain, names[:_MOST_NAMES])) + ", …" * (len(names) > _MOST_NAMES)
         lines.append(f"{len(names)} classes: {listed}")
     return "\n\n".join(lines)
 
 
-def _figures(entry: zoo.Entry, metrics: zoo.Metrics) -> str:
+def _figures(entry: Entry, metrics: Metrics) -> str:
     if entry.metrics is None:
         return "None: this is a recipe without weights."
-    earlier = ", before the `finish_epochs`" if entry.recipe.finish_epochs else ""
-    scores = {f"validation accuracy{earlier}": metrics.validation, "test accuracy": metrics.test}
-    rows = [
-        (title, f"{score.accuracy:.2%}; {score.errors:,} of {score.images:,} wrong")
-        for title, score in scores.items()
-        if score
-    ]
-    rows += [
-        (f"prototypes used in {_plain(level)}", f"{usage.get('used')} of {usage.get('prototypes')}")
-        for level, usage in (metrics.usage or {}).items()
-    ]
-    if not rows:
-        return "None were stored with these weights."
-    warnings = [f"Warning: {_plain(warning)}" for warning in metrics.warnings or ()]
-    exact = ["An image is right if it gets all its labels and no other."] * entry.recipe.multi_label
-    return "\n\n".join([_table(("of these weights", ""), rows), *exact, *warnings])
-
-
-def _rates(metrics: zoo.Metrics) -> str:
-    heading = "unseen writers", "references", *verification.RATES.values()
-    rows, measured = [], metrics.verification or {}
-    for split, figures in measured.items():
-        for rates in figures["rates"]:
-            writers = f"{figures['writers']}, {'held out' if split == 'validation' else 'tested'}"
-            rows.append((writers, str(rates["references"]), *verification.percents(rates)))
-    threshold = next(iter(measured.values()))["threshold"]
-    return (
-        f"At its threshold of {threshold:.3f}, which was set on the held-out writers:\n\n"
-        + "\n\n".join(
-            [_table(heading, rows), *(f"Warning: {_plain(x)}" for x in metrics.warnings or ())]
-        )
+    task = entry.recipe.task
+    figures = "\n".join(
+        f"- {_plain(x.strip())}"
+        if isinstance(x, str)
+        else f"\n{_plain(x.title)}\n\n{_table(x.rows)}"
+        for x in task.describe_run(metrics)
     )
+    blocks = [figures.strip() or "None were stored with these weights.", task.remark]
+    blocks += [f"Warning: {_plain(warning)}" for warning in metrics.warnings or ()]
+    if (entry.folder / DET).exists():
+        blocks.append(f"![False accepts against false rejects]({DET})")
+    return "\n\n".join(filter(None, blocks))
 
 
-def _forgeries(entry: zoo.Entry, metrics: zoo.Metrics) -> str:
-    if entry.recipe.kind.verifies:
-        has_plot = (entry.folder / DET).exists()
-        return _RANKS + f"\n\n![False accepts against false rejects]({DET})" * has_plot
-    if not PREPROCESSINGS[entry.recipe.preprocessing].personal:
+def _forgeries(entry: Entry, metrics: Metrics) -> str:
+    if not _may_be_signatures(entry):
         return ""
-    whose, counts = "It", metrics.forgeries
-    if counts is None:
-        whose = "Its own share is not measured. `cedar_gmp`, a model of this kind,"
-        counts = zoo.Metrics.of(zoo.info("cedar_gmp").metrics).forgeries
-    assert counts is not None
-    return (
-        f"It names a signer, and **does not tell a forgery**. {whose} accepts "
-        f"{counts['accepted'] / counts['images']:.0%} of CEDAR's {counts['images']:,} skilled "
-        "forgeries, even with `--reject-unknown`. Check a signature with `gmpcaps verify`."
-    )
+    sentences = ["It **does not tell a forgery**. To check a signature, use `gmpcaps verify`."]
+    counts = metrics.forgeries or {}
+    if counts.get("images") and "accepted" in counts:
+        share = f"{counts['accepted'] / counts['images']:.0%} of {counts['images']:,}"
+        sentences.append(f"It accepts {share} skilled forgeries, even with `--reject-unknown`.")
+    return " ".join(sentences)
 
 
-def _is_shipped(entry: zoo.Entry) -> bool:
-    return entry.name in zoo.names() and zoo.info(entry.name).folder == entry.folder
-
-
-def _training(entry: zoo.Entry, metrics: zoo.Metrics) -> str:
+def _training(entry: Entry, metrics: Metrics) -> str:
     recipe = entry.recipe
     if metrics.enrolled:
-        return "`gmpcaps enroll` added these classes to another model: " + ", ".join(
-            map(_plain, metrics.enrolled)
-        )
-    source = entry.name if _is_shipped(entry) else f"{RECIPE} --out run"
+        added = ", ".join(map(_plain, metrics.enrolled))
+        return f"`gmpcaps enroll` added these classes to another model: {added}"
+    is_shipped = entry.name in store.names() and store.info(entry.name).folder == entry.folder
+    source = entry.name if is_shipped else f"{RECIPE} --out run"
     data = " --data FOLDER" if needs_files(recipe.dataset) else ""
     command = f"```sh\ngmpcaps train {source}{data}\n```"
     if recipe.start_from:
@@ -190,20 +151,22 @@ def _training(entry: zoo.Entry, metrics: zoo.Metrics) -> str:
     )
 
 
-def _gallery(entry: zoo.Entry, has_images: bool) -> str:
-    if _has_gallery(entry):
-        picture = f"![The mean and typical training images of each prototype]({GALLERY})"
-        return picture if has_images else "None. `gmpcaps card` draws it if it is given `--data`."
-    withheld = "It would publish people's signatures. `gmpcaps prototypes` draws it from the scans."
-    return withheld if entry.metrics and not entry.recipe.kind.verifies else ""
+def _gallery(entry: Entry, has_images: bool) -> str:
+    if entry.metrics is None:
+        return ""
+    if _may_be_signatures(entry):
+        return "None, since it could publish people's handwriting. `gmpcaps prototypes` draws it."
+    picture = f"![The mean and typical training images of each prototype]({GALLERY})"
+    return picture if has_images else "None. `gmpcaps card` draws it if it is given `--data`."
 
 
-def _has_gallery(entry: zoo.Entry) -> bool:
-    return entry.metrics is not None and not PREPROCESSINGS[entry.recipe.preprocessing].personal
+def _may_be_signatures(entry: Entry) -> bool:
+    return PREPROCESSINGS[entry.recipe.preprocessing].personal
 
 
-def _table(heading: tuple[str, ...], rows: list) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows))
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(map(_plain, row))} |" for row in rows]
+    return "\n".join([lines[0], "| --- " * len(rows[0]) + "|", *lines[1:]])
 
 
 def _size(shape: tuple[int, ...]) -> str:
@@ -211,6 +174,6 @@ def _size(shape: tuple[int, ...]) -> str:
 
 
 def _plain(text: str) -> str:
-    """`text` as Markdown shows it unchanged. An underscore inside a word is plain already."""
+    """Escape `text` for Markdown. An underscore inside a word is plain already."""
     markup = r"[\\`*<>\[\]|#&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]"
     return re.sub(markup, r"\\\g<0>", visible(text))

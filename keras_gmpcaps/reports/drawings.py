@@ -1,28 +1,38 @@
-"""The pictures that a user asks for by name."""
+"""Draws the pictures that a user asks for, and never writes one over an input."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_gmpcaps import decoder, prototypes
-from keras_gmpcaps.datasets import Data, Dataset, Source
-from keras_gmpcaps.images import pages, reading
-from keras_gmpcaps.inference import Classifier, Model
-from keras_gmpcaps.reports import evaluation
-from keras_gmpcaps.utils import ownership
-from keras_gmpcaps.zoo.contents import RECIPE
+import numpy as np
+from PIL import ImageOps
+
+from keras_gmpcaps.datasets import Data, Dataset
+from keras_gmpcaps.images import decoding, pages, reading
+from keras_gmpcaps.inference import Classifier, Model, queries
+from keras_gmpcaps.prototypes.surveys import Survey
+from keras_gmpcaps.reports.evaluation import load_labelled
+from keras_gmpcaps.reports.plots import canvas, sheets
+from keras_gmpcaps.store.folder import RECIPE
+from keras_gmpcaps.utils.errors import UserError
 
 _GALLERY_IMAGES = 20_000  # at most
+_MOST_PAGES, _SIDE = 50, 640  # of a preview
 
 
 def draw_prototypes(
     model: Model,
     out: str | Path,
-    data: Data = None,
+    data: Data | None = None,
     image: str | Path | None = None,
     *,
     skip_bad: bool = False,
 ) -> None:
     """Draw what each class prototype has learned or, for the file `image`, why it gets its label.
+
+    Example:
+        ```python
+        gmp.draw_prototypes("digits_gmp", "gallery.png")
+        ```
 
     Args:
         model: Whatever `Classifier.load` takes.
@@ -31,67 +41,69 @@ def draw_prototypes(
         image: A picture file to explain.
         skip_bad: Go on without the files of `data` that cannot be read.
     """
-    from keras_gmpcaps.reports.plots import canvas, gallery  # imports Matplotlib
-
     canvas.check_format(out := Path(out).expanduser())
     classifier = Classifier.load(model)
-    source = evaluation.source_for(classifier, data)
-    pixels = None if image is None else reading.read(image, classifier.spec)
-    dataset, names = evaluation.labelled(classifier, source, skip_bad)
-    _claim(out, source, dataset, image)
-    survey = surveyed(classifier, dataset)
-    if pixels is None:
-        figure = gallery.gallery(survey, names)
+    pixels = [reading.read(image, classifier.spec)] if image else []
+    dataset, names = load_for_picture(classifier, data, skip_bad, out, [image] if image else [])
+    survey = gallery_survey(classifier, dataset)
+    if pixels:
+        figure = sheets.explanation(classifier.engine.survey(np.stack(pixels)), survey, names)
     else:
-        single = prototypes.survey(classifier.model, pixels[None])
-        figure = gallery.explanation(single, survey, names)
+        figure = sheets.gallery(survey, names)
     canvas.save(figure, out)
 
 
-def draw_reconstructions(
-    model: Model, out: Path, data: Data = None, *, skip_bad: bool = False
-) -> None:
-    """Draw the decoder's view of a few test images, or of training images if there are none."""
-    from keras_gmpcaps.reports.plots import canvas, reconstructions  # imports Matplotlib
-
+def draw_previews(model: Model, files: Sequence[str], out: Path) -> list[str]:
+    """Draw each file beside the model's input. Return the errors of those that it cannot take."""
     canvas.check_format(out)
-    classifier = Classifier.load(model)
-    source = evaluation.source_for(classifier, data)
-    dataset = evaluation.labelled(classifier, source, skip_bad)[0]
-    _claim(out, source, dataset, None)
-    images = (dataset.test or dataset.train).sample(len(decoder.OFFSETS)).images
-    decoded = decoder.reconstruct(classifier.model, images)
-    if classifier.multi_label:
-        scores = classifier.answers(images).probabilities
-        figure = reconstructions.apart(images, decoded, scores, classifier.class_names)
-    else:
-        varied = decoder.vary(classifier.model, images[0])
-        figure = reconstructions.reconstructions(images, decoded, varied, decoder.OFFSETS)
-    canvas.save(figure, out)
+    names = [name for file in files for name in queries.pages_of(file)]
+    if not 1 <= len(names) <= _MOST_PAGES:
+        raise UserError(f"A preview shows 1 to {_MOST_PAGES} pages. These are {len(names):,}.")
+    _check_free(out, names)
+    spec, rows = Classifier.load(model).spec, []
+    for name in names:
+        picture = None
+        try:
+            whole = decoding.decode(name, 3, spec.white_level, least_side=_SIDE)
+            picture = np.asarray(ImageOps.contain(whole, (_SIDE, _SIDE)))
+            rows.append(sheets.Preview(name, picture, reading.read(name, spec)))
+        except UserError as error:
+            rows.append(sheets.Preview(str(error), picture))
+    canvas.save(sheets.previews(rows), out)
+    return [row.caption for row in rows if row.given is None]
 
 
-def surveyed(classifier: Classifier, dataset: Dataset) -> prototypes.Survey:
-    """Of the images that a gallery shows."""
+def gallery_survey(classifier: Classifier, dataset: Dataset) -> Survey:
+    """Return the survey of the images that a gallery shows."""
     split = (dataset.train or dataset.test).sample(_GALLERY_IMAGES)
-    return prototypes.survey(classifier.model, split.images, split.labels)
+    return classifier.engine.survey(split.images, split.labels)
 
 
-def _claim(out: Path, source: Source, dataset: Dataset, image: str | Path | None) -> None:
-    inputs = [file for x in dataset.splits().values() if x.files is not None for file in x.files]
-    inputs += [bad["file"] for bad in dataset.skipped]
-    claim_picture(out, [*filter(None, [image]), *inputs], source.path)
+def load_for_picture(
+    classifier: Classifier,
+    data: Data | None,
+    skip_bad: bool,
+    out: Path,
+    inputs: Sequence[str | Path] = (),
+) -> tuple[Dataset, Sequence[str]]:
+    """Return the images and class names for a picture, if `out` would replace none of them."""
+    dataset, names = load_labelled(classifier, source := classifier.open(data), skip_bad)
+    files = [file for x in dataset.splits().values() if x.files is not None for file in x.files]
+    _check_free(out, [*inputs, *files, *(bad["file"] for bad in dataset.skipped)], source.path)
+    return dataset, names
 
 
-def claim_picture(out: Path, inputs: Sequence[str | Path], data: Path | None = None) -> None:
+def _check_free(out: Path, inputs: Sequence[str | Path], data: Path | None = None) -> None:
     """Naming a picture asks for it to be replaced, but never an input or a model's file."""
     if out.is_dir():
         raise IsADirectoryError(f"{out} is a folder. Give --out the name of a picture.")
-
-    def is_free(path: Path) -> bool:
-        places = path.resolve(), path.parent.resolve()  # it, or a folder above it, may be a link
-        in_data = data and any(x.is_relative_to(data.resolve()) for x in places)
-        is_input = any(pages.located(file)[0].resolve() == places[0] for file in inputs)
-        return not (in_data or is_input or (path.parent / RECIPE).exists())
-
-    why = "it is an input, or lies in the data or in a model folder"
-    ownership.claim([out], is_free, True, "a picture", why)
+    if not (out.exists() or out.is_symlink()):
+        return
+    places = out.resolve(), out.parent.resolve()  # it, or a folder above it, may be a link
+    in_data = data and any(x.is_relative_to(data.resolve()) for x in places)
+    is_input = any(pages.located(file)[0].resolve() == places[0] for file in inputs)
+    if in_data or is_input or (out.parent / RECIPE).exists():
+        raise FileExistsError(
+            f"{out} is in the way, and it is an input, or lies in the data or in a model folder. "
+            "Move it away, or write elsewhere."
+        )

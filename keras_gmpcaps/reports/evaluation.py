@@ -42,11 +42,11 @@ def evaluate(model: Model, data: Data | None = None, *, skip_bad: bool = False) 
 
 
 def load_labelled(
-    classifier: Classifier, source: Source, skip_bad: bool
+    classifier: Classifier, source: Source, skip_bad: bool, use_protocol: bool = True
 ) -> tuple[Dataset, Sequence[str]]:
     """Return the images as the model takes them, and the names of its classes."""
     names, theirs = classifier.class_names, source.class_names
-    if classifier.recipe:
+    if classifier.recipe and use_protocol:
         return classifier.recipe.load_data(source, skip_bad=skip_bad), names
     if not classifier.is_named and len(theirs) == len(names) and set(theirs) != set(names):
         warnings.warn(

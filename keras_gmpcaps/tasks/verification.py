@@ -236,6 +236,15 @@ def calibrate(matcher: Matcher, split: Split) -> Trials:
     return trials
 
 
+def _rate_table(figures: Mapping[str, Any], who: str) -> Table:
+    rows = [["references", *_RATES.values(), "at --threshold"]]
+    for rates in figures["rates"]:
+        best = "-" if (x := rates["equal_error_threshold"]) is None else f"{x:.3f}"
+        rows.append([str(rates["references"]), *percents(rates, *_RATES), best])
+    title = "{}: {writers:,}. At the model's threshold of {threshold:.3f}:"
+    return Table(title.format(who, **figures), rows)
+
+
 class Verification(Task):
     """Labels are writers, and `Split.forged` marks the forgeries."""
 
@@ -310,16 +319,11 @@ class Verification(Task):
         return [decision, f"score {row['score']:.3f}", f"threshold {row['threshold']:.3f}"]
 
     def describe_evaluation(self, result: Mapping[str, Any]) -> list[str | Table]:
-        rows = [["references", *_RATES.values(), "at --threshold"]]
-        for rates in result["rates"]:
-            best = "-" if (x := rates["equal_error_threshold"]) is None else f"{x:.3f}"
-            rows.append([str(rates["references"]), *percents(rates, *_RATES), best])
-        title = "Writers: {writers:,}. At the model's threshold of {threshold:.3f}:"
-        return [Table(title.format_map(result), rows)]
+        return [_rate_table(result, "Writers")]
 
     def describe_run(self, metrics: "Metrics") -> list[str | Table]:
         splits = (metrics.verification or {}).items()
-        return [x for name, own in splits for x in (name.title(), *self.describe_evaluation(own))]
+        return [_rate_table(own, f"{name.title()} writers") for name, own in splits]
 
     def verifier(self, engine: Matcher, title: str) -> Matcher:
         return engine

@@ -23,12 +23,15 @@ def check_format(path: Path) -> None:
 
 
 def save(figure: Figure, path: Path) -> None:
+    """Write `figure` whole or not at all, in the format that the suffix of `path` names."""
     check_format(path)
     with atomic(path) as draft:
         figure.savefig(draft, dpi=DPI)
 
 
 class Canvas:
+    """A blank `figure` of this many pixels."""
+
     def __init__(self, width: float, height: float) -> None:
         self.figure = Figure((width / DPI, height / DPI), DPI)
         FigureCanvasAgg(self.figure)  # keeps one renderer, to measure all text with
@@ -37,7 +40,7 @@ class Canvas:
         self._axes.set_autoscale_on(False)
 
     def image(self, pixels: np.ndarray, x: float, y: float, side: float) -> None:
-        """`(rows, columns, channels)`, from 0 to 255, centred in a square."""
+        """Draw `(rows, columns, channels)`, from 0 to 255, centred in a square."""
         height, width = side * np.array(pixels.shape[:2]) / max(pixels.shape[:2])
         x, y = x + (side - width) / 2, y + (side - height) / 2
         shown = pixels.round().astype("uint8") if pixels.shape[2] == 3 else pixels.mean(axis=2)
@@ -45,7 +48,7 @@ class Canvas:
         self._axes.imshow(shown, "gray", vmin=0, vmax=255, extent=extent, aspect="auto")
 
     def text(self, text: str, x: float, y: float, room: float = np.inf, **style: Any) -> None:
-        """One line, centred on `y`, as it is written. Its middle gives way if it exceeds `room`.
+        """Draw one line as it is written, centred on `y`. Its middle is cut to fit `room`.
 
         A character that is invisible, or in no installed font, appears as its escape.
         """
@@ -65,7 +68,7 @@ class Canvas:
 
 @functools.cache
 def _family(character: str) -> str | None:
-    """An installed font that has `character`."""
+    """Return an installed font that has `character`."""
     if not character.isprintable():
         return None
     fonts = sorted(font_manager.fontManager.ttflist, key=lambda font: font.name != _FAMILY)

@@ -1,24 +1,111 @@
 """The plots that a run leaves in its model folder."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy.special import ndtri
 
 from keras_gmpcaps.datasets import Split
-from keras_gmpcaps.reports.plots import canvas, curves, det, mistakes
+from keras_gmpcaps.reports.plots.canvas import Canvas, save
 from keras_gmpcaps.store import Metrics, folder
 from keras_gmpcaps.tasks import Engine
+
+_DET_TICKS = np.array([0.002, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 0.8])
+_MOST, _COLUMNS = 40, 4  # of the mistakes that are shown
+_TILE, _LINE, _MARGIN = 120, 17, 20  # pixels
 
 
 def of_run(
     metrics: Metrics, unseen: Mapping[str, tuple[Split, Engine]], train: Split, names: Sequence[str]
 ) -> dict[str, Callable]:
     """Return each plot's writer, by its file's name. Test images are shown, if there are any."""
-    writers: dict[str, Callable] = {}
-    writers[folder.CURVE] = functools.partial(curves.learning_curve, metrics.history or [])
+    plots = {folder.CURVE: learning_curve(metrics.history or [])}
     for name, (split, engine) in unseen.items():
         if getattr(metrics, name).confused is not None:
-            figure = mistakes.mistakes(split, engine.outputs(split.images).class_id, train, names)
-            writers[folder.MISTAKES] = functools.partial(canvas.save, figure)
+            predicted = engine.outputs(split.images).class_id
+            plots[folder.MISTAKES] = mistakes(split, predicted, train, names)
     for figures in (metrics.verification or {}).values():
-        writers[folder.DET] = functools.partial(det.det, figures)
-    return writers
+        plots[folder.DET] = det_curve(figures)
+    return {name: functools.partial(save, figure) for name, figure in plots.items()}
+
+
+def learning_curve(history: Sequence[dict[str, float]]) -> Figure:
+    """Plot the loss and the error, epoch by epoch."""
+    figure = Figure((9, 3.4), layout="constrained")
+    loss, error = figure.subplots(1, 2)
+    epochs = range(1, len(history) + 1)
+    lines = {"": "training, with augmentation and competition", "val_": "validation"}
+    for number, (prefix, label) in enumerate(lines.items()):
+        losses, accuracies = (
+            np.array([row.get(prefix + key, np.nan) for row in history])
+            for key in ("loss", "accuracy")
+        )
+        if not np.isnan([losses, accuracies]).all():
+            loss.plot(epochs, losses, f"C{number}.-", label=label)
+            error.plot(epochs, 1 - accuracies, f"C{number}.-")
+    loss.set(title="Loss", xlabel="epoch", yscale="log")
+    error.set(title="Error", xlabel="epoch")
+    error.set_yscale("symlog", linthresh=0.01)  # logarithmic, but with room for no errors at all
+    error.set_yticks([0, 0.005, 0.01, 0.03, 0.1, 0.3, 1])
+    error.set_ylim(0, 1)
+    error.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
+    for axes in (loss, error):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.grid(alpha=0.3)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def det_curve(figures: Mapping[str, Any]) -> Figure:
+    """Plot a verifier's two error rates against each other, on normal-deviate axes."""
+    figure = Figure((5.2, 4.8), layout="constrained")
+    axes = figure.subplots()
+    for number, rates in enumerate(figures["rates"]):
+        label = f"{rates['references']} reference{'s' * (rates['references'] > 1)}"
+        axes.plot(*_deviates(rates["curve"]), f"C{number}-", label=label)
+        axes.plot(*_deviates([rates]), f"C{number}o")
+    axes.plot([], [], "ko", label=f"the threshold, {figures['threshold']:.3f}")
+    ticks, ends = (ndtri(_DET_TICKS), [f"{100 * x:g}%" for x in _DET_TICKS]), ndtri([0.001, 0.9])
+    axes.set_xticks(*ticks)
+    axes.set_yticks(*ticks)
+    axes.set(xlim=ends, ylim=ends, title=f"{figures['writers']:,} unseen writers")
+    axes.set(xlabel="forgeries accepted", ylabel="genuine scans rejected")
+    axes.grid(alpha=0.3)
+    axes.legend(frameon=False)
+    return figure
+
+
+def _deviates(points: list[Mapping[str, Any]]) -> np.ndarray:
+    shares = [[point[key] or 0 for point in points] for key in ("false_accept", "false_reject")]
+    return ndtri(np.clip(shares, 0.001, 0.999))
+
+
+def mistakes(split: Split, predicted: np.ndarray, train: Split, names: Sequence[str]) -> Figure:
+    """Show wrongly labelled images, each beside an image of the class that it was taken for."""
+    wrong = np.flatnonzero(predicted != split.labels)
+    shown = np.sort(np.random.default_rng(0).permutation(wrong)[:_MOST])
+    width, height = 2 * _TILE + 4 + _MARGIN, _TILE + 2 * _LINE + _MARGIN
+    canvas = Canvas(
+        _COLUMNS * width + _MARGIN, math.ceil(len(shown) / _COLUMNS) * height + 2 * _MARGIN
+    )
+    title = f"{len(wrong):,} of {len(split):,} unseen images are labelled wrongly."
+    if len(shown):
+        title += " Left: the image. Right: a training image of the class that it was taken for."
+    canvas.text(title + f" {_MOST} are shown." * (len(wrong) > _MOST), _MARGIN, _MARGIN, size=10)
+    for place, index in enumerate(shown):
+        x, y = _MARGIN + place % _COLUMNS * width, 2 * _MARGIN + place // _COLUMNS * height
+        right, below = x + _TILE + 4, y + _TILE + 10
+        canvas.image(split.images[index], x, y, _TILE)
+        for example in np.flatnonzero(train.labels == predicted[index])[:1]:
+            canvas.image(train.images[example], right, y, _TILE)
+        canvas.text(names[split.labels[index]], x, below, _TILE - 4)
+        canvas.text(names[predicted[index]], right, below, _TILE, color="firebrick")
+        if split.files is not None:
+            canvas.text(Path(split.files[index]).name, x, below + _LINE, 2 * _TILE, color="0.35")
+    return canvas.figure

@@ -11,12 +11,12 @@ from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.prototypes.neighbours import unit
 from keras_gmpcaps.prototypes.surveys import by_group
 
-_BLOCK = 1024  # images whose whole answers are in memory at a time
+_BLOCK = 1024  # images whose whole outputs are in memory at a time
 _MOST_FEATURES = 256
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Verdicts:
+class Predictions:
     """Each array has a value for each image of `data`, which holds all the splits.
 
     Attributes:
@@ -24,9 +24,9 @@ class Verdicts:
         splits: "train", "validation" or "test".
         trained: Whether the model learned from the image. None if that is not recorded.
         probability: Of the `predicted` class.
-        prototype: The longest of the image's label. The two together are its kind.
+        prototype: The longest of the image's label. The two together are its subclass.
         suspicion: One less the probability of its label.
-        typicality: The cosine between its features and the mean of its kind's.
+        typicality: The cosine between its features and the mean of its subclass's.
     """
 
     data: Split
@@ -55,7 +55,8 @@ class Verdicts:
         return self.splits == "test" if self.trained is None else ~self.trained
 
 
-def judge(classifier: Classifier, dataset: Dataset, names: Sequence[str]) -> Verdicts:
+def predict(classifier: Classifier, dataset: Dataset, names: Sequence[str]) -> Predictions:
+    """Run the model over all splits of `dataset`."""
     splits, seen = dataset.splits(), classifier.trained_on()
     data = arrays.joined(*(_with_files(name, split) for name, split in splits.items()))
     blocks = [
@@ -63,24 +64,24 @@ def judge(classifier: Classifier, dataset: Dataset, names: Sequence[str]) -> Ver
         for start in range(0, len(data), _BLOCK)
     ]
     columns = {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]}
-    kinds = data.labels * max(classifier.counts) + columns["prototype"]
-    return Verdicts(
+    subclasses = data.labels * max(classifier.counts) + columns["prototype"]
+    return Predictions(
         data,
         names,
         classifier.counts,
         splits=np.repeat(list(splits), [len(split) for split in splits.values()]),
         trained=None if seen is None else np.isin(data.content_hashes(), seen),
-        typicality=typicality(columns.pop("features"), kinds),
+        typicality=_typicality(columns.pop("features"), subclasses),
         **columns,
     )
 
 
-def typicality(features: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-    """By direction alone: in a network without capsules, the clearest images are the longest."""
+def _typicality(features: np.ndarray, subclasses: np.ndarray) -> np.ndarray:
+    """Return each image's cosine to the mean of its subclass. Length would favour clear images."""
     directions = unit(features)
-    sums = np.zeros((kinds.max() + 1, features.shape[1]), "float32")
-    np.add.at(sums, kinds, directions)
-    return np.einsum("bd,bd->b", directions, unit(sums)[kinds])
+    sums = np.zeros((subclasses.max() + 1, features.shape[1]), "float32")
+    np.add.at(sums, subclasses, directions)
+    return np.einsum("bd,bd->b", directions, unit(sums)[subclasses])
 
 
 def _with_files(name: str, split: Split) -> Split:
@@ -92,15 +93,15 @@ def _with_files(name: str, split: Split) -> Split:
 
 
 def _block(classifier: Classifier, images: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
-    answers, own = classifier.answers(images), (np.arange(len(labels)), labels)
-    others = answers.probabilities.astype("float64")
+    outputs, own = classifier.engine.outputs(images), (np.arange(len(labels)), labels)
+    others = outputs.probabilities.astype("float64")
     others[own] = 0  # their sum still ranks images whose own probability has rounded to 1
     return {
-        "predicted": answers.class_id,
-        "probability": answers.probabilities.max(axis=1),
-        "prototype": by_group(answers.lengths, classifier.counts)[own].argmax(axis=1),
+        "predicted": outputs.class_id,
+        "probability": outputs.probabilities.max(axis=1),
+        "prototype": by_group(outputs.lengths, classifier.counts)[own].argmax(axis=1),
         "suspicion": others.sum(axis=1).clip(0, 1),
-        "features": _narrowed(answers.features),
+        "features": _narrowed(outputs.features),
     }
 
 
