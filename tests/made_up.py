@@ -1,10 +1,10 @@
 """An audit's verdicts, without a model."""
 
 import numpy as np
-
-from keras_gmpcaps.datasets import Split
-from keras_gmpcaps.auditing import findings, page, writing
 from keras_gmpcaps.auditing.verdicts import Verdicts
+
+from keras_gmpcaps.auditing import findings, page, writing
+from keras_gmpcaps.datasets import Split
 
 
 def verdicts(names=("cat", "dog"), size=60, shape=(8, 8, 1)):

@@ -2,11 +2,11 @@ import io
 import json
 import sys
 
+import gmpcaps_command
 import numpy as np
 import pytest
 from PIL import Image
 
-import gmpcaps_command
 import keras_gmpcaps as gmp
 from helpers import python
 
