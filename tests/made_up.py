@@ -1,18 +1,18 @@
-"""An audit's verdicts, without a model."""
+"""An audit's predictions, without a model."""
 
 import numpy as np
-from keras_gmpcaps.auditing.verdicts import Verdicts
 
 from keras_gmpcaps.auditing import findings, page, writing
+from keras_gmpcaps.auditing.predictions import Predictions
 from keras_gmpcaps.datasets import Split
 
 
-def verdicts(names=("cat", "dog"), size=60, shape=(8, 8, 1)):
+def predictions(names=("cat", "dog"), size=60, shape=(8, 8, 1)):
     """Nothing needs attention: three even kinds a class, all right, every fifth a test image."""
     count, rng = len(names) * size, np.random.default_rng(0)
     labels, places = np.divmod(np.arange(count), size)
     files = np.array([f"{index}.png" for index in range(count)], object)
-    return Verdicts(
+    return Predictions(
         Split(rng.integers(0, 256, (count, *shape), "uint8"), labels, files),
         names,
         (3,) * len(names),
@@ -26,21 +26,21 @@ def verdicts(names=("cat", "dog"), size=60, shape=(8, 8, 1)):
     )
 
 
-def mistake(judged, indices, predicted, probability=0.9):
-    judged.predicted[indices] = predicted
-    judged.probability[indices] = judged.suspicion[indices] = probability
+def mistake(made, indices, predicted, probability=0.9):
+    made.predicted[indices] = predicted
+    made.probability[indices] = made.suspicion[indices] = probability
 
 
 def troubled(names=("cat", "dog"), size=60):
     """With a failing kind in the first class, a rare one in the last, and a duplicate."""
-    judged = verdicts(names, size)
-    mistake(judged, [0, 3, 6], 1, np.array([0.8, 0.99, 0.9]))
-    judged.prototype[-size:] %= 2
-    judged.prototype[-1] = 2
-    judged.data.images[4] = judged.data.images[size]
-    return judged
+    made = predictions(names, size)
+    mistake(made, [0, 3, 6], 1, np.array([0.8, 0.99, 0.9]))
+    made.prototype[-size:] %= 2
+    made.prototype[-1] = 2
+    made.data.images[4] = made.data.images[size]
+    return made
 
 
-def written(judged, folder, model="m", data="pets"):
-    writing.write(judged, findings.find(judged), page.About(model, data), folder)
+def written(made, folder, model="m", data="pets"):
+    writing.write(made, findings.find(made), page.About(model, data), folder, False)
     return folder / "index.html"

@@ -55,7 +55,7 @@ class Subclass:
 
 
 class Class(NamedTuple):
-    """`subclasses` are those that have images, the largest first. `empty` are the other prototypes."""
+    """`subclasses` have images, the largest first. `empty` are the other prototypes."""
 
     label: int
     tally: Tally

@@ -61,19 +61,16 @@ def options(context: typer.Context, version: Version = False, verbose: Verbose =
     context.obj = verbose
 
 
-def command(name: str | None = None, imports: tuple[str, ...] = ("keras",)) -> Callable:
-    """Add a function to `app`, with `--verbose`. The noisy libraries `imports` load in silence."""
+def command(function: Callable[..., None]) -> None:
+    """Add `function` to `app`, with `--verbose` and, without that, plain messages."""
 
-    def add(function: Callable[..., None]) -> None:
-        def run(*, context: typer.Context, verbose: Verbose = False, **arguments: Any) -> None:
-            with printing.plain_messages(verbose or context.obj, imports):
-                function(**arguments)
+    def run(*, context: typer.Context, verbose: Verbose = False, **arguments: Any) -> None:
+        with printing.plain_messages(verbose or context.obj):
+            function(**arguments)
 
-        own, added = (list(inspect.signature(x).parameters.values()) for x in (function, run))
-        run.__dict__["__signature__"] = inspect.Signature(own + added[:2])
-        app.command(name)(functools.wraps(function)(run))
-
-    return add
+    own, added = (list(inspect.signature(x).parameters.values()) for x in (function, run))
+    run.__dict__["__signature__"] = inspect.Signature(own + added[:2])
+    app.command(function.__name__.removesuffix("_"))(functools.wraps(function)(run))
 
 
 def _parse_settings(settings: list[str] | None) -> dict[str, Any]:
@@ -86,15 +83,15 @@ def _parse_settings(settings: list[str] | None) -> dict[str, Any]:
     return values
 
 
-@command("list", imports=())
-def list_entries() -> None:
+@command
+def list_() -> None:
     """List the zoo's entries."""
     from keras_gmpcaps import store
 
     printing.entries(map(store.info, store.names()))
 
 
-@command()
+@command
 def train(
     recipe: RecipeName,
     out: Annotated[
@@ -115,7 +112,7 @@ def train(
     print(f"Saved {out}")
 
 
-@command(imports=("keras", "tensorflow"))
+@command
 def search(
     recipe: RecipeName,
     out: Annotated[Path, Option(help="The sweep's folder.")],
@@ -159,7 +156,7 @@ def search(
         print(f"Saved trial {ranked[0].number} as {out / sweeps.BEST}")
 
 
-@command()
+@command
 def evaluate(
     model: Model, data: Data = None, as_json: Json = False, skip_bad: SkipBad = False
 ) -> None:
@@ -175,7 +172,7 @@ def evaluate(
         printing.evaluation(result, classifier.task)
 
 
-@command()
+@command
 def predict(
     model: Model,
     files: Files,
@@ -197,7 +194,7 @@ def predict(
     sys.exit(printing.answers(rows, classifier.task, columns, as_json, as_csv))
 
 
-@command()
+@command
 def verify(
     model: Model,
     files: Files,
@@ -217,7 +214,7 @@ def verify(
     sys.exit(printing.answers(rows, classifier.task, classifier.columns(), as_json, as_csv))
 
 
-@command()
+@command
 def preview(model: Model, files: Files, out: Picture) -> None:
     """Draw each file beside what the network is given."""
     from keras_gmpcaps.reports import drawings
@@ -228,7 +225,7 @@ def preview(model: Model, files: Files, out: Picture) -> None:
     sys.exit(int(bool(errors)))
 
 
-@command()
+@command
 def enroll(
     model: Stored,
     data: Annotated[str, Option(metavar="PATH", help="Class folders, or a label file.")],
@@ -243,7 +240,7 @@ def enroll(
     print(f"Saved {out}, with {len(entry.recipe.class_names)} classes")
 
 
-@command()
+@command
 def prototypes(
     model: Model,
     out: Picture,
@@ -258,7 +255,7 @@ def prototypes(
     print(f"Saved {out}")
 
 
-@command()
+@command
 def audit(
     model: Model,
     out: Annotated[Path, Option(help="The folder for index.html and images.csv.")],
@@ -273,7 +270,7 @@ def audit(
     print(f"Saved {out / writing.PAGE} and {out / writing.TABLE}")
 
 
-@command()
+@command
 def reconstruct(model: Model, out: Picture, data: Data = None, skip_bad: SkipBad = False) -> None:
     """Draw a decoder's reconstructions, and what each capsule dimension changes."""
     from keras_gmpcaps import decoder
@@ -282,7 +279,7 @@ def reconstruct(model: Model, out: Picture, data: Data = None, skip_bad: SkipBad
     print(f"Saved {out}")
 
 
-@command()
+@command
 def card(
     model: Stored,
     out: Annotated[Path, Option(help="The folder to write into; usually the model's.")],
@@ -298,7 +295,7 @@ def card(
     print(f"Saved {out / cards.CARD}")
 
 
-@command(imports=("keras", "tensorflow"))
+@command
 def export(
     model: Model,
     folder: Annotated[Path, Argument(metavar="DIR", help="The folder to write.")],

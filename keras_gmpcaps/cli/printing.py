@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import importlib
 import io
 import json
 import logging
@@ -11,6 +10,7 @@ import shutil
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,15 +26,15 @@ _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "GRPC_VERBOSITY": "ERROR", "GLOG_minlogle
 
 
 @contextlib.contextmanager
-def plain_messages(verbose: bool, imports: Iterable[str]) -> Iterator[None]:
+def plain_messages(verbose: bool) -> Iterator[None]:
     """Hide the backends' notes, and show warnings and the user's mistakes without a traceback."""
     if verbose:
         yield
         return
     os.environ.update(_QUIET | dict(os.environ))
     logging.disable(logging.WARNING)
+    sys.meta_path.insert(0, finder := _QuietTensorFlow())
     try:
-        _import_silently(imports)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
             yield
@@ -44,15 +44,25 @@ def plain_messages(verbose: bool, imports: Iterable[str]) -> Iterator[None]:
         sys.exit(f"Error: {error if isinstance(error, BadFiles) else visible(str(error))}")
     finally:
         logging.disable(logging.NOTSET)
+        sys.meta_path.remove(finder)
 
 
-def _import_silently(modules: Iterable[str]) -> None:
-    """TensorFlow's native code writes notes as it loads, which no setting turns off."""
+class _QuietTensorFlow:
+    """Mutes the import of TensorFlow, whose native code writes notes that no setting turns off."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name, path) if name == "tensorflow" else None
+        if spec and spec.loader:
+            spec.loader.exec_module = _muted()(spec.loader.exec_module)
+        return spec
+
+
+@contextlib.contextmanager
+def _muted() -> Iterator[None]:
     with Path(os.devnull).open("wb") as null, os.fdopen(os.dup(2), "wb") as original:
         os.dup2(null.fileno(), 2)
         try:
-            for name in modules:
-                importlib.import_module(name)
+            yield
         finally:
             os.dup2(original.fileno(), 2)
 

@@ -114,6 +114,8 @@ def _figures(entry: Entry, metrics: Metrics) -> str:
         for x in task.describe_run(metrics)
     )
     blocks = [figures.strip() or "None were stored with these weights.", task.remark]
+    if metrics.validation and entry.recipe.finish_epochs and not metrics.stages:
+        blocks.append("Validation was measured before the `finish_epochs`.")
     blocks += [f"Warning: {_plain(warning)}" for warning in metrics.warnings or ()]
     if (entry.folder / DET).exists():
         blocks.append(f"![False accepts against false rejects]({DET})")

@@ -261,6 +261,7 @@ class Verification(Task):
     needs_signatures = True
     has_classes = False
     remark = (
+        "The threshold is set on the validation writers, where there are any.\n\n"
         "**It ranks scans for a person to check, and proves nothing.** Other writers, pens and "
         "scanners give other rates. To set a threshold of your own, run `gmpcaps evaluate MODEL "
         "--data FOLDER` on genuine and forged scans, and give what it prints to `gmpcaps verify "

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import made_up
-from keras_gmpcaps.auditing import findings, page, thumbnails
+from keras_gmpcaps.auditing import findings, page
 from keras_gmpcaps.auditing.findings import Tally
 
 pytestmark = pytest.mark.once
@@ -14,10 +14,10 @@ def places(kinds):
     return [(kind.label, kind.prototype) for kind in kinds]
 
 
-def test_sound_data_needs_no_attention():
-    classes, *attention = findings.find(made_up.verdicts())
+def test_clean_data_needs_no_attention():
+    classes, *attention = findings.find(made_up.predictions())
     assert not any(map(len, attention))
-    assert [kind.share for kind in classes[1].kinds] == [1 / 3] * 3
+    assert [kind.share for kind in classes[1].subclasses] == [1 / 3] * 3
 
 
 def test_each_trouble_is_found():
@@ -29,9 +29,9 @@ def test_each_trouble_is_found():
 
 
 def test_a_near_tie_is_no_doubt_but_a_faint_answer_among_many_can_be():
-    made_up.mistake(judged := made_up.verdicts(), [0, 1], 1, 0.6)
-    judged.probability[1], judged.suspicion[1] = 0.1, 0.999
-    assert findings.suspects(judged).tolist() == [1]
+    made_up.mistake(predicted := made_up.predictions(), [0, 1], 1, 0.6)
+    predicted.probability[1], predicted.suspicion[1] = 0.1, 0.999
+    assert findings.suspects(predicted).tolist() == [1]
 
 
 @pytest.mark.parametrize(
@@ -49,27 +49,27 @@ def test_what_is_often_wrong(kind, total, expected):
 
 
 def test_training_images_do_not_hide_errors_on_new_ones():
-    made_up.mistake(judged := made_up.verdicts(size=600), [9, 24, 39], 1)
-    assert places(findings.find(judged).often_wrong) == [(0, 0)]
+    made_up.mistake(predicted := made_up.predictions(size=600), [9, 24, 39], 1)
+    assert places(findings.find(predicted).often_wrong) == [(0, 0)]
 
 
 def test_a_prototype_without_images_is_no_kind():
-    (judged := made_up.verdicts()).prototype[:60] = 1
-    found = findings.find(judged)
-    assert (places(found.classes[0].kinds), found.classes[0].empty) == ([(0, 1)], [0, 2])
+    (predicted := made_up.predictions()).prototype[:60] = 1
+    found = findings.find(predicted)
+    assert (places(found.classes[0].subclasses), found.classes[0].empty) == ([(0, 1)], [0, 2])
     assert not found.rare
 
 
 def test_a_held_out_copy_counts_in_data_without_a_split():
-    judged = dataclasses.replace(made_up.troubled(), splits=np.full(120, "train"))
-    judged.data.images[4] |= 1
-    ((image, original, difference, _),) = findings.find(judged).copies
+    predicted = dataclasses.replace(made_up.troubled(), splits=np.full(120, "train"))
+    predicted.data.images[4] |= 1
+    ((image, original, difference, _),) = findings.find(predicted).copies
     assert (image, original, difference > 0) == (4, 60, True)
-    assert not findings.find(dataclasses.replace(judged, trained=None)).copies
+    assert not findings.find(dataclasses.replace(predicted, trained=None)).copies
 
 
 def test_a_small_kind_shows_no_picture_twice():
-    kind = findings.find(made_up.verdicts(size=15)).classes[0].kinds[0]
+    kind = findings.find(made_up.predictions(size=15)).classes[0].subclasses[0]
     assert page.Rows.of(kind, 6) == ([0, 3, 6], [12, 9])
 
 
@@ -80,5 +80,5 @@ def test_a_share_is_not_rounded_to_all_or_nothing():
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_pictures_shrink_to_fit_the_page(channels):
     images = np.random.default_rng(0).uniform(0, 255, (2, 120, 160, channels))
-    few, many = (len(thumbnails.encode(images, [0, 1] * count)[0]) for count in (1, 3000))
+    few, many = (len(page.thumbnails(images, [0, 1] * count)[0]) for count in (1, 3000))
     assert many * 6000 < 8.2e6 < few * 6000

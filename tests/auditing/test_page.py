@@ -27,8 +27,8 @@ def opened(browser, tmp_path):
     tab.on("pageerror", lambda error: problems.append(error))
     tab.on("request", lambda x: x.is_navigation_request() or problems.append(x.url))
 
-    def open_page(judged, **about):
-        tab.goto(made_up.written(judged, tmp_path, **about).as_uri())
+    def open_page(predicted, **about):
+        tab.goto(made_up.written(predicted, tmp_path, **about).as_uri())
         return tab
 
     yield open_page
@@ -67,12 +67,12 @@ def test_it_opens_with_what_needs_attention_and_works_by_keyboard(opened):
 
 
 def test_names_stay_text_and_fit_a_phone(opened):
-    judged = made_up.troubled((MARKUP, "w" * 200))
-    judged.files[3] = judged.files[4] = f"{MARKUP}/{'x' * 200}.png"
-    tab = opened(judged, model=MARKUP, data=MARKUP)
+    predicted = made_up.troubled((MARKUP, "w" * 200))
+    predicted.files[3] = predicted.files[4] = f"{MARKUP}/{'x' * 200}.png"
+    tab = opened(predicted, model=MARKUP, data=MARKUP)
     assert tab.inner_text(".class h3") == MARKUP
     tab.click(".suspect .picture")
-    assert tab.inner_text("#file") == judged.files[3]
+    assert tab.inner_text("#file") == predicted.files[3]
     assert tab.inner_text("[data-field=label]") == MARKUP
     assert (tab.title(), tab.locator("img[src=x]").count()) == (f"Audit of {MARKUP}", 0)
     assert fits(tab)
@@ -81,10 +81,10 @@ def test_names_stay_text_and_fit_a_phone(opened):
 
 
 def test_500_classes_are_folded_and_can_be_found(opened):
-    judged = made_up.verdicts([f"Signer {number}" for number in range(500)], size=3)
-    judged.prototype[:] = 0
-    judged.data.labels[:15], judged.predicted[:15], judged.prototype[0] = 4, 4, 1
-    tab = opened(judged)
+    predicted = made_up.predictions([f"Signer {number}" for number in range(500)], size=3)
+    predicted.prototype[:] = 0
+    predicted.data.labels[:15], predicted.predicted[:15], predicted.prototype[0] = 4, 4, 1
+    tab = opened(predicted)
     assert (tab.locator(".class").count(), tab.locator(".class[open]").count()) == (496, 0)
     tab.fill("#filter", "signer 499")
     assert tab.locator(".class:not([hidden]) h3").all_inner_texts() == ["Signer 499"]

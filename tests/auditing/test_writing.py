@@ -9,7 +9,8 @@ import pytest
 import keras_gmpcaps as gmp
 import made_up
 from helpers import contents, tree
-from keras_gmpcaps.auditing import table, verdicts
+from keras_gmpcaps.auditing import predictions
+from keras_gmpcaps.utils.text import as_text
 
 pytestmark = pytest.mark.once
 
@@ -37,10 +38,10 @@ def test_changed_labels_are_the_most_suspect_after_one_pass(digits, tmp_path, mo
     train.labels[[17, 40]] = (train.labels[[17, 40]] + 1) % 10
     classifier, asked = gmp.Classifier.load("digits_gmp"), []
     classifier.recipe = classifier.recipe.replace(protocol="60-20")  # it would drop images
-    run = classifier._run
-    monkeypatch.setattr(classifier, "_run", lambda x: asked.append(len(x)) or run(x))
+    run = classifier.engine.outputs
+    monkeypatch.setattr(classifier.engine, "outputs", lambda x: asked.append(len(x)) or run(x))
     monkeypatch.setattr(classifier, "trained_on", lambda: train.content_hashes()[:100])
-    monkeypatch.setattr(verdicts, "_BLOCK", 100)
+    monkeypatch.setattr(predictions, "_BLOCK", 100)
     counts = gmp.audit(classifier, gmp.datasets.Dataset(train, test), tmp_path)
     rows = rows_of(tmp_path)
     assert (asked, counts["images"], counts["trained_on"]) == ([100, 80], 180, 100)
@@ -55,7 +56,7 @@ def test_changed_labels_are_the_most_suspect_after_one_pass(digits, tmp_path, mo
     assert column(rows, "probability")[:150] == pytest.approx(survey.probabilities.max(1), abs=1e-4)
 
 
-def test_typicality_is_judged_in_the_features(tmp_path):
+def test_typicality_is_predicted_in_the_features(tmp_path):
     """The model sees only the left half of a picture, and 600 features of it."""
     crop = keras.layers.Cropping2D(((0, 0), (0, 20)))
     layers = [keras.Input((30, 40, 1)), crop, keras.layers.Flatten()]
@@ -74,7 +75,7 @@ def test_the_command_says_what_it_found_and_what_is_not_recorded(plain):
     assert not Path("out").exists()
     status, printed = plain("--out=out", "--skip-bad")
     assert (status, printed.splitlines()[0]) == (0, "Images: 6 (trained on: not recorded)")
-    assert sorted(contents(Path("out"))) == ["images.csv", "index.html"]
+    assert sorted(contents(Path("out"))) == ["images.csv", "index.html", "manifest.json"]
     first, text = rows_of("out")[0], Path("out/index.html").read_text()
     assert (first["file"], first["trained_on"]) == (str(Path("in/0/0.PNG")), "")
     assert all(words in text for words in ("<b>not recorded</b>", "bad.png", "has no split"))
@@ -107,12 +108,12 @@ def test_places_that_cannot_take_an_audit(plain):
 
 
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
-    judged = made_up.troubled(("=1+1", 'a,"b";=c\nd'))
-    judged.files[[0, 60]] = os.fsdecode(b"caf\xe9.png"), "@home.png"
-    made_up.written(judged, tmp_path)
+    predicted = made_up.troubled(("=1+1", 'a,"b";=c\nd'))
+    predicted.files[[0, 60]] = os.fsdecode(b"caf\xe9.png"), "@home.png"
+    made_up.written(predicted, tmp_path)
     rows = rows_of(tmp_path)
     assert (rows[0]["label"], rows[0]["predicted"]) == ("'=1+1", 'a,"b";=c\nd')
     assert rows[4]["duplicate_of"] == rows[60]["file"] == "'@home.png"
     assert rows[0]["file"] == r"caf\udce9.png"
-    assert all(table.as_text(x) == f"'{x}" for x in ("+A1", "-1+1", " =A1", "\tA", "\rA"))
-    assert all(table.as_text(x) == x for x in ("-1", "T-shirt", "a=b", ""))
+    assert all(as_text(x) == f"'{x}" for x in ("+A1", "-1+1", " =A1", "\tA", "\rA"))
+    assert all(as_text(x) == x for x in ("-1", "T-shirt", "a=b", ""))

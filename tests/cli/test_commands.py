@@ -2,13 +2,14 @@ import io
 import json
 import sys
 
-import gmpcaps_command
 import numpy as np
 import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
 from helpers import python
+from keras_gmpcaps import training
+from keras_gmpcaps.store import catalogue
 
 pytestmark = pytest.mark.once
 
@@ -52,6 +53,9 @@ def test_prototypes_draws_a_gallery_and_an_explanation(gmpcaps, digits):
         ("train nothing_gmp", "neither a zoo entry"),
         ("train digits_gmp --set epochs", "KEY=VALUE"),
         ("train digits_gmp --set epoch=2", "Did you mean 'epochs'"),
+        ("train digits_gmp --set out=elsewhere", "unknown key 'out'"),
+        ("train digits_gmp --set verbose=false", "unknown key 'verbose'"),
+        ("train digits_gmp --set self=1", "unknown key 'self'"),
         ("train digits_gmp --set num_prototypes=[1,2]", "one for each of the 10"),
         ("train digits_gmp --set class_names=[a,b]", "is not JSON. Quote it"),
         ("train digits_gmp --set backbone=resnet", "The names are: applications:NAME, compact,"),
@@ -70,16 +74,39 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(gmpcaps, tmp_path, command, 
     assert (out, list(tmp_path.iterdir())) == ("", [])
 
 
-@pytest.mark.parametrize(
-    "arguments", ["--help", "--version", "list", "train --help", "search --help"]
-)
+@pytest.mark.parametrize("arguments", ["--help", "--version", "list", "search --help"])
 def test_these_start_without_keras_and_print_in_any_encoding(arguments, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
-    process = python("-X", "importtime", "-m", "gmpcaps_command", *arguments.split())
+    process = python("-X", "importtime", "-m", "keras_gmpcaps", *arguments.split())
     imported = {line.rpartition("|")[2].strip() for line in process.stderr.splitlines()}
     assert process.stdout
     assert "typer" in imported
-    assert not imported & {"keras", "keras_gmpcaps", "numpy"}
+    assert not imported & {"keras", "tensorflow", "jax", "torch", "matplotlib"}
+    assert ("numpy" in imported) == (arguments == "list")
+
+
+def test_no_note_of_tensorflow_is_printed(monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
+    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
+    assert python("-m", "keras_gmpcaps", "evaluate", "digits_gmp", "--json").stderr == ""
+
+
+def test_train_passes_on_what_was_requested(gmpcaps, monkeypatch):
+    calls, entry = [], gmp.zoo.info("digits_gmp")
+    monkeypatch.setattr(training, "train", lambda *x, **keys: calls.append((x[0], keys)) or entry)
+    status, out = gmpcaps("train", "digits_gmp", "--set=epochs=2", "--set=augmentation.shift=.1")
+    flags = {"skip_bad": False, "overwrite": False}
+    assert calls == [("digits_gmp", flags | {"epochs": 2, "augmentation.shift": 0.1})]
+    assert (status, f"Test accuracy: {entry.metrics['test']['accuracy']:.2%}" in out) == (0, True)
+
+
+def test_preview_draws_good_and_bad_files_and_replaces_no_input(gmpcaps, digits):
+    Image.fromarray(digits.test.images[0, ..., 0]).save("digit.png")
+    status, out = gmpcaps("preview", "digits_gmp", "digit.png", "gone.png", "--out=seen.png")
+    assert (status, out, Image.open("seen.png").width) == (1, "Saved seen.png\n", 700)
+    assert "is an input" in gmpcaps("preview", "digits_gmp", "digit.png", "--out=digit.png")[0]
+    assert Image.open("digit.png").size == (8, 8)
 
 
 def test_a_name_that_the_output_cannot_hold_is_escaped(gmpcaps, digits, monkeypatch):
@@ -93,7 +120,7 @@ def test_a_name_that_the_output_cannot_hold_is_escaped(gmpcaps, digits, monkeypa
 
 def test_list_shows_an_entry_that_has_no_figures(gmpcaps, digits_model, tmp_path, monkeypatch):
     gmp.zoo.save(digits_model, "digits_gmp", tmp_path / "zoo" / "mine")
-    monkeypatch.setattr(gmpcaps_command.listing, "_zoo", lambda: tmp_path / "zoo")
+    monkeypatch.setattr(catalogue, "_ZOO", tmp_path / "zoo")
     status, out = gmpcaps("list")
     assert (status, out.splitlines()[1].split()[:2]) == (0, ["mine", "scikit-learn's"])
 

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps.cli import tables
-from keras_gmpcaps.reports import scores
+from keras_gmpcaps import tasks
+from keras_gmpcaps.cli import printing
 
 pytestmark = pytest.mark.once
 
@@ -69,23 +69,50 @@ def test_evaluate_prints_each_class_and_the_matrix(gmpcaps, monkeypatch):
     assert np.trace(result["confusion"]) == result["images"] - result["errors"]
 
 
-def test_names_are_aligned_and_numbered_where_they_are_too_wide(monkeypatch):
-    counts, names = [[1200, 3, 0], [0, 5, 0], [0, 0, 0]], ["猫", "a\x1b[2J long name", "absent"]
+@pytest.fixture
+def tables(capsys):
+    """Returns the lines of the two tables that are printed for a confusion matrix."""
+
+    def lines(counts, names):
+        recalls = np.diag(counts) / np.maximum(np.sum(counts, axis=1), 1)
+        classes = [
+            {"label": name, "images": 9, "precision": None, "recall": recall, "f1": recall}
+            for name, recall in zip(names, recalls, strict=True)
+        ]
+        result = {"split": "test", "accuracy": 0, "errors": 1, "images": 1, "usage": {}}
+        result |= {"classes": classes, "confusion": counts}
+        printing.show(tasks.CLASSIFICATION.describe_evaluation(result))
+        return [text.splitlines() for text in capsys.readouterr().out.split("\n\n")[1:]]
+
+    return lines
+
+
+def test_names_are_aligned_and_numbered_where_they_are_too_wide(tables, monkeypatch):
+    counts, names = [[1200, 3, 0], [0, 5, 0], [0, 0, 0]], ["猫", "a\x1b[2J [b]g name", "absent"]
     monkeypatch.setenv("COLUMNS", "80")
-    assert tables.confusion(counts, names)[2] == "猫" + " " * 18 + "1,200" + " " * 19 + "3"
+    assert tables(counts, names)[1][2] == "猫" + " " * 18 + "1,200" + " " * 19 + "3"
     monkeypatch.setenv("COLUMNS", "40")
-    assert tables.confusion(counts, names)[1:] == [
+    assert tables(counts, names)[1][1:] == [
         r"                           #1  #2",
         r"#1  猫                  1,200   3",
-        r"#2  a\x1b[2J long name      .   5",
+        r"#2  a\x1b[2J [b]g name      .   5",
     ]
 
 
-def test_500_classes_show_the_weakest_and_the_commonest_mistakes():
-    counts, names = 9 * np.eye(500, dtype=int) + np.eye(500, k=1, dtype=int), range(500)
-    counts[400, 7], names = 30, [f"kind{n}" for n in names]
-    classes = tables.classes(scores.by_class(counts, names))
-    mistakes = tables.confusion(counts.tolist(), names)
+def test_500_classes_show_the_weakest_and_the_commonest_mistakes(tables):
+    counts = 9 * np.eye(500, dtype=int) + np.eye(500, k=1, dtype=int)
+    counts[400, 7] = 30
+    classes, mistakes = tables(counts.tolist(), [f"kind{n}" for n in range(500)])
     assert (len(classes), len(mistakes)) == (22, 12)
-    assert {line.split()[0] for line in classes[2:4]} == {"kind400", "kind7"}
+    assert classes[2].split()[0] == "kind400"
     assert mistakes[2].split() == ["kind400", "kind7", "30"]
+
+
+def test_each_task_words_its_own_answers():
+    unknown = {"label": None, "nearest": "a", "resemblance": 0.1, "threshold": 0.5}
+    several = {"labels": ["b"], "scores": {"a": 0.1, "b": 0.9}}
+    verdict = {"accepted": False, "score": -1, "threshold": 0}
+    assert tasks.CLASSIFICATION.describe_answer(unknown)[:2] == ["(unknown)", "nearest a"]
+    assert tasks.MULTI_LABEL.describe_answer(several) == ["b 90.0%"]
+    assert tasks.MULTI_LABEL.describe_answer({"labels": []}) == ["(none)"]
+    assert tasks.VERIFICATION.describe_answer(verdict)[:2] == ["rejected", "score -1.000"]

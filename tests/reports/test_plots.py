@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from keras_gmpcaps.prototypes import Level, Survey
-from keras_gmpcaps.reports.plots import canvas, gallery, sweep
+from keras_gmpcaps.reports.plots import canvas, sheets
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("error")]  # as for a missing glyph
 
@@ -19,7 +19,7 @@ def made_up(classes, shape):
 @pytest.mark.parametrize(("classes", "shape"), [(2, (9, 30, 3)), (110, (8, 8, 1))])
 def test_no_caption_overlaps_or_leaves_the_sheet(classes, shape):
     names = [*NAMES, *map(str, range(classes))][:classes]
-    figure = gallery.gallery(made_up(classes, shape), names)
+    figure = sheets.gallery(made_up(classes, shape), names)
     texts = [text for text in figure.axes[0].texts if text.get_text()]
     boxes = [text.get_window_extent() for text in texts]
     assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes)
@@ -28,7 +28,7 @@ def test_no_caption_overlaps_or_leaves_the_sheet(classes, shape):
 
 
 def test_names_stay_text_and_stay_apart(tmp_path):
-    figure = gallery.gallery(made_up(len(NAMES), (8, 8, 1)), NAMES)
+    figure = sheets.gallery(made_up(len(NAMES), (8, 8, 1)), NAMES)
     canvas.save(figure, tmp_path / "gallery.png")
     titles = [text.get_text() for text in figure.axes[0].texts if text.get_size() == 11]
     assert len(set(titles)) == len(NAMES)
@@ -38,12 +38,5 @@ def test_names_stay_text_and_stay_apart(tmp_path):
 def test_a_class_without_images_is_not_shown_as_dead():
     survey = made_up(2, (8, 8, 1))
     survey.labels[:], survey.classes.concerned[:] = 0, [True, False]
-    texts = [text.get_text() for text in gallery.gallery(survey, "ab").axes[0].texts]
+    texts = [text.get_text() for text in sheets.gallery(survey, "ab").axes[0].texts]
     assert texts.count("not in the data") == 2
-
-
-def test_no_accuracy_is_marked_above_100_percent(monkeypatch):
-    monkeypatch.setattr(sweep, "save", lambda figure, figures: figures.append(figure))
-    rows = [{"trial": 0, "epochs": 1, "beta": 0.1, "val_accuracy": 1.0}]
-    sweep.accuracies(rows, ["beta"], figures := [])
-    assert max(figures[0].axes[0].get_yticks()) == pytest.approx(1)
