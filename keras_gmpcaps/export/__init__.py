@@ -1,7 +1,7 @@
 """A model as a SavedModel, ONNX or LiteRT, each of which serves without this package.
 
-Each takes whatever `Classifier.load` does. An export is run in its own runtime, and its folder
-appears only if it agrees with the model.
+An export takes float32 `images` with pixels from 0 to 255, and gives `probabilities`, `class_id`
+and `prototype_id`. It is run in its own runtime, and is kept only if it agrees with the model.
 """
 
 from pathlib import Path
@@ -13,17 +13,63 @@ __all__ = ["Report", "litert", "onnx", "saved_model"]
 
 
 def saved_model(name: Model, folder: str | Path, *, overwrite: bool = False) -> Report:
-    """Write a TensorFlow SavedModel."""
+    """Write a TensorFlow SavedModel, from any backend. Needs TensorFlow.
+
+    Example:
+        ```python
+        gmp.export.saved_model("digits_gmp", "served")
+        serve = tf.saved_model.load("served").signatures["serving_default"]
+        ```
+
+    Args:
+        name: A zoo name, a model folder, a `.keras` file, a Keras model or a `Classifier`.
+        folder: The folder to write. It must hold none of your own files.
+        overwrite: Replace an earlier export in it.
+
+    Returns:
+        The export's size and speed.
+    """
     return write("saved_model", name, Path(folder), overwrite)
 
 
 def onnx(name: Model, folder: str | Path, *, overwrite: bool = False) -> Report:
-    """Write `folder/model.onnx`. Needs the extra `onnx`."""
+    """Write `model.onnx` and `class_names.json`. Needs the extra `onnx`.
+
+    Example:
+        ```python
+        gmp.export.onnx("digits_gmp", "served")
+        session = onnxruntime.InferenceSession("served/model.onnx")
+        ```
+
+    Args:
+        name: A zoo name, a model folder, a `.keras` file, a Keras model or a `Classifier`.
+        folder: The folder to write. It must hold none of your own files.
+        overwrite: Replace an earlier export in it.
+
+    Returns:
+        The export's size and speed.
+    """
     return write("onnx", name, Path(folder), overwrite)
 
 
 def litert(
     name: Model, folder: str | Path, *, overwrite: bool = False, int8: bool = False
 ) -> Report:
-    """Write `folder/model.tflite`, with weights of 8 bits if `int8`. Needs the extra `litert`."""
+    """Write `model.tflite` and `class_names.json`. Needs the extra `litert`.
+
+    Example:
+        ```python
+        gmp.export.litert("digits_gmp", "served", int8=True)
+        serve = Interpreter("served/model.tflite").get_signature_runner()
+        ```
+
+    Args:
+        name: A zoo name, a model folder, a `.keras` file, a Keras model or a `Classifier`.
+        folder: The folder to write. It must hold none of your own files.
+        overwrite: Replace an earlier export in it.
+        int8: Quantise the weights to 8 bits. The file is smaller, and its figures less exact.
+
+    Returns:
+        The export's size and speed.
+    """
     return write("litert_int8" if int8 else "litert", name, Path(folder), overwrite)

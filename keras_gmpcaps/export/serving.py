@@ -1,115 +1,155 @@
-"""What every export computes, and the check that it does."""
+"""What an export computes for each task, and how far that is from the model's own answers."""
 
-import statistics
-import time
+import abc
+import timeit
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
 
+from keras_gmpcaps import tasks
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.layers.preprocessing import LAYERS
 from keras_gmpcaps.models import probes
+from keras_gmpcaps.ops import matching
 from keras_gmpcaps.ops.answers import answer
 from keras_gmpcaps.ops.backend import Tensor
 from keras_gmpcaps.prototypes.surveys import by_group
-from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.tasks import verification
 
 Runtime: TypeAlias = Callable[..., Mapping[str, np.ndarray]]  # runs an export on its named inputs
 
-_TOLERANCE = 1e-3  # in a probability; routing amplifies the rounding of other kernels
-DISAGREES = "The export does not agree with the model, so it was not kept."
-_PAGE = 350, 550  # about the size of a CEDAR scan
 
+class Served(abc.ABC):
+    """A network, behind its preprocessing if that has a layer."""
 
-class Served:
-    """A network, behind its preprocessing if that has a layer. Needs TensorFlow."""
-
-    inputs: tuple[str, ...] = ("images",)
+    inputs: tuple[str, ...]
+    tolerance: float
+    serve: Callable[..., dict[str, Tensor]]
 
     def __init__(self, classifier: Classifier) -> None:
-        self._classifier, self.class_names = classifier, classifier.class_names
-        self._shape = classifier.spec.input_shape
-        layer = LAYERS.get(classifier.spec.preprocessing)
-        self._cleaning = layer(self._shape[:2]) if layer else None
-        self._prepare(classifier)
+        self.classifier, self.network = classifier, classifier.model
+        self._shape, layer = classifier.spec.input_shape, LAYERS.get(classifier.spec.preprocessing)
+        self._layer = layer(self._shape[:2]) if layer else None
+        shape = (None, None, None, self._shape[2]) if layer else (None, *self._shape)
+        self.signature = [tf.TensorSpec(shape, tf.float32, name=name) for name in self.inputs]
 
-    def _prepare(self, classifier: Classifier) -> None:
-        if classifier.damage:
-            warnings.warn(
-                f"The export will not refuse strangers. {classifier.damage}", stacklevel=1
-            )
-        memory = classifier.memory
-        self._memory = memory if memory and memory.threshold is not None else None
-        pick = probes.readings_and_features if self._memory else probes.readings
-        self.network = probes.probe(classifier.model, pick)
+    @abc.abstractmethod
+    def gaps(self, run: Runtime, images: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield, for each output, the export's distance from the model on each image."""
 
-    def signature(self) -> list[Any]:
-        import tensorflow as tf
+    def archive(self) -> keras.export.ExportArchive:
+        archive = keras.export.ExportArchive()
+        archive.track(self.network)
+        archive.add_endpoint("serve", self.serve, self.signature)
+        return archive
 
-        shape = (None, None, None, self._shape[2]) if self._cleaning else (None, *self._shape)
-        return [tf.TensorSpec(shape, tf.float32, name=name) for name in self.inputs]
-
-    def serve(self, images: Tensor) -> dict[str, Tensor]:
-        images = self._cleaned(images)
-        answers = answer(self.network(images, training=False), self._classifier.counts)
-        if self._memory:
-            own = ops.one_hot(answers["class_id"], len(self.class_names))
-            resemblance = ops.sum(own * self._memory.resemblance(answers["features"], ops), axis=1)
-            known = resemblance >= self._memory.threshold
-            known = known & has_ink(images) if self._classifier.spec.reads_scans else known
-            answers |= {"resemblance": resemblance, "accepted": ops.cast(known, "int32")}
-        return {name: x for name, x in answers.items() if name not in ("lengths", "features")}
-
-    def check(self, run: Runtime, slack: float = 0.0) -> None:
-        """Compare an export with the model, on one image and on several."""
+    def agrees(self, run: Runtime, slack: float = 0.0) -> bool:
+        """Compare on several images and on one. `slack` is for the median: noise tips easily."""
         images = self._samples(7, (90, 150))
-        expected = self._classifier.answers(ops.convert_to_numpy(self._cleaned(images)))
-        for count in (len(images),) if slack else (1, len(images)):
-            served = run(images=images[:count])
-            rows, label = np.arange(count), served["class_id"]
-            if {label.shape, served["prototype_id"].shape} != {rows.shape}:
-                raise UserError(DISAGREES)
-            probabilities = expected.probabilities[:count]
-            lengths = by_group(expected.lengths, self._classifier.counts)[rows, label]
-            gaps = [  # an id may differ only where two candidates are tied
-                np.abs(served["probabilities"] - probabilities).max(axis=1),
-                probabilities.max(axis=1) - probabilities[rows, label],
-                lengths.max(axis=1) - lengths[rows, served["prototype_id"]],
-            ]
-            if self._memory:
-                own = self._memory.to_own(expected.features[:count], label)
-                gaps.append(np.abs(served["resemblance"] - own))
-            if not all(is_within(gap, _TOLERANCE, slack) for gap in gaps):
-                raise UserError(DISAGREES)
+        if slack:
+            return all(np.median(gap) <= slack for gap in self.gaps(run, images))
+        gaps = *self.gaps(run, images[:1]), *self.gaps(run, images)
+        return all(gap.max() <= self.tolerance for gap in gaps)
 
     def milliseconds(self, run: Runtime) -> float:
-        """The median time for one image."""
-        image, times = self._samples(1, _PAGE), []
-        for _ in range(21):
-            start = time.perf_counter()
-            run(**dict.fromkeys(self.inputs, image))
-            times.append(time.perf_counter() - start)
-        return 1000 * statistics.median(times)
+        """Return the median time for one image. A raw scan is about as large as CEDAR's."""
+        inputs = dict.fromkeys(self.inputs, self._samples(1, (350, 550)))
+        return 1000 * float(np.median(timeit.repeat(lambda: run(**inputs), number=1, repeat=21)))
 
-    def _cleaned(self, images: Tensor) -> Tensor:
-        """Rounded, as the pictures that it was trained on were."""
-        return ops.round(self._cleaning(images)) if self._cleaning else images
+    def _preprocess(self, images: Tensor) -> Tensor:
+        """Round the result, as the pictures that it was trained on were."""
+        return ops.round(self._layer(images)) if self._layer else images
 
     def _samples(self, count: int, page: tuple[int, int]) -> np.ndarray:
         rng = np.random.default_rng(0)
-        if self._cleaning:  # dots on paper
+        if self._layer:  # dots on paper
             return 255 * (rng.random((count, *page, self._shape[2])) > 0.1).astype("float32")
         return rng.uniform(0, 255, (count, *self._shape)).astype("float32")
 
 
-def is_within(gaps: np.ndarray, tolerance: float, slack: float) -> bool:
-    """`slack` is for the median image: noise lies near a boundary, so rounding can tip it."""
-    return bool(np.median(gaps) <= slack if slack else gaps.max() <= tolerance)
+class ServedClassifier(Served):
+    """From images to their classes and, with class statistics, whether each is known."""
+
+    inputs = ("images",)
+    tolerance = 1e-3  # in a probability; routing amplifies the rounding of other kernels
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__(classifier)
+        memory = classifier.memory
+        if classifier.recipe and classifier.recipe.remember and not memory:
+            warnings.warn("memory.npz is missing: the export will refuse nothing.", stacklevel=1)
+        self._memory = memory if memory and memory.threshold is not None else None
+        pick = probes.readings_and_features if self._memory else probes.readings
+        self.network = probes.probe(classifier.model, pick)
+
+    def serve(self, images: Tensor) -> dict[str, Tensor]:
+        images, counts = self._preprocess(images), self.classifier.counts
+        answers = answer(self.network(images, training=False), counts)
+        if self._memory:
+            own = ops.one_hot(answers["class_id"], len(counts))
+            similarity = ops.sum(own * self._memory.similarities(answers["features"], ops), axis=1)
+            known = similarity >= self._memory.threshold
+            known = known & _has_ink(images) if self.classifier.spec.reads_scans else known
+            answers |= {"resemblance": similarity, "accepted": ops.cast(known, "int32")}
+        return {name: x for name, x in answers.items() if name not in ("lengths", "features")}
+
+    def gaps(self, run: Runtime, images: np.ndarray) -> Iterator[np.ndarray]:
+        served, rows = run(images=images), np.arange(len(images))
+        label, prototype = served["class_id"], served["prototype_id"]
+        if not label.shape == prototype.shape == rows.shape:
+            yield np.array(np.inf)
+            return
+        ours = self.classifier.engine.outputs(np.asarray(self._preprocess(images)))
+        lengths = by_group(ours.lengths, self.classifier.counts)[rows, label]
+        yield np.abs(served["probabilities"] - ours.probabilities).max(axis=1)
+        yield ours.probabilities.max(axis=1) - ours.probabilities[rows, label]  # 0 in a tie too
+        yield lengths.max(axis=1) - lengths[rows, prototype]
+        if self._memory:
+            yield np.abs(served["resemblance"] - self._memory.similarity(ours.features, label))
 
 
-def has_ink(cleaned: Tensor) -> Tensor:
+class ServedVerifier(Served):
+    """From scans, and references of one person, to each scan's score and decision."""
+
+    inputs = "images", "references"
+    tolerance = 0.01  # in a score
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__(classifier)
+        self._engine: Any = classifier.engine
+        self._usual, self._threshold = self._engine.usual, self._engine.threshold
+
+    def serve(self, images: Tensor, references: Tensor) -> dict[str, Tensor]:
+        images, references = self._preprocess(images), self._preprocess(references)
+        ours, theirs = (self.network(x, training=False)[None] for x in (images, references))
+        grid = tuple(self._engine.strokes.grid)
+        to, among = (matching.distances(x, theirs, grid)[0] for x in (ours, theirs))
+        score = verification.scores(to, among, self._usual, xp=ops)
+        accepted = (score >= self._threshold) & _has_ink(images) & ops.all(_has_ink(references))
+        threshold = ops.zeros_like(score) + self._threshold
+        return {"score": score, "threshold": threshold, "accepted": ops.cast(accepted, "int32")}
+
+    def gaps(self, run: Runtime, images: np.ndarray) -> Iterator[np.ndarray]:
+        scans, references = images[:3], images[-3:, ::-1].copy()
+        served = run(images=scans, references=references)["score"]
+        both = [self._engine.features(np.asarray(self._preprocess(x))) for x in (scans, references)]
+        to, among = (self._engine.distances(x, both[1]) for x in both)
+        ours = verification.scores(to, among, self._usual)
+        yield np.abs(served - ours) if served.shape == ours.shape else np.array(np.inf)
+
+
+def _has_ink(cleaned: Tensor) -> Tensor:
     """`(b,)`: false for the blank pages, which `predict` answers with an error."""
     return ops.max(cleaned, axis=(1, 2, 3)) > 1
+
+
+SERVED: dict[tasks.Task, Callable[[Classifier], Served]] = {
+    tasks.CLASSIFICATION: ServedClassifier,
+    tasks.MULTI_LABEL: ServedClassifier,
+    tasks.VERIFICATION: ServedVerifier,
+}

@@ -4,6 +4,7 @@ Whatever writes to a user's folder calls `claim` first, and then writes through 
 """
 
 import contextlib
+import fnmatch
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Iterator
@@ -39,6 +40,7 @@ def claim(
     overwrite: bool,
     what: str,
     even_if_changed: Collection[str] = (),
+    only: Collection[str] = ("*",),
 ) -> None:
     """Refuse, unless every file at or below `names` may be replaced or deleted.
 
@@ -48,6 +50,7 @@ def claim(
         overwrite: Whether our own may be.
         what: What our files are together, such as "a model".
         even_if_changed: Files that stay ours when they are edited or damaged.
+        only: Patterns for the files that `what` can have. Our other files are in the way too.
     """
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file. Give the name of a folder.")
@@ -62,6 +65,11 @@ def claim(
             f"{folder / others[0]}{more} is in the way: gmpcaps did not write it, or it has been "
             "changed since. Move it away, or write elsewhere."
         )
+    for name in present:
+        if not any(fnmatch.fnmatchcase(name, pattern) for pattern in only):
+            raise FileExistsError(
+                f"{folder / name} is in the way: it is no part of {what}. Write elsewhere."
+            )
     if present and not overwrite:
         raise FileExistsError(
             f"{folder} already holds {what}. Choose another folder, or pass --overwrite "
