@@ -96,10 +96,19 @@ def read_checkpoint(archive: Mapping[str, Any]) -> dict[str, Any]:
     return {names.get(name, name): value for name, value in archive.items()}
 
 
+def read_oracle(state: dict[str, Any], score: float) -> dict[str, Any]:
+    """Return a sweep's `oracle.json`. Hyperband's failed trials become complete, with `score`."""
+    for trial in state["trials"] if "brackets" in state["oracle"] else ():
+        if trial["status"] == "FAILED":
+            trial.update(status="COMPLETED", score=score)
+    return state
+
+
 def files_of(folder: Path) -> list[str]:
     """Return the files that we wrote to a folder which has no manifest."""
     patterns: list[str] = []
-    for listing in _model_files, _unfinished_files, _card_files, _audit_files, _export_files:
+    listings = _model_files, _unfinished_files, _card_files, _audit_files, _export_files
+    for listing in *listings, _sweep_files, _trial_files:
         with contextlib.suppress(OSError, ValueError, TypeError):
             patterns += listing(folder)
     found = (path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
@@ -154,3 +163,32 @@ def _export_files(folder: Path) -> list[str]:
     ours = [name for name, x in graphs.items() if b"prototype_id" in x or b"accepted" in x]
     beside = "class_names.json", "assets.extra/class_names.json", "fingerprint.pb"
     return ours and [*ours, *beside, "variables/variables.*"]
+
+
+def _sweep_files(folder: Path) -> list[str]:
+    if not _has_keys(folder / "sweep.json", "format_version", "recipe", "data", "method", "vary"):
+        return []
+    has_table = b",epochs,parameters,seconds,val_accuracy,status," in _start(folder / "trials.csv")
+    is_signed = _has_keys(folder / "sweep.json", "signed_picture")
+    drawn_by = b"Matplotlib" if has_table and not is_signed else b"keras-gmpcaps"
+    picture = _start(folder / "accuracy.png")
+    found = {
+        "sweep.json": True,
+        "oracle.json": _has_keys(folder / "oracle.json", "oracle", "trials"),
+        "trials.csv": has_table,
+        "accuracy.png": drawn_by in picture or b"keras-gmpcaps" in picture,
+    }
+    return [name for name, is_ours in found.items() if is_ours]
+
+
+def _trial_files(folder: Path) -> list[str]:
+    """A trial could be killed while it saved, before the metrics that vouch for the other files."""
+    was_saving = folder.parent.name == "trials" and _unfinished_files(folder)
+    saved = ["recipe.json", "model.weights.h5", "memory.npz"] if was_saving else []
+    return saved + ["trial.json"] * _has_keys(folder / "trial.json", "number", "values", "status")
+
+
+def _has_keys(path: Path, *keys: str) -> bool:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return set(json.loads(path.read_bytes())) >= set(keys)
+    return False

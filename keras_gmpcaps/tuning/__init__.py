@@ -1,16 +1,10 @@
 """Sweeps with Keras Tuner, which is imported only when one is used."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+import lazy_loader
 
 if TYPE_CHECKING:
-    from keras_gmpcaps.tuning.hypermodel import HyperModel
+    from keras_gmpcaps.tuning.hypermodel import HyperModel as HyperModel
 
-__all__ = ["HyperModel"]
-
-
-def __getattr__(name: str) -> Any:
-    if name != "HyperModel":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from keras_gmpcaps.tuning.hypermodel import HyperModel
-
-    return HyperModel
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, None, {"hypermodel": ["HyperModel"]})

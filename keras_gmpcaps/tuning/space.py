@@ -1,15 +1,13 @@
 """What a sweep varies, and the recipe that a trial's values stand for."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import msgspec
 
-from keras_gmpcaps.models.stacks import default_parts
-from keras_gmpcaps.models.table import NETWORKS
-from keras_gmpcaps.ops.routing import ROUTINGS
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.recipes.networks import ROUTINGS, default_parts
 from keras_gmpcaps.utils.errors import UserError
 
 Number: TypeAlias = int | float
@@ -17,24 +15,33 @@ Value: TypeAlias = Number | str | bool
 Space: TypeAlias = dict[str, tuple[Any, ...]]  # a number's lowest and highest value, or all choices
 
 PROTOTYPES = "num_prototypes", "part_prototypes"
-_NEEDS = dict.fromkeys(("part_prototypes", "depth", "deep"), "has_parts")
-_NEEDS["num_prototypes"] = "has_prototypes"
+_OF_PARTS = "part_prototypes", "depth"  # no keys of a recipe: they change its `parts`
 _CHOICES = "routing", "backbone", "schedule", "optimizer"  # which all trials' images can share
+_OF_DATA = "validation_fraction", "split", "white_level"
 
 
-def of(recipe: Recipe, vary: Iterable[str] = (), chosen: Iterable[str] = ()) -> Space:
-    """Prototype counts and β, and `vary`: each `NAME`, `NAME=LOW:HIGH` or `NAME=ONE,OTHER`.
+def of(recipe: Recipe, vary: Iterable[str] = (), chosen: Collection[str] = ()) -> Space:
+    """Return the ranges of the prototype counts and β, changed and extended as `requested`."""
+    usual = _usual(recipe)
+    names = "num_prototypes", *["part_prototypes"] * ("parts" not in chosen), "beta"
+    space = {name: usual[name] for name in names if _applies(recipe, name)}
+    return space | requested(recipe, vary, chosen) or {"learning_rate": usual["learning_rate"]}
+
+
+def requested(recipe: Recipe, vary: Iterable[str], chosen: Collection[str]) -> Space:
+    """Return the ranges of `vary`: each is `NAME`, `NAME=LOW:HIGH` or `NAME=ONE,OTHER`.
 
     The keys that the user has `chosen` keep the recipe's values, unless `vary` names them.
     """
-    usual, chosen = _usual(recipe), set(chosen)
-    space = {name: usual[name] for name in _always(recipe, chosen)}
-    for name in space.keys() & chosen:
-        if not isinstance(value := getattr(recipe, name), Number):
-            raise UserError(f"A sweep gives all classes one count. Set {name} to a number.")
-        space[name] = value, value
-    space |= dict(_varied(recipe, text) for text in ([vary] if isinstance(vary, str) else vary))
-    return space or {"learning_rate": usual["learning_rate"]}
+    fixed = (name for name in ("num_prototypes", "beta") if name in chosen and recipe.reads(name))
+    space = {name: (getattr(recipe, name),) * 2 for name in fixed}
+    if not isinstance(recipe.num_prototypes, int) and "num_prototypes" in space:
+        raise UserError("A sweep gives all classes one count. Set num_prototypes to a number.")
+    return space | dict(_varied(recipe, x) for x in ([vary] if isinstance(vary, str) else vary))
+
+
+def _applies(recipe: Recipe, name: str) -> bool:
+    return recipe.reads("parts" if name in _OF_PARTS else name)
 
 
 def _usual(recipe: Recipe) -> Space:
@@ -44,27 +51,17 @@ def _usual(recipe: Recipe) -> Space:
         "beta": (1e-5, 1e-1),
         "depth": (2, 4),
         "num_iterations": (1, 3),
-        "routing": tuple(ROUTINGS),
+        "routing": ROUTINGS,
         "deep": (False, True),
         "share_positions": (False, True),
         "learning_rate": (recipe.learning_rate / 4, recipe.learning_rate * 4),
     }
 
 
-def _always(recipe: Recipe, chosen: set[str]) -> list[str]:
-    searched = {
-        "num_prototypes": recipe.kind.has_prototypes,
-        "part_prototypes": recipe.kind.has_parts and "parts" not in chosen,
-        "beta": recipe.kind.has_penalty,
-    }
-    return [name for name, is_searched in searched.items() if is_searched]
-
-
 def _varied(recipe: Recipe, text: str) -> tuple[str, tuple[Any, ...]]:
     (name, given, ends), usual = text.partition("="), _usual(recipe)
-    if (need := _NEEDS.get(name)) and not getattr(recipe.kind, need):
-        networks = " or ".join(key for key, row in NETWORKS.items() if getattr(row, need))
-        raise UserError(f"Only network={networks} has {name} to vary.")
+    if name in usual and not _applies(recipe, name):
+        raise UserError(f"network={recipe.network} has no {name} to vary.")
     if not given and name not in usual:
         raise UserError(
             f"{name!r} has no range of its own. Choose from {', '.join(usual)}, or give any "
@@ -83,9 +80,9 @@ def _range(recipe: Recipe, name: str, text: str) -> tuple[Number, Number]:
         raise UserError(f"Write {name}=LOW:HIGH, with two numbers. Received: {text!r}") from None
     if not -math.inf < low <= high < math.inf:
         raise UserError(f"The range of {name} must be finite, and rise. Received: {text}")
-    if name == "validation_fraction":
-        raise UserError("validation_fraction cannot vary: all trials hold out the same images.")
-    if name in ("depth", "part_prototypes"):
+    if name in _OF_DATA:
+        raise UserError(f"{name} cannot vary: all trials learn from and hold out the same images.")
+    if name in _OF_PARTS:
         least = 2 if name == "depth" else 1
         if low < least or not isinstance(low + high, int):
             raise UserError(f"{name} takes whole numbers from {least}. Received: {text}")
@@ -107,9 +104,9 @@ def _setting(recipe: Recipe, name: str) -> Any:
 
 
 def declare(space: Space, recipe: Recipe, hp: Any) -> dict[str, Value]:
-    """Each setting's value in Keras Tuner's `hp`. By default they are the control's.
+    """Declare the settings in Keras Tuner's `hp`, and return their values. The control is default.
 
-    The control has one prototype, and is otherwise as near to `recipe` as the ranges allow.
+    It has one prototype, and is otherwise as near to `recipe` as the ranges allow.
     """
     values: dict[str, Value] = {}
     for name, ends in space.items():
@@ -137,7 +134,7 @@ def _own(recipe: Recipe, name: str) -> Any:
 
 
 def apply(recipe: Recipe, values: Mapping[str, Value]) -> Recipe:
-    """`recipe` with a trial's values. Going deeper repeats its last routed layer of parts."""
+    """Return `recipe` with a trial's values. Going deeper repeats its last routed layer."""
     changes: dict[str, Any] = dict(values)
     count, depth = changes.pop("part_prototypes", None), changes.pop("depth", None)
     parts = list(recipe.parts_in_use)
@@ -150,14 +147,14 @@ def apply(recipe: Recipe, values: Mapping[str, Value]) -> Recipe:
 
 
 def shortened(recipe: Recipe, epochs: int) -> Recipe:
-    """The same run in `epochs`, with its earlier stages in proportion."""
+    """Return the same run in `epochs`, with its earlier stages in proportion."""
     keys = "pretrain_epochs", "discovery_epochs"
     earlier = {key: math.ceil(getattr(recipe, key) * epochs / recipe.epochs) for key in keys}
     return recipe.replace(epochs=epochs, **earlier)
 
 
 def size(space: Space) -> float:
-    """How many different trials there are, beside the control."""
+    """Return how many different trials there are, beside the control."""
     has_control = all(space[name][0] == 1 for name in PROTOTYPES if name in space)
     return math.prod(map(_count, space.values())) - has_control
 
@@ -169,7 +166,7 @@ def _count(ends: tuple[Any, ...]) -> float:
     return high - low + 1 if isinstance(low, int) or low == high else math.inf
 
 
-def shown(value: Value) -> str:
+def to_text(value: Value) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     return value if isinstance(value, str) else f"{value:g}"

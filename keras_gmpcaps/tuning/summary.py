@@ -1,31 +1,35 @@
-"""A sweep's trials as a table and a picture."""
+"""A sweep's trials as text, as `trials.csv` and as `accuracy.png`."""
 
 import csv
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_gmpcaps.tuning import folders, space
-from keras_gmpcaps.tuning.folders import FIGURES, PICTURE, TABLE
+from keras_gmpcaps.store import manifest
+from keras_gmpcaps.tuning import folder, space
+from keras_gmpcaps.tuning.folder import PICTURE, TABLE
 from keras_gmpcaps.tuning.trials import Trial
-from keras_gmpcaps.utils.files import atomic
-from keras_gmpcaps.utils.text import visible
+from keras_gmpcaps.utils.text import as_text, visible
 
-
-def _rows(ranked: Sequence[Trial]) -> list[dict[str, Any]]:
-    return [
-        {"trial": trial.number, **trial.values, **{key: getattr(trial, key) for key in FIGURES}}
-        for trial in ranked
-    ]
+_FIGURES = "epochs", "parameters", "seconds", "val_accuracy", "status", "reason"
+_LABELS = {
+    "num_prototypes": "prototypes a class",
+    "part_prototypes": "prototypes a part",
+    "beta": "β",
+    "depth": "capsule layers",
+    "num_iterations": "routing rounds",
+}
 
 
 def text(ranked: Sequence[Trial]) -> str:
+    """Return the table that the command prints."""
     lines = [["trial", *ranked[0].values, "epochs", "parameters", "validation"]]
     notes = [""]
     for trial in ranked:
         accuracy = f"{trial.val_accuracy:.2%}" if trial.status == "done" else trial.status
         size = f"{trial.parameters:,}" if trial.parameters else ""
-        values = (visible(space.shown(value)) for value in trial.values.values())
+        values = (visible(space.to_text(value)) for value in trial.values.values())
         lines.append([str(trial.number), *values, str(trial.epochs), size, accuracy])
         notes.append(visible(trial.reason) or ("" if trial.number else "the control"))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -36,13 +40,66 @@ def text(ranked: Sequence[Trial]) -> str:
 
 
 def write(ranked: Sequence[Trial], out: Path) -> None:
-    from keras_gmpcaps.reports.plots import sweep  # imports Matplotlib
+    """Write the table and, if a trial has finished, the picture."""
+    rows = [
+        {"trial": trial.number, **trial.values, **{key: getattr(trial, key) for key in _FIGURES}}
+        for trial in ranked
+    ]
+    folder.claim(out, [TABLE, PICTURE])
+    with manifest.publish(out) as draft:
+        with (draft / TABLE).open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+            writer.writeheader()
+            for row in rows:
+                writer.writerow(
+                    {k: as_text(x) if isinstance(x, str) else x for k, x in row.items()}
+                )
+        if done := [row for row in rows if row["status"] == "done"]:
+            plot(done, list(ranked[0].values), draft / PICTURE)
 
-    folders.claim(out, [TABLE, PICTURE])
-    table = _rows(ranked)
-    with atomic(out / TABLE) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(table[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(table)
-    if done := [row for row in table if row["status"] == "done"]:
-        sweep.accuracies(done, list(ranked[0].values), out / PICTURE)
+
+def plot(rows: Sequence[Mapping[str, Any]], settings: Sequence[str], path: Path) -> None:
+    """Draw validation accuracy against each setting. `rows` are finished trials, the best first."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+    lines = math.ceil(len(settings) / 4)
+    columns = math.ceil(len(settings) / lines)
+    figure = Figure((max(3.1 * columns, 6), 2.8 * lines + 0.6), layout="constrained")
+    panels = figure.subplots(lines, columns, sharey=True, squeeze=False)
+    longest = max(row["epochs"] for row in rows)
+    groups: dict[str, tuple[list, dict[str, Any]]] = {
+        "trial": ([row for row in rows if row["epochs"] == longest], {"color": "C0"}),
+        "shorter trial": ([row for row in rows if row["epochs"] < longest], {"color": "0.7"}),
+        "control": ([row for row in rows if not row["trial"]], {"color": "C1", "marker": "s"}),
+        "winner": ([rows[0]], {"s": 150, "facecolor": "none", "edgecolor": "C3"}),
+    }
+    for axes, name in zip(panels.flat, settings, strict=False):
+        for label, (own, style) in groups.items():
+            if own:
+                points = ([_place(row[key]) for row in own] for key in (name, "val_accuracy"))
+                axes.scatter(*points, label=label, **style)
+        values = [_place(row[name]) for row in rows]
+        if isinstance(values[0], int):
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        elif isinstance(values[0], float) and 0 < 10 * min(values) < max(values):
+            axes.set_xscale("log")
+        axes.set_xlabel(_LABELS.get(name, name.replace("_", " ")))
+        axes.margins(0.1)
+        axes.grid(alpha=0.3)
+    for axes in panels.flat[len(settings) :]:
+        axes.set_axis_off()
+    ticks = panels[0, 0].get_yticks()
+    low, high = panels[0, 0].get_ylim()
+    panels[0, 0].set_yticks([y for y in ticks if max(low, 0) <= y <= min(high, 1 + 1e-9)])
+    for axes in panels[:, 0]:
+        axes.set_ylabel("validation accuracy")
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    handles = panels[0, 0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside lower center", ncols=4, frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+def _place(value: Any) -> Any:
+    """A choice is a word on its axis, and never a formula."""
+    return str(value).replace("$", r"\$") if isinstance(value, str | bool) else value

@@ -1,4 +1,4 @@
-"""A whole sweep: its images, its trials and its winner."""
+"""A whole sweep: its settings, its images, its trials and its winner."""
 
 import contextlib
 import dataclasses
@@ -7,16 +7,15 @@ import shlex
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from keras_gmpcaps import export, zoo
+from keras_gmpcaps import export, store
 from keras_gmpcaps.datasets import Data, stored
 from keras_gmpcaps.datasets.arrays import NOTHING
 from keras_gmpcaps.ops.backend import local_devices, on_cpu
-from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.tuning import folders, roles, settings, space, summary, trials, tuners, workers
-from keras_gmpcaps.tuning.folders import BEST, SAVED_MODEL
-from keras_gmpcaps.tuning.settings import Settings
+from keras_gmpcaps.recipes import Recipe, parsing
+from keras_gmpcaps.tuning import folder, space, summary, trials, tuners
+from keras_gmpcaps.tuning.folder import BEST, SAVED_MODEL, Settings
 from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.processes import Call
@@ -26,14 +25,8 @@ Announce = Callable[[str], None]
 _USUAL_TRIALS = 20
 
 
-class _Prepared(NamedTuple):
-    settings: Settings  # now with the fingerprints
-    devices: list[str]
-    num_gpus: int
-
-
 def search(
-    recipe: Recipe,
+    recipe: str | Path,
     out: Path,
     data: Data = None,
     *,
@@ -47,103 +40,113 @@ def search(
     overwrite: bool = False,
     announce: Announce,
 ) -> list[trials.Trial] | None:
-    """Do the trials that `out` lacks. Returns all of them ranked, or None on a remote worker."""
-    leads = roles.role(num_workers, overwrite) != "worker"
-    recipe, out = recipe.replace(**overrides), out.expanduser()
-    resolved = _resolved(recipe, data, out)
-    wanted = Settings(resolved, method, space.of(resolved, vary, overrides), max_parameters)
+    """Do the trials that `out` lacks. Return all of them ranked, or None on a remote worker."""
+    is_chief, out = not tuners.is_remote_worker(num_workers, overwrite), out.expanduser()
+    request = parsing.to_builtins({"recipe": _identity(recipe), "set": overrides, "vary": vary})
     # Workers on other machines share the folder that their chief holds.
-    with files.held(out) if leads else contextlib.nullcontext(), stored.temporary() as images:
-        if earlier := None if overwrite else settings.read(out):
-            wanted = settings.continuing(wanted, earlier, recipe.white_level is not None, overrides)
-        elif method == "hyperband":
-            tuners.check_hyperband(wanted.vary, resolved.epochs)
-        if leads:
-            _check_folder(out, resumes=earlier is not None)
+    with files.held(out) if is_chief else contextlib.nullcontext(), stored.temporary() as images:
+        if is_chief:  # refuse now what would be refused later
+            folder.claim(out, [*folder.FILES, SAVED_MODEL])
+        earlier = None if overwrite else folder.read_settings(out)
+        if is_chief and not earlier:
+            folder.claim_all(out)
+        given, resolved, ranges = _recipe_and_space(recipe, request, data, earlier, out, announce)
+        if method == "hyperband" and not earlier:
+            tuners.check_hyperband(ranges, resolved.epochs)
+        wanted = Settings(resolved, method, ranges, max_parameters, request)
         # Even counting the GPUs would hold their memory in this process.
-        job = recipe, data, skip_bad, wanted, earlier, images
-        wanted, devices, num_gpus = Call(_prepare, *job).result()
-        shares = workers.shares(num_workers, num_gpus)
-        if leads:
-            _begin(wanted, earlier, out)
+        job = given, data, skip_bad, wanted, earlier, images
+        wanted, devices, num_gpus = Call(_store_images, *job).result()
+        environments = tuners.worker_environments(num_workers, num_gpus)
+        if not is_chief:
+            tuners.wait_for_chief(announce)
+            if not (earlier := folder.read_settings(out)):
+                raise UserError(f"{out} has no sweep. --out must be the chief's, on a shared disk.")
+        if earlier:
+            wanted.check_same(earlier, out)
         else:
-            _join(wanted, out, announce)
+            folder.begin(out, wanted)
 
-        varied = [name for name, (low, high) in wanted.vary.items() if low < high] or ["nothing"]
+        ranges = (earlier or wanted).vary  # in the order that its trials have
+        varied = [name for name, ends in ranges.items() if len(set(ends)) > 1] or ["nothing"]
         announce(f"Searching {', '.join(varied)} on {', '.join(devices)}.")
         limit = num_trials or (None if method == "hyperband" else _USUAL_TRIALS)
-        runner = trials.TrialRunner(wanted.recipe, images, out, max_parameters)
-        remaining = tuners.Search(runner, wanted.vary, method, limit)
+        runner = trials.TrialRunner(resolved, images, out, max_parameters)
+        remaining = tuners.Search(runner, ranges, method, limit)
         if num_workers > 1:
-            workers.run(remaining, shares)
+            tuners.run_workers(remaining, environments)
         else:
             remaining.run()
-        return _conclude(out, announce) if leads else None
+        return _conclude(out, announce) if is_chief else None
 
 
-def _resolved(recipe: Recipe, data: Data, out: Path) -> Recipe:
-    source = recipe.open(data)
-    source.check_apart(out)
-    return zoo.resolve(recipe, source)
+def _identity(recipe: str | Path) -> Any:
+    """Return a zoo name, or what a recipe file says. A release may change what either means."""
+    if recipe in store.names():
+        return recipe
+    path = Path(recipe).expanduser()
+    return parsing.read_json(path) if path.is_file() else None
 
 
-def _check_folder(out: Path, resumes: bool) -> None:
-    """Refuse now what would be refused later. A resumed sweep may leave the two folders alone."""
-    folders.recover_all(out)
-    kept = (folders.TRIALS, BEST) if resumes else ()
-    folders.claim(out, [name for name in (folders.SETTINGS, *folders.RESULTS) if name not in kept])
+def _recipe_and_space(
+    name: str | Path,
+    request: dict[str, Any],
+    data: Data,
+    earlier: Settings | None,
+    out: Path,
+    announce: Announce,
+) -> tuple[Recipe, Recipe, space.Space]:
+    """Return the recipe that opens the data, the one that is trained, and what varies in it."""
+    if earlier and earlier.request == request and request["recipe"]:
+        return earlier.recipe, earlier.recipe, earlier.vary
+    overrides, vary = request["set"], request["vary"]
+    given = store.find_recipe(name).replace(**overrides)
+    (source := given.open(data)).check_apart(out)
+    recipe = store.resolve(given, source)
+    if earlier and not given.white_level:  # it comes from the data, which is compared anyway
+        recipe = recipe.replace(white_level=earlier.recipe.white_level)
+    if not earlier or earlier.request not in (None, request):
+        return given, recipe, space.of(recipe, vary, overrides)
+    # Where the request is not known, all that this one does not name stays as it was stored.
+    if name in store.names():
+        present, recipe = recipe, earlier.recipe.replace(**overrides).with_parts()
+        if recipe == earlier.recipe and (keys := folder.differing_keys(present, recipe)):
+            announce(f"The sweep keeps its own recipe. {name} now has another {', '.join(keys)}.")
+    return given, recipe, earlier.vary | space.requested(recipe, vary, overrides)
 
 
-def _prepare(
+def _store_images(
     given: Recipe,
     data: Data,
     skip_bad: bool,
     wanted: Settings,
     earlier: Settings | None,
     images: Path,
-) -> _Prepared:
-    """Store all but the test images in the folder `images`."""
-    with warnings.catch_warnings(action="ignore"):  # the caller has opened it, and warned
+) -> tuple[Settings, list[str], int]:
+    """Store all but the test images. Return `wanted` with their fingerprints, devices and GPUs."""
+    with warnings.catch_warnings(action="ignore"):  # the caller has warned
         source = given.open(data)
     dataset = dataclasses.replace(wanted.recipe.load_data(source, skip_bad=skip_bad), test=NOTHING)
     if dataset.validation and earlier and not earlier.validation:
-        warnings.warn(
-            "This sweep began without the validation images, and goes on so.", stacklevel=1
-        )
+        warnings.warn("This sweep began without validation images, and goes on so.", stacklevel=1)
         dataset = dataclasses.replace(dataset, validation=NOTHING)
     trials.hold_out(wanted.recipe, dataset)
     stored.write(dataset, images)
     validation = dataset.validation.fingerprint() if dataset.validation else None
     wanted = wanted._replace(data=dataset.train.fingerprint(), validation=validation)
-    devices = local_devices()
-    return _Prepared(wanted, devices, 0 if on_cpu() else len(devices))
-
-
-def _begin(wanted: Settings, earlier: Settings | None, out: Path) -> None:
-    if earlier:
-        settings.check_same(wanted, earlier, out)
-    else:
-        folders.clear(out)
-        settings.write(wanted, out)
-
-
-def _join(wanted: Settings, out: Path, announce: Announce) -> None:
-    roles.wait_for_chief(announce)
-    if not (chiefs := settings.read(out)):
-        raise UserError(f"{out} holds no sweep. --out must be the chief's, on a shared disk.")
-    settings.check_same(wanted, chiefs, out)
+    return wanted, local_devices(), 0 if on_cpu() else len(local_devices())
 
 
 def _conclude(out: Path, announce: Announce) -> list[trials.Trial]:
     if not (ranked := trials.ranked(out)):
-        raise UserError(f"{out / folders.TRIALS} has lost its trials. Copy the sweep again.")
+        raise UserError(f"{out / folder.TRIALS} has lost its trials. Copy the sweep again.")
     summary.write(ranked, out)
     if (winner := ranked[0]).status != "done":
         raise UserError(
-            f"No trial finished; {out / folders.TABLE} has each reason. "
+            f"No trial finished; {out / folder.TABLE} has each reason. "
             f"Trial {winner.number} {winner.status}: {winner.reason}"
         )
-    folders.copy_best(trials.folder(out, winner.number), out)
+    folder.copy_best(folder.trial_folder(out, winner.number), out)
     if importlib.util.find_spec("tensorflow"):
         export.saved_model(out / BEST, out / SAVED_MODEL, overwrite=True)
     else:

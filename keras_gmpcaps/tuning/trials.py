@@ -8,18 +8,21 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from keras_gmpcaps import models, zoo
+from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Dataset, Split, stored
+from keras_gmpcaps.models import Network
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.store import manifest
+from keras_gmpcaps.store.folder import METRICS
 from keras_gmpcaps.training import runs
-from keras_gmpcaps.tuning import folders, space
-from keras_gmpcaps.tuning.folders import RECORD, TRIALS
+from keras_gmpcaps.tuning import folder, space
+from keras_gmpcaps.tuning.folder import RECORD, TRIALS
+from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.utils.files import atomic
 from keras_gmpcaps.utils.processes import Call
 from keras_gmpcaps.utils.text import visible
-from keras_gmpcaps.zoo import contents
 
 
 class Trial(msgspec.Struct, frozen=True):
@@ -46,63 +49,59 @@ class TrialRunner(NamedTuple):
 
     def run(self, number: int, values: dict[str, space.Value], epochs: int | None) -> Trial:
         """Train, or go on training, unless the trial has its record already."""
-        record = folder(self.out, number) / RECORD
-        if record.exists():
-            return read(record)
+        if (path := folder.trial_folder(self.out, number)).exists():
+            with files.held(path):
+                files.complete(path)  # what a kill cut short
+                files.tidy(path)
+        if (path / RECORD).exists():
+            return read(path / RECORD)
         trial = Trial(number, values, epochs or int(values.get("epochs", self.recipe.epochs)))
         worker = os.environ.get("KERASTUNER_TUNER_ID")
         title = f"Trial {number} on {worker}" if worker else f"Trial {number}"
-        _say(f"{title}: " + ", ".join(f"{key}={space.shown(x)}" for key, x in values.items()))
-        trial = self._attempt(trial)
-        folders.claim(self.out, [record.relative_to(self.out)])
-        with atomic(record) as draft:
-            draft.write_bytes(msgspec.json.format(msgspec.json.encode(trial)) + b"\n")
-        outcome = trial.reason or f"validation accuracy {trial.val_accuracy:.2%}"
-        _say(f"Trial {number} {trial.status}: {outcome}")
+        say(f"{title}: " + ", ".join(f"{key}={space.to_text(x)}" for key, x in values.items()))
+        trial = self._attempt(trial, path)
+        folder.write(path, RECORD, msgspec.json.format(msgspec.json.encode(trial)).decode())
+        result = trial.reason or f"validation accuracy {trial.val_accuracy:.2%}"
+        say(f"Trial {number} {trial.status}: {result}")
         return trial
 
-    def _attempt(self, trial: Trial) -> Trial:
+    def _attempt(self, trial: Trial, path: Path) -> Trial:
         try:
             with contextlib.suppress(ChildProcessError):  # a killed trial gets one more try
-                return Call(self._train, trial).result()
-            return Call(self._train, trial).result()
+                return Call(self._train, trial, path).result()
+            return Call(self._train, trial, path).result()
         except Exception as error:
             if isinstance(error, OSError) and not isinstance(error, ChildProcessError):
                 raise  # a full disk, or a file in the way: once that is mended, the trial goes on
             cause = " ".join(str(error).split())[:500]
-            return _ended(trial, "failed", f"{type(error).__name__}: {cause}")
+            return replace(trial, status="failed", reason=f"{type(error).__name__}: {cause}")
 
-    def _train(self, trial: Trial) -> Trial:
+    def _train(self, trial: Trial, path: Path) -> Trial:
         try:
             recipe = space.shortened(space.apply(self.recipe, trial.values), trial.epochs)
-            trial = msgspec.structs.replace(trial, parameters=models.build(recipe).count_params())
+            trial = replace(trial, parameters=(size := Network(recipe).model.count_params()))
         except UserError as error:
-            return _ended(trial, "skipped", f"Impossible: {error}")
-        if (size := trial.parameters or 0) > self.max_parameters:
-            limit = f"--max-parameters is {self.max_parameters:,}"
-            return _ended(trial, "skipped", f"It has {size:,} parameters, and {limit}.")
-        folders.recover(out := folder(self.out, trial.number))
-        if not contents.is_ours(out / contents.METRICS):
+            return replace(trial, status="skipped", reason=f"Impossible: {error}")
+        if size > self.max_parameters:
+            reason = f"It has {size:,} parameters, and --max-parameters is {self.max_parameters:,}."
+            return replace(trial, status="skipped", reason=reason)
+        if not manifest.ours(path, [METRICS]):
             load = functools.partial(stored.read, self.images)
-            runs.run(recipe, load, out, overwrite=True, verbose=self.verbose)
-        metrics = zoo.info(out).metrics or {}
-        return msgspec.structs.replace(
-            trial, val_accuracy=metrics["validation"]["accuracy"], seconds=metrics["seconds"]
-        )
+            runs.run(recipe, load, path, overwrite=True, verbose=self.verbose)
+        metrics = store.info(path).metrics or {}
+        accuracy = metrics["validation"]["accuracy"]
+        return replace(trial, val_accuracy=accuracy, seconds=metrics["seconds"])
 
 
 def hold_out(recipe: Recipe, dataset: Dataset) -> tuple[Split, Split]:
-    fitted, validation = dataset.hold_out(recipe.validation_fraction)
+    """Return the images that a trial learns from, and those that it is ranked by."""
+    fitted, validation = recipe.task.hold_out(dataset, recipe.validation_fraction)
     if not validation:
         raise UserError(
             "A sweep ranks its trials on held-out images, and there are none. It needs a "
             "validation_fraction above 0, and two or more training images of a class."
         )
     return fitted, validation
-
-
-def folder(out: Path, number: int) -> Path:
-    return out / TRIALS / f"{number:03d}"
 
 
 def read(record: Path) -> Trial:
@@ -113,17 +112,12 @@ def read(record: Path) -> Trial:
 
 
 def ranked(out: Path) -> list[Trial]:
-    """The best first. Of equals, the smaller network leads."""
-    trials = map(read, (out / TRIALS).glob(f"*/{RECORD}"))
+    """Return the trials, the best first. Of equals, the smaller network leads."""
     return sorted(
-        trials,
+        map(read, (out / TRIALS).glob(f"*/{RECORD}")),
         key=lambda t: (t.status != "done", -(t.val_accuracy or 0), t.parameters or 0, t.number),
     )
 
 
-def _ended(trial: Trial, status: str, reason: str) -> Trial:
-    return msgspec.structs.replace(trial, status=status, reason=reason)
-
-
-def _say(text: str) -> None:
+def say(text: str) -> None:
     print(visible(text) + "\n", end="", file=sys.stderr, flush=True)  # one write: workers share it

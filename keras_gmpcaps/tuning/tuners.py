@@ -1,13 +1,17 @@
-"""Keras Tuner's oracles and its loop of trials, made to survive being killed.
+"""Runs Keras Tuner's loop of trials, alone or as a chief and workers, so that it survives kills.
 
 No other file touches Keras Tuner's internals, which is why its version has an upper bound.
 """
 
 import json
 import math
+import os
+import socket
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
+from concurrent import futures
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -15,15 +19,21 @@ import keras_tuner
 from keras_tuner.engine.base_tuner import BaseTuner
 from keras_tuner.engine.trial import Trial as Proposal
 
-from keras_gmpcaps.tuning import folders, space
-from keras_gmpcaps.tuning.trials import TrialRunner
+from keras_gmpcaps.store import migration
+from keras_gmpcaps.tuning import folder, space
+from keras_gmpcaps.tuning.trials import TrialRunner, say
+from keras_gmpcaps.utils import machine
 from keras_gmpcaps.utils.errors import UserError
-from keras_gmpcaps.utils.files import atomic
+from keras_gmpcaps.utils.processes import Call
 
 Method: TypeAlias = Literal["random", "hyperband", "bayesian"]
 
 _OBJECTIVE = "val_accuracy"
 _UNFINISHED = -1.0  # the score of a skipped or failed trial: below any accuracy
+_IP, _PORT, _NAME = "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT", "KERASTUNER_TUNER_ID"
+_HOST = "127.0.0.1"
+_RESTARTS = 3  # for each worker
+_PATIENCE = 60  # seconds for which a remote worker waits for its chief
 
 
 class Search(NamedTuple):
@@ -33,7 +43,7 @@ class Search(NamedTuple):
     trials: int | None  # None lets Hyperband finish its brackets
 
     def run(self) -> None:
-        """Do the remaining trials, or play the role that the `KERASTUNER_` variables give."""
+        """Do the remaining trials, or be the chief or worker that `KERASTUNER_TUNER_ID` names."""
         # Keras Tuner's own files are never read. Beside the images, they go when those do.
         with tempfile.TemporaryDirectory(dir=self.runner.images) as scratch:
             tuner = _Tuner(self, scratch)
@@ -44,7 +54,7 @@ class Search(NamedTuple):
 
 
 def check_hyperband(ranges: space.Space, epochs: int) -> None:
-    """Hyperband stops without a word once it finds no new values, perhaps before any promotion."""
+    """Refuse ranges so small that Hyperband would stop, without a word, before any promotion."""
     if "epochs" in ranges:
         raise UserError("Hyperband chooses the epochs itself, so they cannot vary.")
     oracle = keras_tuner.oracles.HyperbandOracle(_OBJECTIVE, max_epochs=epochs)
@@ -73,13 +83,12 @@ class _Durable(keras_tuner.Oracle):
 
     def save(self) -> None:
         trials = [trial.get_state() for trial in self.trials.values()]
-        folders.claim(self.path.parent, [self.path.name])
-        with atomic(self.path) as draft:
-            draft.write_text(json.dumps({"oracle": self.get_state(), "trials": trials}))
+        state = {"oracle": self.get_state(), "trials": trials}
+        folder.write(self.path.parent, self.path.name, json.dumps(state))
 
     def resume(self) -> None:
         try:
-            state = json.loads(self.path.read_bytes())
+            state = migration.read_oracle(json.loads(self.path.read_bytes()), _UNFINISHED)
             self.trials = {t["trial_id"]: Proposal.from_state(t) for t in state["trials"]}
             # Trials that were running go back into the queue, for whichever worker asks first.
             queue = [*state["oracle"]["retry_queue"], *state["oracle"]["ongoing_trials"].values()]
@@ -98,12 +107,6 @@ class _Hyperband(_Durable, keras_tuner.oracles.HyperbandOracle):
         super().__init__(**options)
         self._max_collisions = 1000  # after its usual 20, it gives up with values still untried
 
-    def resume(self) -> None:
-        super().resume()
-        for trial in self.trials.values():
-            if trial.status == "FAILED":  # as format 1 could store it
-                trial.status, trial.score = "COMPLETED", _UNFINISHED
-
 
 class _Bayesian(_Durable, keras_tuner.oracles.BayesianOptimizationOracle): ...
 
@@ -119,7 +122,7 @@ def _oracle(search: Search) -> _Durable:
         max_consecutive_failed_trials=math.inf,
         **options,
     )
-    oracle.max_trials, oracle.path = search.trials, search.runner.out / folders.STATE
+    oracle.max_trials, oracle.path = search.trials, search.runner.out / folder.STATE
     if oracle.path.exists():
         oracle.resume()
     return oracle
@@ -147,3 +150,88 @@ class _Tuner(BaseTuner):
         if not self._done and self._search.method != "hyperband":
             trial.status = "FAILED"
         super().on_trial_end(trial)
+
+
+def worker_environments(count: int, num_gpus: int) -> list[dict[str, str]]:
+    """Return the variables that give each worker a GPU, or else its share of the cores."""
+    if not num_gpus:
+        threads = str(max(machine.cores() // count, 1))
+        names = "OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"
+        return [{name: os.environ.get(name, threads) for name in names}] * count
+    if count > num_gpus:
+        raise UserError(f"Each worker takes a GPU, so --workers can be at most {num_gpus} here.")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = visible.split(",") if visible else map(str, range(num_gpus))
+    return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus][:count]
+
+
+def run_workers(search: Search, environments: list[dict[str, str]]) -> None:
+    """Start a chief and workers on loopback. A worker that dies starts again, on the same trial."""
+    with socket.create_server((_HOST, 0)) as free:
+        port = str(free.getsockname()[1])
+    link = {_IP: _HOST, _PORT: port, "no_grpc_proxy": _HOST}
+    variables: dict[str, dict[str, str]] = {"chief": {}}
+    variables |= {f"worker{number}": own for number, own in enumerate(environments)}
+    restarts = dict.fromkeys(variables, _RESTARTS) | {"chief": 0}
+    running: dict[futures.Future, tuple[str, Call]] = {}
+    quiet = search._replace(runner=search.runner._replace(verbose=False))
+
+    def start(name: str) -> None:
+        call = Call(quiet.run, env=link | variables[name] | {_NAME: name})
+        running[pool.submit(call.result)] = name, call
+        gpu = variables[name].get("CUDA_VISIBLE_DEVICES")
+        place = f"{_HOST}:{port}" if name == "chief" else f"GPU {gpu}" if gpu else "the CPU"
+        say(f"Started {name} on {place}, as process {call.pid}.")
+
+    with futures.ThreadPoolExecutor(len(variables)) as pool:
+        try:
+            for name in variables:
+                start(name)
+            # The chief can be slow to notice the end, and a late worker would wait for it in vain.
+            while len(running) > 1:
+                ended = next(futures.as_completed(running))
+                name, _ = running.pop(ended)
+                if not isinstance(ended.exception(), ChildProcessError):
+                    ended.result()
+                    if name == "chief":
+                        break
+                elif restarts[name]:
+                    restarts[name] -= 1
+                    say(f"Lost {name}. {ended.exception()}")
+                    start(name)
+                else:
+                    raise ChildProcessError(
+                        f"Lost {name}. {ended.exception()} The same command resumes the sweep."
+                    )
+        finally:
+            for _, call in running.values():
+                call.stop()
+
+
+def is_remote_worker(num_workers: int, overwrite: bool) -> bool:
+    """Whether Keras Tuner's variables make this command a worker of another's sweep."""
+    if _IP not in os.environ:
+        return False
+    if not (os.environ.get(_NAME) and _PORT in os.environ):
+        raise UserError(f"{_IP} needs {_PORT} and {_NAME}.")
+    if num_workers > 1 or overwrite:
+        raise UserError(f"With {_IP} set, leave out --workers and --overwrite.")
+    return "chief" not in os.environ[_NAME]
+
+
+def wait_for_chief(announce: Callable[[str], None]) -> None:
+    """Give up soon if it does not answer. Keras Tuner would wait for an hour, in silence."""
+    import grpc
+
+    address = f"{os.environ[_IP]}:{os.environ[_PORT]}"
+    announce(f"Looking for the chief at {address}.")
+    with grpc.insecure_channel(address) as channel:
+        ready = grpc.channel_ready_future(channel)
+        try:
+            ready.result(_PATIENCE)
+        except grpc.FutureTimeoutError:
+            ready.cancel()
+            raise UserError(
+                f"No chief answered at {address} in {_PATIENCE:g} seconds. Check {_IP} and "
+                f"{_PORT}, and that the chief has started and not yet finished."
+            ) from None

@@ -1,20 +1,17 @@
 """For a sweep's bookkeeping, training is replaced by a function of the settings."""
 
 import csv
-import hashlib
-import json
 import pickle
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from PIL import Image, PngImagePlugin
 
-from keras_gmpcaps import export
-from keras_gmpcaps.reports.plots import sweep as plot
-from keras_gmpcaps.tuning import sweeps, trials, tuners
-from keras_gmpcaps.utils import files, ownership
+from keras_gmpcaps import export, store
+from keras_gmpcaps.store import manifest
+from keras_gmpcaps.tuning import summary, sweeps, trials, tuners
+from keras_gmpcaps.utils import files
 
 
 class Training:
@@ -29,17 +26,11 @@ class Training:
         self.recipes.append(recipe)
         if error := self.before.get(len(self.recipes)):
             raise error
-        weights = recipe.to_json()
-        metrics = {
-            "validation": {"accuracy": 0.9 - abs(recipe.num_prototypes - 3) / 10},
-            "seconds": 1,
-            "architecture": recipe.architecture(),
-            "weights_sha256": hashlib.sha256(weights).hexdigest(),
-        }
-        with files.held(out), files.together(out) as draft:
-            (draft / "recipe.json").write_bytes(recipe.to_json())
-            (draft / "model.weights.h5").write_bytes(weights)
-            (draft / "metrics.json").write_text(json.dumps(metrics))
+        accuracy = 0.9 - abs(recipe.num_prototypes - 3) / 10
+        metrics = {"validation": {"accuracy": accuracy}, "seconds": 1}
+        writers = {"model.weights.h5": lambda path: path.write_bytes(recipe.to_json())}
+        with files.held(out):
+            store.ModelFolder(out).write(recipe, metrics, writers)
 
     def call(self, function, *args):
         """Stands in for `Call`, and sends what that would."""
@@ -49,22 +40,15 @@ class Training:
 
 
 def _export(model, folder, overwrite):
-    export.writing.claim("saved_model", folder, overwrite)
+    export.writing.claim(folder, overwrite)
     with files.atomic(folder) as draft:
         draft.mkdir()
-        (draft / "saved_model.pb").write_bytes(
-            b"prototype_id" + (model / "recipe.json").read_bytes()
-        )
+        (draft / "saved_model.pb").write_bytes((model / "recipe.json").read_bytes())
+        manifest.write(draft)
 
 
-def _draw(rows, settings, path):
-    (text := PngImagePlugin.PngInfo()).add_text("Software", ownership.SIGNATURE)
-    with files.atomic(path) as draft:
-        Image.new("L", (1, 1)).save(draft, pnginfo=text)
-
-
-def _build(recipe):
-    return SimpleNamespace(count_params=lambda: 1000 * recipe.num_prototypes)
+def _network(recipe):
+    return SimpleNamespace(model=SimpleNamespace(count_params=lambda: 1000 * recipe.num_prototypes))
 
 
 @pytest.fixture
@@ -82,7 +66,7 @@ def quick(monkeypatch, scratch):
     monkeypatch.setattr(trials, "Call", fake.call)
     monkeypatch.setattr(sweeps, "Call", fake.call)
     monkeypatch.setattr(export, "saved_model", _export)
-    monkeypatch.setattr(plot, "accuracies", _draw)
+    monkeypatch.setattr(summary, "plot", lambda rows, settings, path: path.write_text("a picture"))
     monkeypatch.setattr(tuners._Tuner, "pre_create_trial", lambda _: None)
     return fake
 
@@ -90,7 +74,7 @@ def quick(monkeypatch, scratch):
 @pytest.fixture
 def training(monkeypatch, quick):
     monkeypatch.setattr(trials, "runs", SimpleNamespace(run=quick))
-    monkeypatch.setattr(trials, "models", SimpleNamespace(build=_build))
+    monkeypatch.setattr(trials, "Network", _network)
     return quick
 
 

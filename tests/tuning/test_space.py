@@ -54,8 +54,18 @@ def test_a_range_takes_the_type_of_its_key():
         ("num_prototypes=0:3", "num_prototypes"),
         ("epoch=1:3", "Did you mean 'epochs'"),
         ("validation_fraction=0.1:0.2", "the same images"),
+        ("white_level=100:200", "the same images"),
+        ("routing=em,best", "no `routing` 'best'"),
     ],
 )
 def test_a_bad_range_is_named(text, message):
     with pytest.raises(ValueError, match=message):
         space.of(RECIPE, [text])
+
+
+@pytest.mark.parametrize("name", ["depth", "part_prototypes=1:2", "routing", "beta"])
+def test_a_network_varies_only_what_it_has(name):
+    dense = RECIPE.replace(network="dense_head")
+    assert list(space.of(dense)) == ["learning_rate"]
+    with pytest.raises(ValueError, match="network=dense_head has no"):
+        space.of(dense, [name])

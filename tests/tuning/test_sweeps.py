@@ -12,9 +12,8 @@ from PIL import Image
 import keras_gmpcaps as gmp
 from helpers import ROOT, TINY, pixels
 from keras_gmpcaps.datasets import stored
-from keras_gmpcaps.reports.plots.sweep import accuracies
-from keras_gmpcaps.tuning import sweeps, trials
-from keras_gmpcaps.utils import ownership
+from keras_gmpcaps.tuning import trials, tuners
+from keras_gmpcaps.tuning.summary import plot
 
 pytestmark = pytest.mark.once
 
@@ -36,10 +35,44 @@ def test_the_control_runs_first_and_the_best_wins(search, training, table, metho
     assert gmp.zoo.info("sweep/best").recipe.num_prototypes == 3
 
 
-def test_the_picture_is_signed(tmp_path):
-    rows = [{"trial": 0, "epochs": 1, "beta": 0.1, "val_accuracy": 0.5}]
-    accuracies(rows, ["beta"], tmp_path / "accuracy.png")
-    assert ownership.is_our_picture(tmp_path / "accuracy.png")
+def test_the_picture_takes_numbers_and_words(tmp_path):
+    values = {"beta": 0.1, "depth": 2, "deep": True, "routing": "$x^$"}
+    plot([{"trial": 0, "epochs": 1, "val_accuracy": 0.5} | values], [*values], tmp_path / "a.png")
+    assert Image.open(tmp_path / "a.png").size == (1240, 340)
+
+
+@pytest.mark.parametrize(
+    ("option", "allowed"),
+    [
+        ("num_prototypes", range(1, 7)),
+        ("part_prototypes", range(1, 4)),
+        ("beta", pytest.approx(0.050005, abs=0.049995)),
+        ("depth", range(2, 5)),
+        ("num_iterations", range(1, 4)),
+        ("learning_rate", pytest.approx(0.02125, abs=0.01875)),
+        ("routing", ["dynamic", "attention", "em", "uniform"]),
+        ("routing=dynamic,em,uniform", ["dynamic", "em", "uniform"]),
+        ("routing=em", ["em"]),
+        ("deep", [False, True]),
+        ("share_positions", [False, True]),
+        ("backbone=compact,resnet18", ["compact", "resnet18"]),
+        ("optimizer=adam,muon", ["adam", "muon"]),
+        ("schedule=cosine,constant", ["cosine", "constant"]),
+        ("weight_decay=0.01:0.3", pytest.approx(0.155, abs=0.145)),
+    ],
+)
+def test_a_setting_varies_within_its_range(search, training, option, allowed):
+    assert search("--trials=5", f"--vary={option}", "--set=learning_rate=0.01") == 0
+    name = option.partition("=")[0]
+    of_parts = [
+        {"part_prototypes": counts(x)[0], "depth": len(x.parts) + 1} for x in training.recipes
+    ]
+    values = {
+        (x.to_fields() | more)[name] for x, more in zip(training.recipes, of_parts, strict=True)
+    }
+    assert len(training.recipes) == 5
+    assert len(values) > 1 or [*values] == allowed
+    assert all(x in allowed if isinstance(allowed, range | list) else x == allowed for x in values)
 
 
 def test_an_interrupted_sweep_ends_as_a_whole_one_does(search, training, table):
@@ -102,7 +135,7 @@ def test_oversized_trials_are_skipped(search, quick, table, option, reason):
 
 
 def test_a_defect_is_not_called_impossible(search, training, table, monkeypatch):
-    monkeypatch.setattr(trials.models, "build", lambda _: int("x"))
+    monkeypatch.setattr(trials, "Network", lambda _: int("x"))
     search("--trials=1")
     assert [(row["status"], row["reason"][:11]) for row in table()] == [("failed", "ValueError:")]
 
@@ -123,7 +156,7 @@ def test_hyperband_needs_enough_to_choose_from(search, training, table):
     assert not Path("sweep").exists()
     assert "cannot vary" in search(*options, "--vary=epochs=1:3")
     with pytest.warns(UserWarning, match="later brackets"):
-        sweeps.tuners.check_hyperband({"num_prototypes": (1, 12)}, 9)
+        tuners.check_hyperband({"num_prototypes": (1, 12)}, 9)
 
 
 def test_trials_map_one_copy_of_the_images(search, training, scratch):

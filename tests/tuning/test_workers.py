@@ -10,7 +10,7 @@ import pytest
 
 import keras_gmpcaps as gmp
 from helpers import ROOT, TINY, python
-from keras_gmpcaps.tuning import roles, tuners, workers
+from keras_gmpcaps.tuning import tuners
 from keras_gmpcaps.utils import files, machine
 
 pytestmark = pytest.mark.once
@@ -25,7 +25,7 @@ def test_a_sweep_outlives_a_killed_worker(search, quick, table, monkeypatch, tmp
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     started, ended = [], threading.Event()
 
-    def call(function, env, real=workers.Call):
+    def call(function, env, real=tuners.Call):
         started.append((env["KERASTUNER_TUNER_ID"], process := real(function, env=env)))
         return process
 
@@ -35,7 +35,7 @@ def test_a_sweep_outlives_a_killed_worker(search, quick, table, monkeypatch, tmp
                 for name in json.loads(state.read_text())["oracle"]["ongoing_trials"]:
                     return os.kill(dict(started)[name].pid, signal.SIGKILL)
 
-    monkeypatch.setattr(workers, "Call", call)
+    monkeypatch.setattr(tuners, "Call", call)
     (killer := threading.Thread(target=kill_the_first_with_a_trial)).start()
     settings = TINY | {"epochs": 1, "steps_per_epoch": 2, "competition": 0}
     try:
@@ -61,16 +61,19 @@ def test_the_script_is_the_command():
 
 def test_each_worker_gets_a_gpu_of_those_that_are_visible(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2,7")
-    assert [share["CUDA_VISIBLE_DEVICES"] for share in workers.shares(2, 3)] == ["5", "2"]
+    assert [share["CUDA_VISIBLE_DEVICES"] for share in tuners.worker_environments(2, 3)] == [
+        "5",
+        "2",
+    ]
     with pytest.raises(ValueError, match="at most 3"):
-        workers.shares(4, 3)
+        tuners.worker_environments(4, 3)
 
 
 def test_workers_share_the_cores_that_the_job_may_use(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 128)
     monkeypatch.setattr(machine, "cores", lambda: 6)
-    assert [share["OMP_NUM_THREADS"] for share in workers.shares(2, 0)] == ["3", "3"]
+    assert [share["OMP_NUM_THREADS"] for share in tuners.worker_environments(2, 0)] == ["3", "3"]
 
 
 @pytest.fixture
@@ -90,7 +93,7 @@ def become_worker(monkeypatch):
 
 
 def test_a_missing_chief_is_named_soon(search, training, become_worker, monkeypatch):
-    monkeypatch.setattr(roles, "_PATIENCE", 0.1)
+    monkeypatch.setattr(tuners, "_PATIENCE", 0.1)
     assert f"No chief answered at {become_worker()}" in search()
     assert not Path("sweep").exists()
 
@@ -98,7 +101,7 @@ def test_a_missing_chief_is_named_soon(search, training, become_worker, monkeypa
 def test_a_remote_worker_shares_the_chiefs_folder(search, training, become_worker, monkeypatch):
     search("--trials=1")
     become_worker()
-    monkeypatch.setattr(roles, "wait_for_chief", lambda _: None)
+    monkeypatch.setattr(tuners, "wait_for_chief", lambda _: None)
     monkeypatch.setattr(tuners.Search, "run", lambda _: None)
     with files.held(Path("sweep")):
         assert search() == 0

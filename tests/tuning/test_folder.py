@@ -1,4 +1,4 @@
-"""A sweep's folder: the user's files in it, kills, and what format 1 left there."""
+"""A sweep's folder: the user's files in it, kills, and what it resumes from."""
 
 import itertools
 import json
@@ -11,20 +11,17 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 import keras_gmpcaps as gmp
-from helpers import ROOT, pixels
+from helpers import ROOT, contents, pixels
+from keras_gmpcaps import store
 from keras_gmpcaps.datasets.readers.class_folders import ClassFolders
+from keras_gmpcaps.store import catalogue
+from keras_gmpcaps.tuning import space
 from keras_gmpcaps.utils import files
-from keras_gmpcaps.zoo import entries
-from keras_gmpcaps.zoo.former import FORMERLY
 
 pytestmark = pytest.mark.once
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format_1"
 KILLED = 9
-
-
-def contents():
-    return {path: path.read_bytes() for path in Path("sweep").rglob("*") if path.is_file()}
 
 
 def draw_unsigned(path):
@@ -50,9 +47,9 @@ def test_a_users_file_is_never_lost(search, training, name):
     search("--trials=1")
     (path := Path("sweep", name)).parent.mkdir(parents=True, exist_ok=True)
     draw_unsigned(path) if path.suffix == ".png" else path.write_text('{"mine": 1}')
-    mine, before = path.read_bytes(), contents()
+    mine, before = path.read_bytes(), contents(Path("sweep"))
     assert "is in the way" in search("--trials=1", "--overwrite")
-    assert contents() == before
+    assert contents(Path("sweep")) == before
     search("--trials=4")  # which has a new winner
     assert path.read_bytes() == mine
 
@@ -75,6 +72,9 @@ def test_a_folder_keeps_to_one_sweep(search, training, table):
     shutil.rmtree("sweep")
     search("--trials=1")
     assert "differs in its recipe (seed)" in search("--set=seed=7")
+    assert "differs in its vary" in search("--vary=depth")
+    assert "differs in its method" in search("--method=bayesian")
+    assert search("--trials=1", "--set=seed=0") == 0  # other words for the same
     assert "held-out images" in search("--set=validation_fraction=0", "--overwrite")
     with files.held(Path("sweep")):
         training.sent.clear()
@@ -110,18 +110,18 @@ def test_a_kill_at_any_rename_loses_nothing(search, training, scratch, option):
     search(*command)
     shutil.copytree("sweep", "before")
     search(*command, option)
-    whole = contents()
-    del whole[Path("sweep/oracle.json")]  # it lists a set, in no fixed order
+    whole = contents(Path("sweep"))
+    del whole["oracle.json"], whole["manifest.json"]  # a set, in no fixed order; and its hash
     for nth in itertools.count():
         shutil.rmtree("sweep")
         shutil.copytree("before", "sweep")
         if (status := killed_at(nth, lambda: search(*command, option))) != KILLED:
             break
         if option != "--overwrite" or Path("sweep/best").exists():
-            entries.trained("sweep/best")
+            store.trained("sweep/best")
         assert search(*command, option) == 0, nth
-        entries.trained("sweep/best")
-        assert contents().items() > whole.items(), nth
+        store.trained("sweep/best")
+        assert contents(Path("sweep")).items() > whole.items(), nth
         assert not [*filter(files.is_transient, Path("sweep").rglob("*")), *scratch.iterdir()], nth
     assert status == 0
     assert nth > 10
@@ -141,14 +141,14 @@ def test_a_sweep_of_format_1_is_extended_and_overwritten(gmpcaps, training, tabl
     assert len(training.recipes) == 4
 
 
-def test_a_sweep_of_format_1_has_no_parts_and_no_white_level(search, training, monkeypatch):
+def test_an_early_sweep_has_no_parts_and_no_white_level(search, training, monkeypatch):
     for number, image in enumerate(pixels(8, 8, 8).astype("uint16") * 16):
         (folder := Path("pictures", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"{number}.png")
     command = "--data=pictures", "--set=parts=null"
     monkeypatch.setattr(ClassFolders, "white_level", lambda *_: None)
     search(*command, "--trials=1", "--vary=part_prototypes")
-    edit_settings(lambda x: (x.pop("signed_picture"), x["recipe"].update(parts=None)))
+    edit_settings(lambda x: (x.pop("request"), x["recipe"].update(parts=None)))
     monkeypatch.setattr(ClassFolders, "white_level", lambda *_: 4095.0)
     assert search(*command, "--trials=2") == 0
     assert [recipe.white_level for recipe in training.recipes] == [None, None]
@@ -164,17 +164,47 @@ def test_hyperband_promotes_past_the_failures_that_format_1_stored(search, train
     for trial in state["trials"][1:]:
         trial.update(status="FAILED", score=None)
     path.write_text(json.dumps(state))
+    Path("sweep/manifest.json").unlink()
+    Path("sweep/accuracy.png").unlink()
     assert search(*command) == 0
     assert [row["epochs"] for row in table()].count("3") == 4  # the control, one promoted, two new
 
 
-@pytest.mark.parametrize("name", FORMERLY)
-def test_a_sweep_goes_on_after_the_zoo_has_changed_its_recipe(gmpcaps, training, name):
-    recipe = entries.find_recipe(name)
-    shutil.copy(ROOT / "tests" / "fixtures" / "format_1" / "recipes" / f"{name}.json", "then.json")
-    np.savez("data.npz", x_train=pixels(20, *recipe.input_shape), y_train=np.arange(20) % 2)
-    options = "--out=sweep", "--data=data.npz"
-    assert gmpcaps("search", "then.json", *options, "--trials=1")[0] == 0
-    assert gmpcaps("search", name, *options, "--trials=2")[0] == 0
-    assert not any(x.calibrate or x.discovers for x in training.recipes)
-    assert "differs in its recipe" in gmpcaps("search", name, *options, "--set=calibrate=true")[0]
+@pytest.fixture
+def new_release(monkeypatch, tmp_path):
+    """Calling it changes the zoo's recipe, and the range that is searched by default."""
+
+    def release():
+        recipe, usual = store.find_recipe("digits_gmp").replace(weight_decay=0.5), space._usual
+        (folder := tmp_path / "zoo" / "digits_gmp").mkdir(parents=True)
+        (folder / "recipe.json").write_bytes(recipe.to_json())
+        monkeypatch.setattr(catalogue, "_ZOO", folder.parent)
+        monkeypatch.setattr(space, "_usual", lambda x: usual(x) | {"beta": (0.5, 0.9)})
+
+    return release
+
+
+def test_the_same_request_resumes_from_what_was_stored(search, training, new_release):
+    search("--trials=1", "--set=epochs=2")
+    stored = json.loads(Path("sweep/sweep.json").read_text())
+    recipe = store.find_recipe("digits_gmp").replace(epochs=2).with_parts()
+    assert (stored["format_version"], stored["recipe"]) == (2, recipe.to_fields())
+    new_release()
+    assert search("--trials=2", "--set=epochs=2") == 0
+    assert training.recipes[1].weight_decay == recipe.weight_decay
+    assert training.recipes[1].beta <= 0.1
+    assert "differs in its recipe (epochs, weight_decay)" in search("--set=epochs=3")
+
+
+def test_without_a_stored_request_what_is_given_must_agree(
+    search, training, new_release, monkeypatch
+):
+    shutil.copytree(FORMAT_1 / "da5c7d9" / "sweep", "sweep")
+    new_release()
+    assert "differs in its recipe (epochs)." in search("--set=epochs=3")
+    assert "differs in its vary" in search("--vary=depth")
+    monkeypatch.setattr("keras_gmpcaps.cli.printing.note", (notes := []).append)
+    assert search("--trials=3", "--set=epochs=2") == 0
+    assert [(x.weight_decay, x.backbone_width) for x in training.recipes] == [(0.1, 4)]
+    assert notes[0].startswith("The sweep keeps its own recipe.")
+    assert "weight_decay" in notes[0]
