@@ -8,6 +8,8 @@ theme:
   font: false  # no request leaves the reader's machine
   features: [content.code.copy, navigation.footer, navigation.sections]
 
+extra_css: [style.css]
+
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -25,10 +27,12 @@ plugins:
         python:
           paths: [.]
           options:
+            docstring_options: {returns_multiple_items: false}
             docstring_section_style: list
             heading_level: 3
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false
             show_root_heading: true
             show_source: false
 
