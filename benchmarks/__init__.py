@@ -1,1 +1,1 @@
-"""Speed and memory. Run `python -m benchmarks --help` from the checkout."""
+"""Everything that measures the library. README.md lists the commands."""

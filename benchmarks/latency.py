@@ -13,7 +13,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-_COMMAND = [sys.executable, "-m", "gmpcaps_command"]
+_COMMAND = [sys.executable, "-m", "keras_gmpcaps"]
 _ASK_TWICE = """
 import sys, time, keras_gmpcaps as gmp
 start = time.perf_counter()

@@ -8,8 +8,8 @@ import time
 
 import keras
 
-from benchmarks import backend
-from benchmarks.cases import CASES, Step, Variant, matrix_product
+from benchmarks.speed import backend
+from benchmarks.speed.cases import CASES, Step, Variant, matrix_product
 from keras_gmpcaps.ops.backend import on_cpu
 from keras_gmpcaps.utils.machine import hardware, versions
 
@@ -38,7 +38,8 @@ def _print_memory(variant: Variant) -> None:
 
 
 def _memory(case: str, variant: str, dtype: str) -> str:
-    command = [sys.executable, "-m", "benchmarks", case, "--dtype", dtype, "--memory-of", variant]
+    options = case, "--dtype", dtype, "--memory-of", variant
+    command = [sys.executable, "-m", "benchmarks.speed", *options]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
@@ -62,7 +63,7 @@ def _report(case: str, rounds: int, memory: dict[tuple[str, str], str]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"by default all: {', '.join(CASES)}")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
@@ -79,7 +80,8 @@ def main() -> None:
     # First, while this process is small and holds no accelerator: a child inherits its peak.
     measured = [] if options.no_memory else [(case, name) for case in cases for name in CASES[case]]
     memory = {key: _memory(*key, options.dtype) for key in measured}
-    print(f"{hardware(on_cpu())}, {options.dtype}, {versions()}\n\n| {_COLUMNS} |\n{'|---' * 7}|")
+    print(f"{hardware(on_cpu())}, {options.dtype}, {versions(backend.NAME)}\n")
+    print(f"| {_COLUMNS} |\n{'|---' * 7}|")
     for case in cases:
         _report(case, options.rounds, memory)
 

@@ -10,10 +10,11 @@ import numpy as np
 from keras import ops
 
 import keras_gmpcaps as gmp
-from benchmarks import backend, plain
-from keras_gmpcaps import models
-from keras_gmpcaps.experiments import controls, toolbox
-from keras_gmpcaps.ops.routing import ROUTINGS, plain_routing
+from benchmarks.accuracy.architectures import routing_jobs
+from benchmarks.speed import backend, plain
+from keras_gmpcaps.models import Network
+from keras_gmpcaps.ops.routing import plain_routing
+from keras_gmpcaps.recipes import Recipe
 
 Step = Callable[[], Any]
 MNIST = (28, 28, 1)
@@ -82,9 +83,8 @@ def _trained(build: Callable[[], keras.Model], batch: int = 64) -> Variant:
     return Variant(partial(_step, build, gmp.CompetitiveCrossEntropy(), batch))
 
 
-def _routing(**changes: Any) -> Variant:
-    """The networks of `gmpcaps reproduce routings`."""
-    return _trained(lambda: models.build(toolbox.routed(**changes)))
+def _of_recipe(recipe: Recipe) -> Variant:
+    return _trained(lambda: Network(recipe).model)
 
 
 def _beside_a_dense_head(name: str, **changes: Any) -> dict[str, Variant]:
@@ -143,11 +143,7 @@ CASES: dict[str, dict[str, Variant]] = {
     },
     "mnist_gmp": _beside_a_dense_head("mnist_gmp"),
     "signatures_gmp": _beside_a_dense_head("signatures_gmp", class_names=list(map(str, range(55)))),
-    "routings": {name: _routing(routing=name) for name in ROUTINGS}
-    | {
-        "dynamic_convolutional": _routing(**toolbox.CONVOLUTIONAL),
-        "dense_head": _trained(lambda: models.build(controls.dense_head(toolbox.routed()))),
-    },
+    "routings": {job.method: _of_recipe(job.recipe) for job in routing_jobs(0, None)},
     "rounds": {
         f"{name}-{n}": _convolutional(name, n) for name in ("dynamic", "em") for n in (3, 9)
     },

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 import keras_gmpcaps as gmp
-from benchmarks import plain
-from benchmarks.__main__ import main
+from benchmarks.speed import plain
+from benchmarks.speed.__main__ import main
 from helpers import assert_close, pixels
 
 

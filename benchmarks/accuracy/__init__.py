@@ -1,0 +1,1 @@
+"""The tables of results. Run `python -m benchmarks.accuracy --help` from the checkout."""

@@ -1,0 +1,151 @@
+"""A capsule head on a frozen backbone: beside logistic regression, and among unknown classes."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import Normalizer, StandardScaler, normalize
+
+from benchmarks.accuracy import inputs, methods, subclasses
+from benchmarks.accuracy.results import Job, Metrics
+from benchmarks.accuracy.subclasses import Predictions
+from keras_gmpcaps import Classifier, store, training
+from keras_gmpcaps.datasets import Dataset
+from keras_gmpcaps.models.engine import KerasEngine
+from keras_gmpcaps.prototypes.surveys import by_group
+from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.tasks.classification import calibration_error
+from keras_gmpcaps.training.enrolment import add_classes
+from keras_gmpcaps.training.feature_cache import FeatureCache
+from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.progress import Progress
+
+METRICS = "accuracy", "calibration_error", "kinds_recovered"
+OPEN_SET_METRICS = (
+    *("accuracy", "known_refused", "strangers_refused"),
+    *("earlier_right", "enrolled_right"),
+)
+PATHS = {"flowers": "flowers", "steel": "steel", "cifar": "cifar100-subset/cifar100.npz"}
+
+_SIZES = {"10": 10, "50": 50, "all": None}  # training images of each class
+_FINE = 5  # classes in each of CIFAR's superclasses
+_TRAINED, _ENROLLED = 100, 10  # images of each class, in the open set
+
+
+def jobs(seed: int, folder: Path | None) -> Iterator[Job]:
+    ours = inputs.recipe("photos", seed)
+    for name, path in _find(folder).items():
+        rows = [(size, method, ours) for size in _SIZES for method in ("gmp", "logistic")]
+        if name == "cifar":
+            rows += [("kinds", x, ours.replace(num_prototypes=_FINE)) for x in ("gmp", "kmeans")]
+        else:
+            rows += [("all", "images_gmp", inputs.recipe("photos_from_scratch", seed))]
+        for protocol, method, recipe in rows:
+            measure = functools.partial(_measure, path, protocol, method)
+            yield Job(f"{name}_{protocol}", method, recipe, measure, protocol)
+
+
+def open_set_jobs(seed: int, folder: Path | None) -> Iterator[Job]:
+    for name, path in _find(folder).items():
+        recipe = inputs.recipe("photo_strangers", seed)
+        yield Job(name, "gmp", recipe, functools.partial(_measure_open_set, path))
+
+
+def _find(folder: Path | None) -> dict[str, Path]:
+    found = {name: folder / x for name, x in PATHS.items() if folder and (folder / x).exists()}
+    if not found:
+        raise UserError(f"This table needs --data, with any of {', '.join(PATHS.values())} in it.")
+    return found
+
+
+def draw(recipe: Recipe, path: Path, per_class: int | None) -> tuple[Recipe, Dataset]:
+    """Return the recipe with its classes, and the images that its seed draws.
+
+    Without test images, the seed chooses a fifth of each class to test on. The last two fifths
+    served to choose the settings, so only the seeds 0 to 2 are a fair test.
+    """
+    names, data = _load(recipe.replace(seed=0, num_prototypes=1), path)
+    fixed, rng = np.random.default_rng(0), np.random.default_rng(recipe.seed)
+    train, test = [], []
+    for label in range(len(names)):
+        own = fixed.permutation(np.flatnonzero(data.train.labels == label))
+        test.append(own[:0] if data.test else np.array_split(own, 5)[recipe.seed % 5])
+        train.append(rng.permutation(np.setdiff1d(own, test[-1]))[:per_class])
+    tested = data.test or data.train.take(np.concatenate(test))
+    return recipe.replace(class_names=names), Dataset(data.train.take(np.concatenate(train)), tested)
+
+
+@functools.lru_cache(1)
+def _load(recipe: Recipe, path: Path) -> tuple[tuple[str, ...], Dataset]:
+    resolved = store.resolve(recipe, source := recipe.open(path))
+    return resolved.class_names, resolved.load_data(source)
+
+
+def _measure(path: Path, protocol: str, method: str, recipe: Recipe) -> Metrics:
+    recipe, data = draw(recipe, path, _SIZES.get(protocol))
+    metrics, labels = {}, data.test.labels
+    if method in ("logistic", "kmeans"):
+        found = (_logistic if method == "logistic" else _kmeans)(recipe, data)
+    else:
+        _, engine = training.fit(recipe, data).unseen["test"]  # it reads any cached features
+        outputs = engine.outputs(data.test.images)
+        own = by_group(outputs.lengths, engine.counts)[np.arange(len(labels)), labels]
+        found = Predictions(outputs.class_id, own.argmax(axis=1))
+        metrics["calibration_error"] = calibration_error(outputs.probabilities, labels)
+    if protocol == "kinds":
+        with np.load(path) as archive:
+            fine = archive["fine_test"].ravel()
+        table = subclasses.contingency(_FINE * labels + found.clusters, fine)
+        metrics["kinds_recovered"] = subclasses.clustering_accuracy(table)
+    return metrics | {"accuracy": float(np.mean(found.labels == labels))}
+
+
+def _logistic(recipe: Recipe, data: Dataset) -> Predictions:
+    """Choose a scaling and a penalty by cross-validation, and then learn from every image."""
+    features = FeatureCache(recipe, Progress(False))
+    steps = [("centre", StandardScaler(with_std=False)), ("scale", "passthrough")]
+    grid = [
+        {"scale": [Normalizer()], "model__C": [10, 1, 100]},
+        {"scale": [StandardScaler()], "model__C": [0.01, 0.001, 0.1]},
+    ]
+    pipeline = Pipeline([*steps, ("model", LogisticRegression(max_iter=1000))])
+    search = GridSearchCV(pipeline, grid, cv=5 if len(data.train) < 5000 else 3)
+    search.fit(features(data.train.images), data.train.labels)
+    labels = search.predict(features(data.test.images))
+    return Predictions(labels, np.zeros_like(labels))
+
+
+def _kmeans(recipe: Recipe, data: Dataset) -> Predictions:
+    """Cluster centred features of unit length, which suit k-means better than the raw ones."""
+    features, counts = FeatureCache(recipe, Progress(False)), [_FINE] * len(recipe.class_names)
+    origin = features(data.train.images).mean(axis=0)
+    return subclasses.kmeans(data, lambda x: normalize(features(x) - origin), counts, recipe.seed)
+
+
+def _measure_open_set(path: Path, recipe: Recipe) -> Metrics:
+    """Train without the last quarter of the classes, refuse them, and then enrol them."""
+    recipe, data = draw(recipe, path, _TRAINED)
+    names, train, test = recipe.class_names, data.train, data.test
+    first = len(names) - len(names) // 4
+    known = recipe.replace(class_names=names[:first])
+    result = training.fit(known, Dataset(train.take(train.labels < first)))
+    network, features = result.network, FeatureCache(recipe, Progress(False))
+    before = KerasEngine(network.model, (network.cached_features, features)).outputs(test.images)
+    refused, is_known = methods.refuses(result.memory, before), test.labels < first
+
+    few = [np.flatnonzero(train.labels == x)[:_ENROLLED] for x in range(first, len(names))]
+    unaugmented = network.recipe.replace(augmentation={})
+    old = Classifier(network.model, recipe=unaugmented, memory=result.memory)
+    larger, _ = add_classes(old, names[first:], train.take(np.concatenate(few)))
+    after = KerasEngine(larger.model, (larger.cached_features, features)).outputs(test.images)
+    right = after.class_id == test.labels
+    shares = (
+        (before.class_id == test.labels)[is_known],
+        *(refused[is_known], refused[~is_known]),
+        *(right[is_known], right[~is_known]),
+    )
+    return {name: float(x.mean()) for name, x in zip(OPEN_SET_METRICS, shares, strict=True)}

@@ -1,0 +1,1 @@
+"""Speed and memory. Run `python -m benchmarks.speed --help` from the checkout."""
