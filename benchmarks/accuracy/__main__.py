@@ -60,7 +60,9 @@ def run(table: Table, options: argparse.Namespace) -> str:
     data = options.data and options.data.expanduser()
     if data and not data.exists():
         raise FileNotFoundError(f"There is no data at {data}. Check the path given with --data.")
-    results = Results((options.out or Path("runs", f"{table.file}.csv")).expanduser(), table.metrics)
+    results = Results(
+        (options.out or Path("runs", f"{table.file}.csv")).expanduser(), table.metrics
+    )
     jobs = [job for seed in range(options.seeds) for job in table.jobs(seed, data)]
     for job in _select(_select(jobs, "method", options.method), "protocol", options.protocol):
         if not results.has(job):

@@ -63,7 +63,10 @@ def _measure(folder: Path | None, name: str, method: str, recipe: Recipe) -> Met
     if folder is None or not all((folder / x).is_dir() for x in SETS):
         raise FileNotFoundError("Pass --data with a folder that has the folders cedar and hindi.")
     learned = tuple(x for x in SETS if method != "other_set_alone" or x != name)
-    matcher, test = _matcher(recipe, folder, learned, method == "hog"), _fold(recipe, folder, name)[1]
+    matcher, test = (
+        _matcher(recipe, folder, learned, method == "hog"),
+        _fold(recipe, folder, name)[1],
+    )
     writers = compare(matcher, test)
     one, five = (Trials.of(writers, count, matcher.usual) for count in (1, REFERENCES))
     metrics = {
@@ -109,11 +112,11 @@ def _perturb(test: Split, recipe: Recipe) -> dict[str, np.ndarray]:
     papered, halved = np.array(test.images), np.empty_like(test.images)
     for index, file in enumerate(test.files):
         scan = decoding.decode(file, 1)
-        halved[index] = preprocessing.read(scan.reduce(2), recipe)
+        halved[index] = reading.read(scan.reduce(2), recipe)
         if test.forged[index]:
             genuine = test.files[(test.labels == test.labels[index]) & ~test.forged]
             moved = on_paper_of(scan, decoding.decode(genuine[index % len(genuine)], 1))
-            papered[index] = papered[index] if moved == scan else preprocessing.read(moved, recipe)
+            papered[index] = papered[index] if moved == scan else reading.read(moved, recipe)
     mixed = np.where(np.arange(len(test))[:, None, None, None] % 2, halved, test.images)
     return {"same_paper": papered, "half_resolution": halved, "mixed_resolution": mixed}
 

@@ -183,7 +183,7 @@ def _downsample(data: Dataset, shape: tuple[int, int, int]) -> Dataset:
 
 
 def _locate(name: str, folder: Path | None, alone: bool) -> Path | None:
-    """Find a data set in `folder`, by its name or as the authors' array file. It may be `folder`."""
+    """Find a data set: in `folder`, by its name or as the authors' arrays, or `folder` itself."""
     if folder is not None:
         arrays = f"{name}_64.npz"
         for path in (folder / name, folder / arrays, *sorted(folder.glob(f"*/{arrays}"))):

@@ -76,7 +76,9 @@ def draw(recipe: Recipe, path: Path, per_class: int | None) -> tuple[Recipe, Dat
         test.append(own[:0] if data.test else np.array_split(own, 5)[recipe.seed % 5])
         train.append(rng.permutation(np.setdiff1d(own, test[-1]))[:per_class])
     tested = data.test or data.train.take(np.concatenate(test))
-    return recipe.replace(class_names=names), Dataset(data.train.take(np.concatenate(train)), tested)
+    return recipe.replace(class_names=names), Dataset(
+        data.train.take(np.concatenate(train)), tested
+    )
 
 
 @functools.lru_cache(1)

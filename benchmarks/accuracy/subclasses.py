@@ -89,7 +89,9 @@ def jobs(seed: int, folder: Path | None) -> Iterator[Job]:
     for name, scenario in scenarios.items():
         for method in scenario.methods:
             measure = functools.partial(_measure, scenario, method, folder)
-            yield Job(name, method, _variant(inputs.recipe("kinds", seed), scenario, method), measure)
+            yield Job(
+                name, method, _variant(inputs.recipe("kinds", seed), scenario, method), measure
+            )
 
 
 def _variant(recipe: Recipe, scenario: Scenario, method: str) -> Recipe:
