@@ -96,7 +96,7 @@ def suspects(predictions: Predictions) -> np.ndarray:
     """Return likely wrong labels. Odds decide, since among many classes no probability is high."""
     doubted = predictions.wrong & (predictions.probability >= ODDS * (1 - predictions.suspicion))
     found = np.flatnonzero(doubted)
-    return found[np.argsort(-predictions.suspicion[found], subclass="stable")]
+    return found[np.argsort(-predictions.suspicion[found], kind="stable")]
 
 
 def is_often_wrong(subclass: Tally, total: Tally) -> bool:
@@ -111,7 +111,7 @@ def is_often_wrong(subclass: Tally, total: Tally) -> bool:
 
 def _class(predictions: Predictions, label: int, totals: tuple[Tally, Tally]) -> Class:
     own = np.flatnonzero(predictions.data.labels == label)
-    own = own[np.argsort(-predictions.typicality[own], subclass="stable")]
+    own = own[np.argsort(-predictions.typicality[own], kind="stable")]
     won = [own[predictions.prototype[own] == number] for number in range(predictions.counts[label])]
     subclasses = [_subclass(predictions, x, len(x) / len(own), totals) for x in won if len(x)]
     subclasses.sort(key=lambda subclass: -subclass.share)

@@ -56,7 +56,7 @@ def test_changed_labels_are_the_most_suspect_after_one_pass(digits, tmp_path, mo
     assert column(rows, "probability")[:150] == pytest.approx(survey.probabilities.max(1), abs=1e-4)
 
 
-def test_typicality_is_predicted_in_the_features(tmp_path):
+def test_typicality_is_judged_in_the_features(tmp_path):
     """The model sees only the left half of a picture, and 600 features of it."""
     crop = keras.layers.Cropping2D(((0, 0), (0, 20)))
     layers = [keras.Input((30, 40, 1)), crop, keras.layers.Flatten()]
