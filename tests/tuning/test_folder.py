@@ -33,6 +33,8 @@ def edit_settings(change):
     settings = json.loads((path := Path("sweep/sweep.json")).read_text())
     change(settings)
     path.write_text(json.dumps(settings))
+    Path("sweep/manifest.json").unlink()
+    draw_unsigned("sweep/accuracy.png")
 
 
 @pytest.mark.parametrize(
@@ -83,13 +85,20 @@ def test_a_folder_keeps_to_one_sweep(search, training, table):
 
 
 def killed_at(nth, command):
-    """Runs `command` in a copy of this process, which dies just before its nth rename."""
+    """Runs `command` in a copy of this process, which dies just before its nth rename.
+
+    Of the files that leave a decided update one by one, only the manifest is counted.
+    """
     if pid := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     calls, status = itertools.count(), 1
 
     def fatal(real):
-        return lambda *args: os._exit(KILLED) if next(calls) == nth else real(*args)
+        def rename(source, target):
+            is_counted = ".incoming" not in str(source) or "manifest" in str(source)
+            return os._exit(KILLED) if is_counted and next(calls) == nth else real(source, target)
+
+        return rename
 
     try:
         os.rename, os.replace, files._exchange = map(

@@ -88,11 +88,9 @@ def test_under_hyperband_callbacks_see_the_tuners_model_without_its_decoders_lab
 
 def test_callbacks_set_the_rate_and_stop_the_run():
     def fit(schedule, *callbacks):
-        options = TINY | {"network": "dense_head", "schedule": schedule}
-        hypermodel, hp = (
-            gmp.tuning.HyperModel("digits_gmp", **options),
-            keras_tuner.HyperParameters(),
-        )
+        options = {"network": "dense_head", "backbone_width": 4, "schedule": schedule}
+        hypermodel = gmp.tuning.HyperModel("digits_gmp", backbone_depth=1, **options)
+        hp = keras_tuner.HyperParameters()
         return hypermodel.fit(hp, hypermodel.build(hp), Stream(), epochs=5, callbacks=callbacks)
 
     class Stop(keras.callbacks.Callback):

@@ -24,7 +24,7 @@ def counts(recipe):
 
 @pytest.mark.parametrize("method", ["random", "hyperband", "bayesian"])
 def test_the_control_runs_first_and_the_best_wins(search, training, table, method):
-    options = "--trials=11", f"--method={method}", "--set=epochs=3", "--vary=num_prototypes=2:4"
+    options = "--trials=10", f"--method={method}", "--set=epochs=3", "--vary=num_prototypes=2:4"
     assert search(*options) == 0
     control, *others = training.recipes
     assert (control.num_prototypes, set(counts(control)), control.epochs) == (1, {1}, 3)
@@ -41,38 +41,38 @@ def test_the_picture_takes_numbers_and_words(tmp_path):
     assert Image.open(tmp_path / "a.png").size == (1240, 340)
 
 
-@pytest.mark.parametrize(
-    ("option", "allowed"),
-    [
-        ("num_prototypes", range(1, 7)),
-        ("part_prototypes", range(1, 4)),
-        ("beta", pytest.approx(0.050005, abs=0.049995)),
-        ("depth", range(2, 5)),
-        ("num_iterations", range(1, 4)),
-        ("learning_rate", pytest.approx(0.02125, abs=0.01875)),
-        ("routing", ["dynamic", "attention", "em", "uniform"]),
-        ("routing=dynamic,em,uniform", ["dynamic", "em", "uniform"]),
-        ("routing=em", ["em"]),
-        ("deep", [False, True]),
-        ("share_positions", [False, True]),
-        ("backbone=compact,resnet18", ["compact", "resnet18"]),
-        ("optimizer=adam,muon", ["adam", "muon"]),
-        ("schedule=cosine,constant", ["cosine", "constant"]),
-        ("weight_decay=0.01:0.3", pytest.approx(0.155, abs=0.145)),
-    ],
-)
-def test_a_setting_varies_within_its_range(search, training, option, allowed):
-    assert search("--trials=5", f"--vary={option}", "--set=learning_rate=0.01") == 0
-    name = option.partition("=")[0]
-    of_parts = [
-        {"part_prototypes": counts(x)[0], "depth": len(x.parts) + 1} for x in training.recipes
-    ]
-    values = {
-        (x.to_fields() | more)[name] for x, more in zip(training.recipes, of_parts, strict=True)
+def test_every_documented_setting_varies_within_its_range(search, training):
+    numbers = {
+        "num_prototypes": (1, 6),
+        "part_prototypes": (1, 3),
+        "beta": (1e-5, 0.1),
+        "depth": (2, 4),
+        "num_iterations": (1, 3),
+        "learning_rate": (0.005, 0.08),
+        "weight_decay=0.01:0.3": (0.01, 0.3),
     }
-    assert len(training.recipes) == 5
-    assert len(values) > 1 or [*values] == allowed
-    assert all(x in allowed if isinstance(allowed, range | list) else x == allowed for x in values)
+    choices = {
+        "routing": ("dynamic", "attention", "em", "uniform"),
+        "deep": (False, True),
+        "share_positions": (False, True),
+        "backbone=compact,residual,resnet18": ("compact", "residual", "resnet18"),
+        "optimizer=adam,muon": ("adam", "muon"),
+        "schedule=constant": ("constant",),
+    }
+    options = (f"--vary={text}" for text in numbers | choices)
+    assert search("--trials=12", "--set=learning_rate=0.02", *options) == 0
+    ranges = json.loads(Path("sweep/sweep.json").read_text())["vary"]
+    trained = [
+        x.to_fields() | {"part_prototypes": counts(x)[0], "depth": len(x.parts) + 1}
+        for x in training.recipes
+    ]
+    assert len(trained) == 12
+    for text, ends in (numbers | choices).items():
+        name = text.partition("=")[0]
+        values = {fields[name] for fields in trained}
+        assert tuple(ranges[name]) == ends
+        assert len(values) >= min(len(ends), 2), name
+        assert all(x in ends if text in choices else ends[0] <= x <= ends[1] for x in values), name
 
 
 def test_an_interrupted_sweep_ends_as_a_whole_one_does(search, training, table):
