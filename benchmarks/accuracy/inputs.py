@@ -42,7 +42,7 @@ def load_omniglot(recipe: Recipe, folder: Path | None) -> Dataset:
     """Return the drawings in `ALPHABET/CHARACTER/`, labelled by character."""
     paths = folders.pictures(folder) if folder else []
     if not paths:
-        raise FileNotFoundError("Pass --data with Omniglot's images_background_small1, unpacked.")
+        raise FileNotFoundError("Pass --data with the drawings of Omniglot, unpacked.")
     labels: dict[Path, int] = {}
     files = [(path, labels.setdefault(path.parent, len(labels))) for path in paths]
     return check_skipped(read_files({"train": files}, recipe), skip_bad=False)

@@ -42,7 +42,7 @@ def signer_jobs(seed: int, folder: Path | None) -> Iterator[Job]:
 
 def omniglot_jobs(seed: int, folder: Path | None) -> Iterator[Job]:
     recipe = inputs.recipe("omniglot")
-    load = functools.partial(inputs.load_omniglot, recipe, inputs.inside(folder, "omniglot"))
+    load = functools.partial(inputs.load_omniglot, recipe, folder)
     return _beside_hog("omniglot", "50-50", recipe.replace(seed=seed), load)
 
 
