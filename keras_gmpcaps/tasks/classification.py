@@ -124,7 +124,8 @@ class Classification(Task):
         title = "Test" if result["split"] == "test" else "Overall"
         score = Score(result["accuracy"], result["errors"], result["images"]).describe(title)
         shares = [f"{name}: {result[key]:.1%}" for key, name in _SHARES.items() if key in result]
-        blocks = [score, *shares, *_usage(result["usage"]), "", _class_table(result["classes"])]
+        blocks: list[str | Table] = [score, *shares, *_usage(result["usage"])]
+        blocks += ["", _class_table(result["classes"])]
         if "confusion" in result:
             blocks += ["", _confusion(result["confusion"], [x["label"] for x in result["classes"]])]
         return blocks

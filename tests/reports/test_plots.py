@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from keras_gmpcaps.prototypes import Level, Survey
 from keras_gmpcaps.reports.plots import canvas, sheets
+from keras_gmpcaps.tuning import summary
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("error")]  # as for a missing glyph
 
@@ -40,3 +42,11 @@ def test_a_class_without_images_is_not_shown_as_dead():
     survey.labels[:], survey.classes.concerned[:] = 0, [True, False]
     texts = [text.get_text() for text in sheets.gallery(survey, "ab").axes[0].texts]
     assert texts.count("not in the data") == 2
+
+
+def test_no_accuracy_is_marked_above_100_percent(monkeypatch, tmp_path):
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda *x, **y: figures.append(x[0]) or save(*x, **y))
+    rows = [{"trial": 0, "epochs": 1, "beta": 0.1, "val_accuracy": 1.0}]
+    summary.plot(rows, ["beta"], tmp_path / "sweep.png")
+    assert max(figures[0].axes[0].get_yticks()) == pytest.approx(1)
