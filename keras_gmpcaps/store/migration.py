@@ -139,7 +139,8 @@ def _start(path: Path) -> bytes:
 def _unfinished_files(folder: Path) -> list[str]:
     found = []
     for path in folder.glob("checkpoint*.npz"):
-        with contextlib.suppress(Exception), np.lib.npyio.NpzFile(path) as archive:  # a user's
+        with contextlib.suppress(Exception), path.open("rb") as file:  # it may be a user's
+            archive = np.lib.npyio.NpzFile(file)
             found += [path.name] * (archive["arr_0"].dtype == "U64")
     return found
 

@@ -152,7 +152,7 @@ class HyperModel(keras_tuner.HyperModel):
         return self._streams[key][1]
 
 
-def _weigh(split: Split, weights: ArrayLike | None) -> Split:
+def _weigh(split: Split, weights: Any) -> Split:
     if weights is None:
         return split
     own = 1 if split.weights is None else split.weights
@@ -166,7 +166,7 @@ def _first_batches(stream: Any, steps: int | None) -> Any:
     if isinstance(stream, TfDataset):
         return stream.take(steps or -1)  # type: ignore[attr-defined]
     if isinstance(stream, keras.utils.PyDataset):
-        stream = map(stream.__getitem__, range(stream.num_batches or steps))
+        stream = map(stream.__getitem__, range(stream.num_batches or steps or 0))
     return _Batches(itertools.islice(stream, steps))
 
 
