@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from keras_gmpcaps import tasks
@@ -32,6 +31,8 @@ class Served(abc.ABC):
     serve: Callable[..., dict[str, Tensor]]
 
     def __init__(self, classifier: Classifier) -> None:
+        import tensorflow as tf
+
         self.classifier, self.network = classifier, classifier.model
         self._shape, layer = classifier.spec.input_shape, LAYERS.get(classifier.spec.preprocessing)
         self._layer = layer(self._shape[:2]) if layer else None
