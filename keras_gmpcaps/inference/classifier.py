@@ -15,7 +15,7 @@ from keras_gmpcaps.inference import queries
 from keras_gmpcaps.inference.queries import Pictures
 from keras_gmpcaps.inference.unknowns import ClassStatistics
 from keras_gmpcaps.recipes import Recipe, parsing
-from keras_gmpcaps.store.folder import MEMORY, RECIPE, TRAINED_ON
+from keras_gmpcaps.store.folder import MEMORY, RECIPE
 from keras_gmpcaps.tasks import verification
 from keras_gmpcaps.tasks.base import Prediction
 from keras_gmpcaps.utils.errors import UserError
@@ -202,10 +202,9 @@ class Classifier:
 
     def trained_on(self) -> np.ndarray | None:
         """Return the content hashes of its training images, if they are recorded."""
-        if self.entry is None:
+        if not (self.entry and self.entry.metrics):
             return None
-        path = store.ModelFolder(self.entry.folder).verified(TRAINED_ON, self.entry.metrics)
-        return np.load(path) if path else None
+        return store.ModelFolder(self.entry.folder).trained_on(self.entry.metrics)
 
     def open(self, data: Data | None) -> Source:
         """Find labelled `data` for this model, or its recipe's data set, without decoding it."""

@@ -1,6 +1,7 @@
 """Runs a Keras model for a `Classifier` or a task, from NumPy arrays to NumPy arrays."""
 
 import functools
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ class KerasEngine:
 
     def __init__(self, model: keras.Model, cache: FeatureCache | None = None) -> None:
         self.model, self._cache = model, cache
+        self._lock = threading.Lock()  # Keras's layers keep state while they are called or traced
 
     @functools.cached_property
     def task(self) -> tasks.Task:
@@ -59,7 +61,8 @@ class KerasEngine:
         return probes.checked_images(self.model, images)
 
     def outputs(self, images: np.ndarray) -> tasks.Outputs:
-        found = self._outputs(images)
+        with self._lock:
+            found = self._outputs(images)
         return tasks.Outputs(*map(found.get, tasks.Outputs._fields))
 
     def features(self, images: np.ndarray) -> np.ndarray:
@@ -75,7 +78,8 @@ class KerasEngine:
             parts = {layer.name: layers.CapsuleLength()(layer.input) for layer in selections}
             return parts | probes.readings(head)
 
-        found = self._runner(lengths)(images)
+        with self._lock:
+            found = self._runner(lengths)(images)
         parts = {layer.name: (found[layer.name], tuple(layer.counts)) for layer in selections}
         classes = found["lengths"], self.counts
         return Survey.of(images, labels, found["probabilities"], classes, parts)
@@ -123,14 +127,18 @@ class VerifierEngine(KerasEngine):
         return float(self.strokes.usual.numpy())
 
     def features(self, images: np.ndarray) -> np.ndarray:
-        return self._run(images).reshape(len(images), -1)
+        with self._lock:
+            return self._run(images).reshape(len(images), -1)
 
     def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Return `(m,n)` from two sets of `features`. Blocks of one shape compile once."""
         shape = _BLOCK, *self.model.output_shape[1:]
         rows, columns = (np.resize(x, (-(-len(x) // _BLOCK), *shape)) for x in (first, second))
-        blocks = [[keras.ops.convert_to_numpy(self._compare(a, b)) for b in columns] for a in rows]
-        return np.block(blocks)[: len(first), : len(second)]
+        with self._lock:
+            blocks = [[self._compare(a, b) for b in columns] for a in rows]
+        return np.block(keras.tree.map_structure(keras.ops.convert_to_numpy, blocks))[
+            : len(first), : len(second)
+        ]
 
     def _runner(self, pick: Any) -> Any:
         raise UserError(NO_CLASSES)

@@ -1,14 +1,11 @@
 """Figures and plain warnings about a model's prototypes."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from keras_gmpcaps.prototypes.surveys import Level, Survey, by_group
-from keras_gmpcaps.utils import mapped
+from keras_gmpcaps.prototypes.surveys import Level, Survey
 
-_DIRECTIONS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
 _VANISHED = 1e-6  # a mean length
 _FROZEN = 1e-3  # the lengths' spread from image to image, relative to their mean
 _WASTED = 0.25  # of a layer's prototypes
@@ -20,30 +17,12 @@ def usage(survey: Survey) -> dict[str, dict[str, int]]:
     return {name: _usage(level) for name, level in _levels(survey).items() if max(level.counts) > 1}
 
 
-def figures(survey: Survey, lengths_of: Callable[[np.ndarray], np.ndarray]) -> dict[str, Any]:
-    """Usage and, where classes have several prototypes, how distinct and steady the winners are."""
+def figures(survey: Survey) -> dict[str, Any]:
+    """Usage and, where classes have several prototypes, how distinct the winners are."""
     result: dict[str, Any] = {"usage": usage(survey)}
     if max(survey.classes.counts) > 1:
         result["explained_variance"] = round(survey.explained_variance(), 4)
-        result["shift_stability"] = round(shift_stability(survey, lengths_of), 4)
     return result
-
-
-def shift_stability(survey: Survey, lengths_of: Callable[[np.ndarray], np.ndarray]) -> float:
-    """The share of images that keep their winner after a one-pixel shift.
-
-    This is the lowest share among the eight directions, diagonals included.
-    """
-    kept = np.zeros(len(_DIRECTIONS))
-    (_, rows, columns, _), winners = survey.images.shape, survey.winners
-    for block in mapped.blocks(survey.images):
-        padded = np.pad(survey.images[block], ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
-        for number, (down, right) in enumerate(_DIRECTIONS):
-            shifted = padded[:, 1 - down :, 1 - right :][:, :rows, :columns]
-            lengths = by_group(lengths_of(shifted), survey.classes.counts)
-            own = lengths[np.arange(len(padded)), survey.labels[block]]
-            kept[number] += np.sum(own.argmax(axis=1) == winners[block])
-    return float(kept.min() / len(winners))
 
 
 def describe(usage: dict[str, int]) -> str:

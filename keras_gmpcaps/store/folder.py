@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from keras_gmpcaps.recipes import Recipe, parsing
-from keras_gmpcaps.store import manifest, migration
+from keras_gmpcaps.store import cache, manifest, migration
 from keras_gmpcaps.store.metrics import Metrics
 from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
@@ -31,6 +33,7 @@ CHECKPOINTS = {
 HASHES = {WEIGHTS: "weights_sha256", MEMORY: "memory_sha256", TRAINED_ON: "trained_on_sha256"}
 MODEL = RECIPE, METRICS, *HASHES
 PICTURES = CURVE, MISTAKES, DET
+PRIVATE = TRAINED_ON, MISTAKES  # which tell of the user's pictures, and so go to the cache
 UNFINISHED = RUN, *CHECKPOINTS.values()
 
 
@@ -61,7 +64,8 @@ class ModelFolder:
         for key, expected in ("architecture", dict), (HASHES[WEIGHTS], str):
             if not isinstance(metrics.get(key), expected):
                 raise UserError(f"{path} is damaged: its '{key}' is missing or malformed.")
-        return recipe, migration.read_metrics(metrics, fields)
+        fields, metrics = cache.restore(fields, metrics)
+        return migration.read_recipe(fields, ""), migration.read_metrics(metrics, fields)
 
     def verified(self, name: str, metrics: Mapping[str, Any] | None) -> Path | None:
         """Return the file `name` if its hash is right, or None if the model has no such file."""
@@ -74,6 +78,11 @@ class ModelFolder:
                 "Copy the folder again, or train it again."
             )
         return path
+
+    def trained_on(self, metrics: Mapping[str, Any]) -> np.ndarray | None:
+        """Return the content hashes of its training images, if it or this machine has them."""
+        path = self.verified(TRAINED_ON, metrics) or cache.run_folder(metrics) / TRAINED_ON
+        return np.load(path) if path.exists() else None
 
     def claim(self, recipe: Recipe, names: Iterable[str], overwrite: bool) -> None:
         """Refuse, if writing `recipe`'s model as the files `names` would lose anything."""
@@ -88,12 +97,15 @@ class ModelFolder:
         figures["architecture"] = recipe.architecture()
         stale = manifest.ours(self.path, (*PICTURES, *UNFINISHED), even_if_changed=UNFINISHED)
         with manifest.publish(self.path, outdated=(*MODEL, *stale)) as draft:
-            (draft / RECIPE).write_bytes(recipe.to_json())
-            for name, write in writers.items():
-                write(draft / name)
+            for name in (name for name in writers if name not in PRIVATE):
+                writers[name](draft / name)
                 if name in HASHES:
                     figures[HASHES[name]] = manifest.sha256(draft / name)
-            (draft / METRICS).write_text(json.dumps(figures, indent=2) + "\n")
+            fields = recipe.to_fields()
+            (draft / RECIPE).write_bytes(Recipe.from_fields(cache.without_paths(fields)).to_json())
+            text = json.dumps(cache.without_file_names(figures), indent=2)
+            (draft / METRICS).write_text(text + "\n")
+            cache.keep(fields, figures, {x: writers[x] for x in PRIVATE if x in writers})
 
     def _holds(self, recipe: Recipe) -> bool:
         """Whether its recipe is this one, but for what a run fills in."""

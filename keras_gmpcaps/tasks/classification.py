@@ -93,7 +93,7 @@ class Classification(Task):
             **msgspec.to_builtins(self.score(probabilities, labels)),
             "classes": _by_class(self.predicted(probabilities), labels, names),
             **self._figures(probabilities, labels),
-            **health.figures(survey, lambda images: engine.outputs(images).lengths),
+            **health.figures(survey),
         }
 
     def decode(self, outputs: Outputs, names: Sequence[str], top_k: int) -> list[Prediction]:

@@ -112,7 +112,25 @@ def precision(wants_mixed: bool) -> Iterator[bool]:
     """Make the layers inside in mixed precision, if that is wanted and faster. Yield whether."""
     # A CPU's matrix units are reached through oneDNN. Without them, bfloat16 is far slower.
     has_onednn = {"tensorflow": os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0", "torch": True}
-    pays = not on_cpu() or (machine.has_amx() and has_onednn.get(keras.backend.backend(), False))
-    is_mixed = wants_mixed and pays
+    on_this_cpu = machine.has_amx() and has_onednn.get(keras.backend.backend(), False)
+    is_mixed = wants_mixed and (on_this_cpu if on_cpu() else _gpu_has_bfloat16())
     with dtype_policy("mixed_bfloat16" if is_mixed else keras.config.dtype_policy()):
         yield is_mixed
+
+
+def _gpu_has_bfloat16() -> bool:
+    """NVIDIA's have it from compute capability 8 on. Earlier ones emulate it slowly, or fail."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        device = jax.local_devices()[0]
+        capability = getattr(device, "compute_capability", "")
+        return device.platform == "tpu" or (capability[:1].isdigit() and float(capability) >= 8)
+    if keras.backend.backend() == "torch":
+        import torch
+
+        return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    import tensorflow as tf
+
+    details = tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0])
+    return details.get("compute_capability", (0, 0)) >= (8, 0)

@@ -3,7 +3,9 @@
 import contextlib
 import hashlib
 import sqlite3
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -12,8 +14,9 @@ from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.models import Network
 from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.store import cache
 from keras_gmpcaps.tasks.base import check_finite
-from keras_gmpcaps.utils import files, machine, mapped
+from keras_gmpcaps.utils import files, mapped
 from keras_gmpcaps.utils.progress import Progress
 
 _AT_ONCE = 128  # pictures; a kill loses no more
@@ -31,18 +34,27 @@ class FeatureCache:
     def __init__(self, recipe: Recipe, progress: Progress) -> None:
         network = Network.initial(recipe.replace(num_prototypes=1))
         self.backbone, self._progress = network.backbone, progress
-        self.path = machine.cache_folder() / f"{_digest(self.backbone)}.sqlite"
+        self.path = cache.features_file(_digest(self.backbone))
         self._shape = network.cached_features.shape[1:]
         self._compute = Runner(keras.Model(network.model.inputs[0], network.cached_features))
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
+        try:
+            return self._look_up(images)
+        except (sqlite3.Error, OSError) as error:  # the cache is read-only, full or damaged
+            self._progress.warn(f"The features cannot be cached in {self.path}: {error}.")
+            self._temporary = tempfile.TemporaryDirectory()
+            self.path = Path(self._temporary.name, self.path.name)
+            return self._look_up(images)
+
+    def _look_up(self, images: np.ndarray) -> np.ndarray:
         keys = Split(images, np.zeros(len(images))).content_hashes().view("int64").tolist()
         features = mapped.allocate((len(images), *self._shape), "float32")
         with self._opened() as database:
 
             def find(key: int) -> tuple[bytes] | None:
                 return database.execute(
-                    "select vector from features where mark = ?", [key]
+                    "select vector from features where hash = ?", [key]
                 ).fetchone()
 
             if missing := {key: index for index, key in enumerate(keys) if not find(key)}:
@@ -64,21 +76,16 @@ class FeatureCache:
     @contextlib.contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
         """A sweep's other workers wait, and then find the work done."""
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with (
-                files.locked(self.path.with_suffix(".lock"), wait=True),
-                contextlib.closing(sqlite3.connect(self.path)) as database,
-            ):
-                database.execute(
-                    "create table if not exists features (mark integer primary key, vector blob)"
-                )
-                yield database
-        except (sqlite3.Error, OSError) as error:
-            raise OSError(
-                f"The features cannot be kept in {self.path}: {error}. Delete that file, or set "
-                "GMPCAPS_CACHE to another folder."
-            ) from error
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            files.locked(self.path.with_suffix(".lock"), wait=True),
+            contextlib.closing(sqlite3.connect(self.path)) as database,
+        ):
+            database.execute(
+                "create table if not exists features (hash integer primary key, vector blob)"
+            )
+            self.path.touch()  # so that it counts as recently used
+            yield database
 
 
 def _digest(backbone: keras.Model) -> str:

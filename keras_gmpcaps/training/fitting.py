@@ -196,7 +196,7 @@ def _warnings_before(recipe: Recipe, dataset: Dataset) -> list[str]:
 
 
 def _warn_of_copies(pairs: list[list[str]]) -> list[str]:
-    more = f", and {len(pairs) - 1:,} more; metrics.json lists all" if pairs[1:] else ""
+    more = f", and {len(pairs) - 1:,} more" if pairs[1:] else ""
     return [
         "The accuracy may be too high, since it was measured on duplicates of training images: "
         f"{unseen} is the same picture as {trained}{more}."

@@ -12,13 +12,14 @@ from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Data, Dataset
 from keras_gmpcaps.inference.unknowns import ClassStatistics
 from keras_gmpcaps.recipes import Recipe, parsing
-from keras_gmpcaps.store import folder
+from keras_gmpcaps.store import cache, folder
 from keras_gmpcaps.training.checkpoints import RunState, stored_run
-from keras_gmpcaps.training.fitting import Result, fit
+from keras_gmpcaps.training.fitting import fit
 from keras_gmpcaps.training.stages import Callbacks
 from keras_gmpcaps.utils import files
+from keras_gmpcaps.utils.progress import Progress
 
-FILES = *folder.MODEL, *folder.PICTURES  # that a finished run replaces or removes
+FILES = *folder.MODEL, folder.CURVE, folder.DET  # that a finished run replaces or removes
 
 
 def train(
@@ -96,7 +97,10 @@ def run(
         further = records(result.memory, result.trained_on.content_hashes())
         further |= of_run(result.metrics, result.unseen, result.trained_on, recipe.class_names)
         result.network.save(out, result.metrics, further)
-    return store.info(out)
+    entry = store.info(out)
+    if entry.metrics and (picture := cache.run_folder(entry.metrics) / folder.MISTAKES).exists():
+        Progress(verbose).say(f"The pictures that it gets wrong are drawn in {picture}")
+    return entry
 
 
 def records(memory: ClassStatistics | None, trained_on: np.ndarray | None) -> dict[str, Callable]:

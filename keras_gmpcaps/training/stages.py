@@ -18,7 +18,6 @@ from keras_gmpcaps.training import devices, objectives
 from keras_gmpcaps.training.checkpoints import Checkpoint, RunState
 from keras_gmpcaps.training.feature_cache import FeatureCache
 from keras_gmpcaps.training.plan import Stage
-from keras_gmpcaps.utils import machine
 from keras_gmpcaps.utils.progress import Progress
 
 Callbacks = Sequence[keras.callbacks.Callback]
@@ -169,7 +168,6 @@ def fit_model(
     callbacks: Callbacks = (),
     replicas: devices.Replicas = devices.ALONE,
 ) -> None:
-    machine.keep_freed_memory()
     fit = functools.partial(model.fit, replicas.feed(feed), shuffle=False, verbose=0)
     # A model's first `fit` peeks at a batch, and serves those that were prefetched with it a second
     # time, ahead of their turn. So that `fit` has no epochs.

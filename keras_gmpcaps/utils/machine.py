@@ -7,18 +7,10 @@ import os
 import platform
 from pathlib import Path
 
-import platformdirs
-
 
 def cores() -> int:
     """Those that this process may use, which a scheduler can limit."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def cache_folder() -> Path:
-    """Return `$GMPCAPS_CACHE`, or else our folder in the platform's cache."""
-    chosen = os.environ.get("GMPCAPS_CACHE")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("keras-gmpcaps")
 
 
 def has_amx() -> bool:
