@@ -4,6 +4,7 @@ from . import (
     decoder,
     export,
     layers,
+    metrics,
     ops,
     prototypes,
     regularizers,
@@ -14,6 +15,7 @@ from .auditing import audit
 from .inference import Classifier, predict
 from .losses import CompetitiveCrossEntropy, MarginLoss
 from .models import capsnet, capsule_head, gmp_capsnet
+from .models.inspection import calibrate
 from .recipes import Parts
 from .reports.drawings import draw_prototypes
 from .reports.evaluation import evaluate
@@ -26,6 +28,7 @@ __all__ = [
     "Parts",
     "audit",
     "backbones",
+    "calibrate",
     "capsnet",
     "capsule_head",
     "datasets",
@@ -37,6 +40,7 @@ __all__ = [
     "export",
     "gmp_capsnet",
     "layers",
+    "metrics",
     "ops",
     "predict",
     "prototypes",

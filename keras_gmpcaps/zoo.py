@@ -1,6 +1,6 @@
 """Load, build and save models. The zoo's entries and users' runs are the same kind of folder."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,11 @@ import numpy as np
 
 from keras_gmpcaps import store
 from keras_gmpcaps.inference.unknowns import ClassStatistics
+from keras_gmpcaps.layers.pixels import PixelScaling
 from keras_gmpcaps.layers.routed import RoutedLayer
-from keras_gmpcaps.models import Network, probes
+from keras_gmpcaps.models import Network, fine_tuning, probes
 from keras_gmpcaps.models.engine import engine_for
+from keras_gmpcaps.models.network import optimizer
 from keras_gmpcaps.ops.backend import dtype_policy
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.store import Entry, info, names
@@ -27,17 +29,30 @@ _OTHER_NETWORK = (
 )
 
 
-def load(name_or_folder: str | Path) -> keras.Model:
-    """Return a trained and compiled Keras model, from pixels in 0 to 255 to class probabilities.
+def load(name_or_folder: str | Path, class_names: Sequence[str] | None = None) -> keras.Model:
+    """Return a trained Keras model, from pixels in 0 to 255 to class probabilities.
+
+    It is compiled for fine-tuning: at a low rate, with its normalisation statistics fixed and its
+    prototypes' competition ended. It carries its class names and its preprocessing, which
+    `Classifier(model).preprocess` applies to your pictures.
 
     Example:
         >>> load("digits_gmp").output_shape
         (None, 10)
+        >>> load("digits_gmp", class_names=["even", "odd"]).output_shape
+        (None, 2)
 
     Args:
         name_or_folder: A zoo name, a model folder or an `hf://` address.
+        class_names: New classes. The trained features then get a fresh class layer, and the model
+            is compiled at a rate that learns it.
     """
-    return Network.load(store.trained(name_or_folder)).model
+    network = Network.load(store.trained(name_or_folder))
+    if class_names is None:
+        return fine_tuning.for_fine_tuning(network)
+    if isinstance(class_names, str) or len(class_names) < 2:
+        raise UserError(f"`class_names` must be two or more names. Received: {class_names!r}")
+    return fine_tuning.with_new_classes(network, list(map(str, class_names)))
 
 
 def build(name: str | Path | Recipe, **overrides: Any) -> keras.Model:
@@ -54,8 +69,12 @@ def build(name: str | Path | Recipe, **overrides: Any) -> keras.Model:
         name: A zoo name, a model folder, a recipe file or the `recipe` of an `Entry`.
         **overrides: Other values for keys of the recipe.
     """
-    network = Network.initial(store.resolve(store.find_recipe(name).replace(**overrides)))
-    network.compile(network.model)
+    recipe = store.resolve(store.find_recipe(name).replace(**overrides))
+    # The donor of `start_from` supplies the preprocessing, unless the caller does.
+    network = Network.initial(
+        recipe.replace(**{k: x for k, x in overrides.items() if k == "preprocessing"})
+    )
+    network.compile(network.model, optimizer(recipe, None))
     return network.model
 
 
@@ -80,16 +99,28 @@ def save(
             layers below the classes are unchanged.
         overwrite: Replace a model that is there.
     """
-    folder, recipe = Path(folder).expanduser(), store.find_recipe(recipe).with_parts()
-    recipe, counts = recipe.replace(calibrate=probes.is_calibrated(model)), engine_for(model).counts
-    wanted = recipe.num_prototypes
-    differs = wanted == "auto" or not np.array_equal(counts, np.resize(wanted, len(counts)))
-    if differs and recipe.reads("num_prototypes"):
-        recipe = recipe.replace(num_prototypes=counts)
+    folder, recipe = Path(folder).expanduser(), _recipe_of(model, recipe)
     with files.held(folder):
         store.ModelFolder(folder).claim(recipe, MODEL, overwrite)
         further = {MEMORY: memory.write} if memory else {}
         _rebuilt(model, recipe).save(folder, metrics or {}, further)
+
+
+def _recipe_of(model: keras.Model, given: str | Path | Recipe) -> Recipe:
+    """Return the recipe `given`, with what loading, pruning or calibrating changed in `model`."""
+    recipe, counts = store.find_recipe(given).with_parts(), engine_for(model).counts
+    about = next((layer.about for layer in probes.of_type(model, PixelScaling)), {})
+    if "former_names" in about and tuple(about["former_names"]) == recipe.class_names:
+        recipe = fine_tuning.recipe_for_classes(recipe, about["class_names"])
+    elif about and not isinstance(given, Recipe):  # it may have been built with other keys
+        recipe = recipe.replace(
+            class_names=about["class_names"], preprocessing=about["preprocessing"]
+        )
+    wanted = recipe.num_prototypes
+    differs = wanted == "auto" or not np.array_equal(counts, np.resize(wanted, len(counts)))
+    if differs and recipe.reads("num_prototypes"):
+        recipe = recipe.replace(num_prototypes=counts)
+    return recipe.replace(calibrate=probes.is_calibrated(model))
 
 
 def _rebuilt(model: keras.Model, recipe: Recipe) -> Network:

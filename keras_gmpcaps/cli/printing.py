@@ -122,7 +122,7 @@ def run(entry: "Entry") -> None:
         print(f"Stage {x.stage}: {x.network}, {size}{held_out}")
     show(entry.recipe.task.describe_run(metrics))
     if metrics.skipped:
-        print(f"Bad files skipped: {len(metrics.skipped):,}; metrics.json lists them")
+        print(f"Bad files skipped: {len(metrics.skipped):,}")
     if metrics.enrolled:
         show(["Enrolled " + ", ".join(metrics.enrolled)])
 

@@ -12,6 +12,7 @@ from keras import ops
 
 from keras_gmpcaps import tasks
 from keras_gmpcaps.inference import Classifier
+from keras_gmpcaps.layers.pixels import is_scaled
 from keras_gmpcaps.layers.preprocessing import LAYERS
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.ops import matching
@@ -64,7 +65,9 @@ class Served(abc.ABC):
 
     def _preprocess(self, images: Tensor) -> Tensor:
         """Round the result, as the pictures that it was trained on were."""
-        return ops.round(self._layer(images)) if self._layer else images
+        if self._layer is None:
+            return images
+        return ops.round(self._layer(ops.where(is_scaled(images), 255 * images, images)))
 
     def _samples(self, count: int, page: tuple[int, int]) -> np.ndarray:
         rng = np.random.default_rng(0)

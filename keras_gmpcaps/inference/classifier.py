@@ -39,9 +39,9 @@ class Classifier:
     Args:
         keras_model: Any functional or sequential model from pixels in 0 to 255 to class
             probabilities, or to the lengths of class capsules.
-        class_names: By default "0", "1" and so on.
+        class_names: By default those that the model carries, or else "0", "1" and so on.
         preprocessing: How a picture is fitted to the model: "resize", "photo", "ink", "strokes",
-            "signature" or "digit". For a verifier the default means "signature".
+            "signature" or "digit". By default the one that the model carries, or else "resize".
         recipe: The one that built the model. It supplies the names and the preprocessing.
         memory: The class statistics by which it refuses unknowns.
         entry: The model folder that it came from.
@@ -57,7 +57,7 @@ class Classifier:
         self,
         keras_model: "keras.Model",
         class_names: Sequence[str] | None = None,
-        preprocessing: str = "resize",
+        preprocessing: str | None = None,
         *,
         recipe: Recipe | None = None,
         memory: ClassStatistics | None = None,
@@ -66,10 +66,11 @@ class Classifier:
         self.engine = engine = _engine_for(keras_model)
         self.model, self.task, self.counts = engine.model, engine.task, engine.counts
         self.recipe, self.memory, self.entry = recipe, memory, entry
-        preprocessing = self.task.preprocessing if preprocessing == "resize" else preprocessing
-        fields = {"input_shape": engine.input_shape, "preprocessing": preprocessing}
+        fields = {"input_shape": engine.input_shape, "preprocessing": self.task.preprocessing}
+        fields |= engine.about | ({"preprocessing": preprocessing} if preprocessing else {})
+        carried = fields.pop("class_names", None)
         self.spec = recipe or parsing.convert(fields, InputSpec, "Invalid argument")
-        names = recipe.class_names if recipe else class_names
+        names = recipe.class_names if recipe else carried if class_names is None else class_names
         self.is_named = names is not None
         self.class_names = tuple(map(str, range(len(self.counts)) if names is None else names))
         if not len(set(self.class_names)) == len(self.class_names) == len(self.counts):
@@ -139,6 +140,18 @@ class Classifier:
         if features := list(map(self.engine.features, batches)):
             return np.concatenate(features)
         return self.engine.features(np.zeros((1, *self.spec.input_shape)))[:0]
+
+    def preprocess(self, files_or_images: Pictures) -> np.ndarray:
+        """Return pictures as the Keras model takes them, for your own `fit` or `predict`.
+
+        Args:
+            files_or_images: In any form that `predict` takes. A bad one raises.
+
+        Returns:
+            `(count, rows, columns, channels)`, with pixels from 0 to 255.
+        """
+        batches = queries.strict_batches(files_or_images, self.spec, self.engine)
+        return np.concatenate([np.zeros((0, *self.spec.input_shape), "uint8"), *batches])
 
     def iter_predict(
         self, pictures: Pictures, reject_unknown: bool, top_k: int, threshold: float | None

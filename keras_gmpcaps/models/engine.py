@@ -10,8 +10,10 @@ import keras
 import numpy as np
 
 from keras_gmpcaps import layers, store, tasks
+from keras_gmpcaps.layers.pixels import PixelScaling
 from keras_gmpcaps.layers.primary import StrokeCapsules
 from keras_gmpcaps.models import probes
+from keras_gmpcaps.models.fine_tuning import for_fine_tuning
 from keras_gmpcaps.models.network import Network
 from keras_gmpcaps.ops import matching
 from keras_gmpcaps.ops.answers import answer
@@ -56,6 +58,16 @@ class KerasEngine:
                 f"Received: {self.model.input_shape}"
             )
         return first.shape[1:]
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """The `class_names`, `preprocessing` and `white_level` that the model carries, if any."""
+        head = probes.head(self.model)
+        about = dict(next((x.about for x in probes.of_type(head, PixelScaling)), {}))
+        # Layers of a user's own above ours give other classes, and below ours take other input.
+        keys = ["class_names"] * (about.get("name") == head.name)
+        keys += ["preprocessing", "white_level"] * (head is self.model)
+        return {key: about[key] for key in keys if key in about}
 
     def check_images(self, images: np.ndarray) -> np.ndarray:
         return probes.checked_images(self.model, images)
@@ -136,9 +148,8 @@ class VerifierEngine(KerasEngine):
         rows, columns = (np.resize(x, (-(-len(x) // _BLOCK), *shape)) for x in (first, second))
         with self._lock:
             blocks = [[self._compare(a, b) for b in columns] for a in rows]
-        return np.block(keras.tree.map_structure(keras.ops.convert_to_numpy, blocks))[
-            : len(first), : len(second)
-        ]
+        arrays = keras.tree.map_structure(keras.ops.convert_to_numpy, blocks)
+        return np.block(arrays)[: len(first), : len(second)]
 
     def _runner(self, pick: Any) -> Any:
         raise UserError(NO_CLASSES)
@@ -147,7 +158,7 @@ class VerifierEngine(KerasEngine):
 def engine_for(model: Any) -> KerasEngine:
     """Return the engine of a Keras model, a trained entry or the path of a `.keras` file."""
     if isinstance(model, store.Entry):
-        model = Network.load(model).model
+        model = for_fine_tuning(Network.load(model))
     elif isinstance(model, Path):
         model = _load_keras_file(model)
     if not (isinstance(model, keras.Model) and getattr(model, "inputs", None)):

@@ -10,6 +10,7 @@ from keras import KerasTensor
 
 from keras_gmpcaps.backbones import applications
 from keras_gmpcaps.backbones.stems import LARGEST_MAP
+from keras_gmpcaps.layers.pixels import PixelScaling
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.recipes.networks import APPLICATION, find_backbone
@@ -59,7 +60,7 @@ def check_classes(num_classes: int) -> None:
 
 
 def features(images: KerasTensor, backbone: keras.Layer) -> KerasTensor:
-    x = backbone(keras.layers.Rescaling(1 / 255, name="rescaling")(images))
+    x = backbone(PixelScaling(name="rescaling")(images))
     if not isinstance(x, KerasTensor) or x.ndim != 4:
         raise UserError(
             "The backbone must give one feature map, (batch, rows, columns, channels): leave off "

@@ -1,4 +1,4 @@
-"""Survey a Keras model's prototypes, read its couplings, and prune it."""
+"""What can be done with a trained Keras model: survey it, prune it, and calibrate it."""
 
 import keras
 import numpy as np
@@ -6,9 +6,11 @@ import numpy as np
 from keras_gmpcaps import layers
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.models.engine import engine_for
+from keras_gmpcaps.models.network import with_calibration
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.running import Runner
 from keras_gmpcaps.prototypes.surveys import Survey
+from keras_gmpcaps.tasks.classification import fit_temperature
 from keras_gmpcaps.utils.errors import UserError
 
 
@@ -46,6 +48,41 @@ def couplings(model: keras.Model, images: np.ndarray) -> dict[str, np.ndarray]:
         )
         for layer in routed
     }
+
+
+def calibrate(model: keras.Model, images: np.ndarray, labels: np.ndarray) -> keras.Model:
+    """Make a model's probabilities believable, by temperature scaling (Guo et al. 2017).
+
+    Of the answers that it then gives at 90%, about nine in ten are right. No label changes.
+
+    Example:
+        ```python
+        model = gmp.calibrate(model, x_val, y_val)
+        ```
+
+    Args:
+        model: Any functional or sequential model that gives class probabilities.
+        images: Held-out images, as the model takes them. It must not have been trained on them.
+        labels: Their class indices, or one-hot rows.
+
+    Returns:
+        A model of the same layers and weights, ending in one that holds the temperature. It is
+            compiled if `model` is.
+    """
+    engine = engine_for(model)
+    probabilities = Runner(model)(engine.check_images(images))
+    sums_to_one = probabilities.min() >= 0 and np.allclose(probabilities.sum(axis=1), 1, atol=0.02)
+    if not sums_to_one or probabilities.shape[1] != len(engine.counts):
+        raise UserError(f"The model '{model.name}' must give one probability for each class.")
+    labels = np.asarray(labels)
+    labels = labels.argmax(axis=1) if labels.shape == probabilities.shape else labels
+    power = fit_temperature(probabilities, engine.task.check_labels(labels, *probabilities.shape))
+    if not probes.is_calibrated(model):
+        plain, model = model, with_calibration(model)
+        if plain.compiled:
+            model.compile_from_config(plain.get_compile_config())
+    model.layers[-1].power.assign(model.layers[-1].power * power)
+    return model
 
 
 def prune(model: keras.Model, survey: Survey) -> keras.Model:

@@ -10,7 +10,8 @@ import keras
 
 from keras_gmpcaps import store
 from keras_gmpcaps.layers.outputs import Sharpening
-from keras_gmpcaps.models import inputs
+from keras_gmpcaps.layers.pixels import PixelScaling
+from keras_gmpcaps.models import inputs, probes
 from keras_gmpcaps.optimizers import Muon
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.store.folder import WEIGHTS, Writers
@@ -18,6 +19,7 @@ from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
 
 _HDF5_OVERHEAD = 8192  # bytes for each array and layer, at most
+_CARRIED = "class_names", "preprocessing", "white_level"
 
 
 class Network:
@@ -44,10 +46,10 @@ class Network:
             )
         backbone = _backbone(recipe, None) if backbone is None else backbone
         model = pkgutil.resolve_name(recipe.head.build)(recipe, backbone)
-        if recipe.calibrate:  # temperature scaling, whose power is measured after training
-            outputs = Sharpening(name="calibration")(model.outputs[0])
-            model = keras.Model(model.inputs[0], outputs, name=model.name)
-        self.recipe, self.model = recipe, model
+        self.recipe, self.model = recipe, with_calibration(model) if recipe.calibrate else model
+        carried = {key: getattr(recipe, key) for key in _CARRIED}
+        for layer in probes.of_type(model, PixelScaling):
+            layer.about = carried | {"name": model.name}
 
     @classmethod
     def initial(cls, recipe: Recipe, backbone: Any = None) -> Self:
@@ -57,10 +59,9 @@ class Network:
 
     @classmethod
     def load(cls, entry: store.Entry) -> Self:
-        """Return the network of a trained entry, compiled."""
+        """Return the network of a trained entry."""
         network = cls(entry.recipe)
         network.model.load_weights(store.ModelFolder(entry.folder).file(WEIGHTS))
-        network.compile(network.model)
         return network
 
     @property
@@ -82,11 +83,11 @@ class Network:
         make = pkgutil.resolve_name(self.recipe.head.losses.get(task.name, task.loss))
         return make(**options) if task.has_classes else make(self.model.layers[-1].grid, **options)
 
-    def compile(self, model: keras.Model, total_steps: int | None = None) -> None:
-        """Compile its model, or one with the same output, as the recipe says."""
+    def compile(self, model: keras.Model, optimizer: keras.Optimizer) -> None:
+        """Compile its model, or one with the same output, with its task's loss and metric."""
         name = self.recipe.task.metric
         metric = pkgutil.resolve_name(name)() if name and ":" in name else name
-        model.compile(optimizer(self.recipe, total_steps), self.loss(), metrics=metric and [metric])
+        model.compile(optimizer, self.loss(), metrics=metric and [metric])
 
     def copy_from(self, other: keras.Model) -> None:
         """Take the weights of `other`, in order. A calibration that it lacks stays as it is."""
@@ -108,6 +109,12 @@ class Network:
             files.reserve(file, sum(array.nbytes for array in arrays) + overhead)
         path.unlink()
         bare.save_weights(path)
+
+
+def with_calibration(model: keras.Model) -> keras.Model:
+    """Return `model`'s layers and one for temperature scaling, whose power is measured later."""
+    outputs = Sharpening(name="calibration")(model.outputs[0])
+    return keras.Model(model.inputs[0], outputs, name=model.name)
 
 
 def initial_backbone(recipe: Recipe) -> Any:

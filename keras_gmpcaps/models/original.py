@@ -6,6 +6,7 @@ import keras
 
 from keras_gmpcaps import layers
 from keras_gmpcaps.layers.decoders import Reconstruction
+from keras_gmpcaps.layers.pixels import PixelScaling
 from keras_gmpcaps.layers.routed import check_kernel
 from keras_gmpcaps.models.gmp import with_separation
 from keras_gmpcaps.models.inputs import arguments, image_input
@@ -62,7 +63,7 @@ def capsnet(
     if spare:
         raise UserError(f"`filters` must be a multiple of 8. Received: {filters}")
     check_kernel("class_capsules", maps * rows * columns, num_classes, 8, 16)
-    x = pixels = keras.layers.Rescaling(1 / 255, name="rescaling")(images)
+    x = pixels = PixelScaling(name="rescaling")(images)
     x = keras.layers.Conv2D(filters, kernel_size, activation="relu", name="convolution")(x)
     x = layers.PrimaryCapsules(
         maps, 8, kernel_size=kernel_size, strides=2, normalize=False, name="parts_1"

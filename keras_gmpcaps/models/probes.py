@@ -1,6 +1,6 @@
 """Finds the inner tensors of a model, also of one that a user has wired by hand."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -20,6 +20,13 @@ from keras_gmpcaps.utils.errors import UserError
 
 def of_type(model: keras.Model, layer_type: Any) -> list[keras.Layer]:
     return [layer for layer in model.layers if isinstance(layer, layer_type)]
+
+
+def all_layers(layer: keras.Layer) -> Iterator[keras.Layer]:
+    """Yield `layer`, and the layers inside a model or a `PrimaryCapsules`."""
+    yield layer
+    for inner in getattr(layer, "layers", getattr(layer, "stages", ())):
+        yield from all_layers(inner)
 
 
 def routed_layers(model: keras.Model) -> list[keras.Layer]:

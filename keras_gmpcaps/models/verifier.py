@@ -3,6 +3,7 @@
 import keras
 
 from keras_gmpcaps.layers.convolutional import BatchNormalization
+from keras_gmpcaps.layers.pixels import PixelScaling
 from keras_gmpcaps.layers.primary import StrokeCapsules
 from keras_gmpcaps.models import inputs
 from keras_gmpcaps.recipes import Recipe
@@ -14,7 +15,7 @@ _MOST_CELLS = 2048  # each is compared with all others
 def build(recipe: Recipe, backbone: keras.Model) -> keras.Model:
     """Build a model from cleaned scans to a capsule for each cell of the backbone's map."""
     images = inputs.image_input(recipe.input_shape)
-    ink = keras.layers.Rescaling(1 / 255, name="rescaling")(images)
+    ink = PixelScaling(name="rescaling")(images)
     x = keras.layers.Conv2D(recipe.capsule_dim, 1, use_bias=False)(backbone(ink))
     if (cells := x.shape[1] * x.shape[2]) > _MOST_CELLS:
         raise UserError(

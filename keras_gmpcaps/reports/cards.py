@@ -13,7 +13,7 @@ from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.reports import drawings
 from keras_gmpcaps.reports.plots import canvas, sheets
-from keras_gmpcaps.store import Entry, Metrics, manifest
+from keras_gmpcaps.store import Entry, Metrics, cache, manifest
 from keras_gmpcaps.store.folder import DET, RECIPE
 from keras_gmpcaps.utils.text import visible
 
@@ -59,7 +59,7 @@ def write(
 
 def text(entry: Entry, build: Builder, has_images: bool = True) -> str:
     """Return the card in Markdown. `build` makes the network whose layers it lists."""
-    metrics = Metrics.of(entry.metrics)
+    metrics = Metrics.of(cache.without_file_names(entry.metrics or {}))
     sections = {
         "Architecture": _architecture(entry.recipe, build),
         "Data": _data(entry.recipe, metrics),
@@ -143,7 +143,8 @@ def _training(entry: Entry, metrics: Metrics) -> str:
     data = " --data FOLDER" if needs_files(recipe.dataset) else ""
     command = f"```sh\ngmpcaps train {source}{data}\n```"
     if recipe.start_from:
-        command += f"\n\nThe backbone starts as that of {_plain(recipe.start_from)}."
+        donor = cache.without_paths(recipe.to_fields())["start_from"]
+        command += f"\n\nThe backbone starts as that of {_plain(donor)}."
     if not (metrics.versions and metrics.training_images and metrics.seconds):
         return command
     versions = ", ".join(f"{package} {version}" for package, version in metrics.versions.items())

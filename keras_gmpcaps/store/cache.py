@@ -1,11 +1,12 @@
 """The user's cache: cached features, and what a run knows about the user's own files.
 
 A model folder is what people publish, so it holds no path, file name, picture or hash of a
-picture. Those are kept here, by the hash of the model's weights, and only this machine sees them.
+picture. Those are kept here, under a hash of the model's metrics, for this machine alone.
 """
 
 import contextlib
 import copy
+import hashlib
 import json
 import os
 import warnings
@@ -35,8 +36,8 @@ def features_file(digest: str) -> Path:
 
 def run_folder(metrics: Mapping[str, Any]) -> Path:
     """Return where the private files of the model with these `metrics` are."""
-    name = "".join(filter(str.isalnum, metrics["weights_sha256"]))[:16]  # it may be anyone's text
-    return folder() / "gmpcaps-runs" / name
+    public = json.dumps(without_file_names(metrics), sort_keys=True).encode()
+    return folder() / "gmpcaps-runs" / hashlib.sha256(public).hexdigest()[:16]
 
 
 def trim() -> None:
@@ -86,9 +87,6 @@ def restore(recipe: Fields, metrics: Fields) -> tuple[Fields, Fields]:
     with contextlib.suppress(OSError, ValueError, KeyError):
         notes = json.loads((run_folder(metrics) / _NOTES).read_bytes())
         whole, public = notes["recipe"], without_paths(notes["recipe"])
-        paths = {
-            key: whole[key] for key in _PATH_KEYS if key in whole and recipe.get(key) == public[key]
-        }
-        is_unchanged = without_file_names(notes["metrics"]) == metrics
-        return recipe | paths, notes["metrics"] if is_unchanged else metrics
+        paths = {key: whole[key] for key in public if recipe.get(key) == public[key]}
+        return recipe | paths, notes["metrics"]
     return recipe, metrics

@@ -36,7 +36,6 @@ _SHARES = {
     "labels_missed": "Labels missed, given as many answers as an image has labels",
     "images_with_a_miss": "Images with such a miss",
     "explained_variance": "Pixel variance explained by the winners",
-    "shift_stability": "Winners kept after a one-pixel shift",
 }
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import keras
 
+from keras_gmpcaps.models import probes
 from keras_gmpcaps.ops.backend import dtype_policy, local_devices, on_cpu
 from keras_gmpcaps.utils import machine
 
@@ -54,7 +55,7 @@ class _Mirrored(Replicas):
         return super().scope() if tf.distribute.has_strategy() else self._strategy.scope()
 
     def adapt(self, model: keras.Model) -> None:
-        for layer in _nested(model):
+        for layer in probes.all_layers(model):
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.synchronized = True
 
@@ -98,13 +99,6 @@ def _replicas(devices: tuple[str, ...]) -> Replicas:
     import tensorflow as tf
 
     return _Mirrored(tf.distribute.MirroredStrategy(devices))
-
-
-def _nested(layer: keras.Layer) -> Iterator[keras.Layer]:
-    """`layer`, and the layers inside a model or a `PrimaryCapsules`."""
-    yield layer
-    for inner in getattr(layer, "layers", getattr(layer, "stages", ())):
-        yield from _nested(inner)
 
 
 @contextlib.contextmanager

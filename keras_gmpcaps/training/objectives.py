@@ -46,7 +46,7 @@ class Objective:
 
     def trainer(self, network: Network, model: keras.Model, train: Split, steps: int) -> Any:
         """Return the compiled model that is fitted. `model` is the network's, or its head."""
-        network.compile(model, steps)
+        network.compile(model, optimizer(network.recipe, steps))
         return model
 
     def batch(self, images: np.ndarray, train: Split, indices: np.ndarray) -> tuple[Any, Any]:

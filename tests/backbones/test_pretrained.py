@@ -12,8 +12,8 @@ import skimage.data
 from safetensors.numpy import save, save_file
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import ROOT, TINY, assert_close, numpy, pixels, random
+from keras_gmpcaps import store
 from keras_gmpcaps.backbones import dinov2, pretrained, resnets
 from keras_gmpcaps.ops.running import Runner
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from keras_gmpcaps.training.batches import Batches
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import BRIEF, signature, tree
+from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Dataset, Split, duplicates, protocols
-from keras_gmpcaps.training.batches import Batches
 from keras_gmpcaps.utils import mapped
 
 pytestmark = pytest.mark.once

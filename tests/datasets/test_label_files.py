@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import BRIEF, contents, tree
+from keras_gmpcaps import store
 from keras_gmpcaps.datasets import open_source
 from keras_gmpcaps.datasets.readers.class_folders import open_new_classes
 from keras_gmpcaps.images import InputSpec

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import BRIEF, IMAGES, Fed, needs_tensorflow, tree
+from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Dataset, Split, checks, stored
 from keras_gmpcaps.datasets.arrays import joined
 from keras_gmpcaps.datasets.readers import in_memory

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import needs_tensorflow, read_picture
+from keras_gmpcaps import store
 from keras_gmpcaps.datasets import open_source
 from keras_gmpcaps.images import InputSpec
 from keras_gmpcaps.tuning import sweeps

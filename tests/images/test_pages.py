@@ -9,8 +9,8 @@ import pytest
 from PIL import Image, ImageDraw
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import read_picture, signature
+from keras_gmpcaps import store
 from keras_gmpcaps.images import decoding, pages
 
 pytestmark = pytest.mark.once

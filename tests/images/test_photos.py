@@ -8,8 +8,8 @@ import skimage.data
 from PIL import Image, ImageOps
 
 import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import numpy, read_picture
+from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.images import decoding
 from keras_gmpcaps.layers.preprocessing import CentreCrop

@@ -1,12 +1,14 @@
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
 import pytest
 from PIL import Image
+from threadpoolctl import threadpool_info
 
 import keras_gmpcaps as gmp
-from helpers import SHALLOW, assert_close, numpy, pixels, scan, signature, small_model, tree
+from helpers import ROOT, SHALLOW, assert_close, numpy, pixels, scan, signature, small_model, tree
 from keras_gmpcaps.utils import machine
 
 once = pytest.mark.once
@@ -178,3 +180,17 @@ def test_a_model_that_branches_on_its_input_is_not_traced():
     model = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Lambda(choose, (2,))])
     classifier, ramp = gmp.Classifier(model), np.arange(64.0).reshape(1, 8, 8, 1)
     assert [classifier.engine.outputs(ramp * n).class_id[0] for n in (1, 2) * 3] == [0, 1] * 3
+
+
+def test_one_classifier_serves_eight_threads_on_every_kind_of_file(tmp_path):
+    suffixes = ["png", "jpg", "tif", "bmp", "gif", "webp", "avif", "pdf"]
+    for number, suffix in enumerate(suffixes):
+        signature(number).save(tmp_path / f"{number}.{suffix}")
+    shutil.copy(next((ROOT / "tests").rglob("*.heic")), tmp_path)
+    model, files = small_model((16, 16, 1), **SHALLOW), sorted(tmp_path.iterdir()) * 4
+    classifier, before = gmp.Classifier(model, preprocessing="ink"), threadpool_info()
+    with ThreadPoolExecutor(8) as pool:
+        together = list(pool.map(classifier.predict, files))
+    assert together == list(map(classifier.predict, files))
+    assert sum("label" in rows[0] for rows in together) >= 4 * len(suffixes)
+    assert threadpool_info()[: len(before)] == before

@@ -7,10 +7,8 @@ import keras
 import numpy as np
 import pytest
 
-import keras_gmpcaps as gmp
-from keras_gmpcaps import store
 from helpers import BACKEND, TINY, assert_close, numpy, random
-from keras_gmpcaps import layers, models
+from keras_gmpcaps import layers, models, store
 from keras_gmpcaps.layers.outputs import Sharpening
 from keras_gmpcaps.layers.preprocessing import InkPortrait
 from keras_gmpcaps.layers.primary import FeatureCapsules, StrokeCapsules

@@ -75,18 +75,6 @@ def test_couplings_of_every_routed_layer_sum_to_one(digits_model, digits):
         assert values.std() > 0
 
 
-def test_shift_stability_is_the_worst_direction():
-    # The first prototype is the brightness of the middle pixel, and the second a constant.
-    dense = keras.layers.Dense(4)
-    layers = [keras.Input((3, 3, 1)), keras.layers.Flatten(), dense]
-    model = keras.Sequential([*layers, gmp.layers.ClassProbabilities(2)])
-    dense.set_weights([np.outer(np.arange(9) == 4, [1, 0, 0, 0]), np.array([0, 100, 0, 0])])
-    images = np.full((4, 3, 3, 1), 255)
-    images[0, 0, 0] = images[1, 0, 0] = images[2, 1, 2] = 0
-    survey, engine = gmp.prototypes.survey(model, images), gmp.Classifier(model).engine
-    assert health.shift_stability(survey, lambda x: engine.outputs(x).lengths) == 0.5
-
-
 def test_pixels_from_0_to_1_are_refused(digits_model, digits):
     with pytest.raises(ValueError, match="Multiply them by 255"):
         gmp.prototypes.survey(digits_model, digits.test.images / 255)

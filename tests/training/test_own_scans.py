@@ -9,6 +9,7 @@ from PIL import Image
 
 import keras_gmpcaps as gmp
 from helpers import BRIEF, interrupt_checkpoints, pixels, signature, tree, write_signers
+from keras_gmpcaps.store import cache
 from keras_gmpcaps.training import enrolment
 
 pytestmark = pytest.mark.once
@@ -50,17 +51,18 @@ def test_the_run_measures_then_learns_every_scan_and_reports(entry, scans):
         "duplicates"
     ]
     assert any("duplicates" in warning for warning in metrics["warnings"])
-    assert Image.open(entry.folder / "mistakes.png").format == "PNG"
+    assert Image.open(cache.run_folder(metrics) / "mistakes.png").format == "PNG"
     assert gmp.evaluate(entry.folder, scans / "test")["errors"] == 1
 
 
-def test_evaluate_says_when_the_model_was_trained_on_the_images(entry, scans, gmpcaps):
+def test_evaluate_says_when_the_model_was_trained_on_the_images(entry, scans, gmpcaps, monkeypatch):
     assert (
         "trained on 20 of these 20"
         in gmpcaps("evaluate", str(entry.folder), f"--data={scans}/train")[1]
     )
     assert gmp.evaluate(entry.folder, scans)["trained_on"] == 1  # the copy among the test images
-    shutil.copytree(entry.folder, "shared", ignore=shutil.ignore_patterns("trained_on.npy"))
+    shutil.copytree(entry.folder, "shared")
+    monkeypatch.setenv("GMPCAPS_CACHE", "of_another_machine")
     assert (
         "If the model was trained on" in gmpcaps("evaluate", "shared", f"--data={scans}/train")[1]
     )

@@ -1,5 +1,7 @@
 """A head on cached features, from a folder to a model."""
 
+import os
+
 import keras
 import keras_tuner
 import numpy as np
@@ -11,6 +13,7 @@ from keras_gmpcaps import store
 from keras_gmpcaps.export.formats import FORMATS
 from keras_gmpcaps.export.serving import Served
 from keras_gmpcaps.ops.backend import portable
+from keras_gmpcaps.store import cache
 from keras_gmpcaps.training.feature_cache import FeatureCache
 from keras_gmpcaps.training.plan import plan
 
@@ -65,16 +68,36 @@ def test_a_killed_run_ends_the_same_and_computes_no_feature_again(
 
 
 @once
-def test_a_damaged_store_is_named(photos, folder, tmp_path, monkeypatch):
+@pytest.mark.parametrize("fault", ["damaged", "unwritable"])
+@pytest.mark.filterwarnings("ignore:The run's lists")
+def test_a_bad_cache_stops_no_run(entry, photos, folder, tmp_path, monkeypatch, capsys, fault):
+    monkeypatch.setenv("GMPCAPS_CACHE", str(tmp_path / "cache"))
+    path = FeatureCache(photos.replace(class_names=["a", "b"]), None).path
+    path = path if fault == "damaged" else tmp_path / "cache"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("This is no database, though it is long enough.")
+    again = gmp.train(photos, tmp_path / "run", folder, num_prototypes="auto")
+    assert "The features cannot be cached in" in capsys.readouterr().err
+    assert again.metrics["weights_sha256"] == entry.metrics["weights_sha256"]
+
+
+@once
+def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
     monkeypatch.setenv("GMPCAPS_CACHE", str(tmp_path))
-    FeatureCache(photos.replace(class_names=["a", "b"]), None).path.write_text(
-        "This is no database, though it is long enough."
-    )
-    with pytest.raises(OSError, match=r"cannot be kept in .*\.sqlite.*Delete that file"):
-        gmp.train(photos, tmp_path / "run", folder)
-    monkeypatch.setenv("GMPCAPS_CACHE", str(next(folder.glob("a/*")) / "below_a_file"))
-    with pytest.raises(OSError, match="set GMPCAPS_CACHE"):
-        gmp.train(photos, tmp_path / "run", folder)
+    monkeypatch.setattr(cache, "LIMIT", 250)
+    paths = [tmp_path / "users.sqlite", *map(cache.features_file, "abc")]
+    for age, path in enumerate(paths):
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(bytes(100))
+        os.utime(path, (age, age))
+    cache.trim()
+    assert [path.exists() for path in paths] == [True, False, True, True]
+
+
+@once
+def test_it_loads_with_its_backbone_frozen_as_it_was_trained(entry):
+    for model in gmp.zoo.load(entry.folder), gmp.zoo.load(entry.folder, class_names=["x", "y"]):
+        assert [x.path for x in model.trainable_weights] == ["class_capsules/kernel"]
 
 
 @once

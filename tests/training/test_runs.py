@@ -45,7 +45,6 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, data, monkeypa
         "model.weights.h5",
         "metrics.json",
         "learning_curve.png",
-        "trained_on.npy",
         "manifest.json",
     }
     assert {path.name for path in resumed.folder.iterdir()} == files
