@@ -1,4 +1,4 @@
-"""A backbone, a network, a data source or a preprocessing is one function and one row."""
+"""A backbone, a network or a preprocessing is one function and one row."""
 
 import keras
 import numpy as np
@@ -11,7 +11,7 @@ from helpers import BRIEF, pixels, tree
 from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.readers import published
-from keras_gmpcaps.images import PREPROCESSINGS, stretching
+from keras_gmpcaps.images import PREPROCESSINGS
 from keras_gmpcaps.recipes.networks import BACKBONES, HEADS, Backbone, Head
 
 pytestmark = pytest.mark.once
@@ -49,7 +49,9 @@ def test_a_network_on_a_named_data_set(tmp_path, monkeypatch):
 
 
 def test_a_preprocessing(tmp_path, monkeypatch):
-    row = Preprocessing(lambda image, shape: stretching.fit(ImageOps.invert(image), shape))
+    row = Preprocessing(
+        lambda image, shape: PREPROCESSINGS["resize"].fit(ImageOps.invert(image), shape)
+    )
     monkeypatch.setitem(PREPROCESSINGS, "negative", row)
     recipe, folder = store.find_recipe("images_gmp"), tree(tmp_path, "a/", "b/")
     negative = recipe.replace(preprocessing="negative").load_data(folder).train.images

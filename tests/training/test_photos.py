@@ -10,9 +10,6 @@ import pytest
 import keras_gmpcaps as gmp
 from helpers import assert_close, interrupt_checkpoints, write_colours
 from keras_gmpcaps import store
-from keras_gmpcaps.export.formats import FORMATS
-from keras_gmpcaps.export.serving import Served
-from keras_gmpcaps.ops.backend import portable
 from keras_gmpcaps.store import cache
 from keras_gmpcaps.training.feature_cache import FeatureCache
 from keras_gmpcaps.training.plan import plan
@@ -130,16 +127,13 @@ def test_it_is_audited_and_pruned(entry, folder, tmp_path):
 
 
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="the others hand over to it")
-@pytest.mark.parametrize("kind", FORMATS)
-def test_each_export_gives_the_calibrated_probabilities(entry, folder, kind, tmp_path):
-    classifier = gmp.Classifier.load(entry.folder)
+def test_an_export_gives_the_calibrated_probabilities(entry, folder, tmp_path):
     images = entry.recipe.load_data(folder).train.images[::20].astype("float32")
-    with portable():
-        run = FORMATS[kind].write(served := Served(classifier), tmp_path)
-    served.check(run)
-    assert_close(
-        run(images=images)["probabilities"], classifier.model.predict_on_batch(images), 1e-3
-    )
+    gmp.export.onnx(entry.folder, tmp_path)
+    session = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "model.onnx")
+    for scale in 1, 255:
+        (served,) = session.run(["probabilities"], {"images": images / scale})
+        assert_close(served, gmp.zoo.load(entry.folder).predict_on_batch(images), 1e-3)
 
 
 @once

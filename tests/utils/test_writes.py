@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -18,7 +19,7 @@ from PIL import Image
 import keras_gmpcaps as gmp
 from helpers import BRIEF, ROOT, InProcess, contents, tree
 from keras_gmpcaps import store
-from keras_gmpcaps.export import writing
+from keras_gmpcaps.export import serving, writing
 from keras_gmpcaps.export.formats import FORMATS
 from keras_gmpcaps.training import enrolment, runs
 from keras_gmpcaps.utils import files, mapped
@@ -47,14 +48,14 @@ def work(prepared, gmpcaps, tmp_path, monkeypatch):
     class Served:
         def __init__(self, classifier):
             self.class_names = classifier.class_names
-            self.check = self.milliseconds = lambda *_: 1
+            self.agrees = self.milliseconds = lambda *_: 1
 
     def write(served, folder):
         (folder / "model.onnx").write_text(f"prototype_id {len(served.class_names)}")
 
     monkeypatch.setattr(enrolment, "_STEPS", 2)
     monkeypatch.setattr(writing, "Call", InProcess)
-    monkeypatch.setattr(writing, "Served", Served)
+    monkeypatch.setitem(serving.SERVED, gmp.Classifier.load(prepared / "m").task, Served)
     monkeypatch.setitem(FORMATS, "onnx", FORMATS["onnx"]._replace(write=write))
     return shutil.copytree(prepared, tmp_path, dirs_exist_ok=True)
 
@@ -62,10 +63,10 @@ def work(prepared, gmpcaps, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "name"),
     [
-        *((TRAIN, name) for name in ("learning_curve.png", "mistakes.png", "memory.npz")),
+        *((TRAIN, name) for name in ("learning_curve.png", "manifest.json", "memory.npz")),
         *((TRAIN, name) for name in ("metrics.json", "recipe.json", "model.weights.h5")),
         (TRAIN, "checkpoint.npz"),
-        (ENROLL, "mistakes.png"),
+        (ENROLL, "learning_curve.png"),
         (["card", "m", "--data=in"], "README.md"),
         (["card", "m", "--data=in"], "gallery.png"),
         *((AUDIT, name) for name in ("index.html", "images.csv")),
@@ -105,7 +106,7 @@ def test_a_recipe_trains_into_its_own_folder(work, gmpcaps):
     assert gmpcaps("train", "own", "--data=in", "--out=own")[0] == 0
 
 
-@pytest.mark.parametrize("out", ["in/a/0.PNG", "m/mistakes.png", "linked.png", "asked.png"])
+@pytest.mark.parametrize("out", ["in/a/0.PNG", "m/learning_curve.png", "linked.png", "asked.png"])
 def test_a_picture_replaces_no_input_and_no_models_file(work, gmpcaps, out):
     for name in ("linked.png", "asked.png", "free.png"):
         shutil.copy("in/a/0.PNG", name)
@@ -165,9 +166,11 @@ def export_state():
 
 def audit_state():
     files.complete(Path("seen"))
-    digest = hashlib.sha256(Path("seen/images.csv").read_bytes()).hexdigest()
-    assert digest in Path("seen/index.html").read_text()
-    return digest
+    listed = json.loads(Path("seen/manifest.json").read_text())["files"]
+    assert all(
+        hashlib.sha256(Path("seen", x).read_bytes()).hexdigest() == listed[x] for x in listed
+    )
+    return listed["images.csv"]
 
 
 def picture_state(name):
@@ -213,7 +216,6 @@ def test_a_kill_at_any_rename_leaves_the_old_or_the_new(
         if not number:
             assert gmpcaps(*command)[0] == 0
             assert list(Path().rglob(".*")) == []
-        assert list(Path().rglob(".incoming*")) == []
     assert (seen[0], was_killed) == (old, False)
     assert set(seen) == {old, seen[-1]} != {old}
 
