@@ -3,7 +3,6 @@
 import keras
 import numpy as np
 import pytest
-from keras_gmpcaps.images.table import Preprocessing
 from PIL import ImageOps
 
 import keras_gmpcaps as gmp
@@ -11,7 +10,7 @@ from helpers import BRIEF, pixels, tree
 from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.readers import published
-from keras_gmpcaps.images import PREPROCESSINGS
+from keras_gmpcaps.images.preprocessings import PREPROCESSINGS, Preprocessing
 from keras_gmpcaps.recipes.networks import BACKBONES, HEADS, Backbone, Head
 
 pytestmark = pytest.mark.once
