@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from matplotlib import font_manager
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from helpers import numpy, read_picture, signature
 from keras_gmpcaps.images import PREPROCESSINGS
@@ -34,6 +35,31 @@ def test_a_bold_ring_is_read_as_a_ring(name):
     assert not across[[0, 14]].any()
 
 
+def letter(character, size):
+    """Its shape, cropped tight."""
+    font = ImageFont.truetype(font_manager.findfont("DejaVu Sans:bold"), size)
+    ImageDraw.Draw(page := Image.new("L", (300, 300))).text((20, 20), character, 255, font)
+    return page.crop(page.getbbox())
+
+
+@pytest.mark.parametrize("size", [40, 200])
+@pytest.mark.parametrize("margin", [0, 2])
+@pytest.mark.parametrize(("ink", "paper"), [(30, 240), (255, 0)])
+def test_a_bold_letter_that_is_cropped_tight_is_its_ink(size, margin, ink, paper):
+    # With no margin at all, the heaviest light letters look like the paper behind dark writing.
+    for character in "BEHLMOSTXae8" if ink < paper else "BHMOSTX8" if margin else "OSTX":
+        shape = np.asarray(ImageOps.expand(letter(character, size), margin)) / 255
+        wrong = found(paper + (ink - paper) * shape) != (shape > 0.5)
+        assert wrong.mean() < 0.08, character
+
+
+def test_a_dark_surround_is_not_a_letter():
+    page = np.pad(signature(0), 60, "edge")
+    page[:, :50] = page[-40:] = 0  # an L
+    assert np.array_equal(found(page), page == 30)
+    assert not found(np.pad(np.full((200, 300), 240), 20)).any()
+
+
 def test_a_bold_bar_is_not_a_ruled_line():
     page = np.full((300, 300), 255)
     page[50:100, 40:260] = page[50:260, 125:175] = 0
@@ -52,7 +78,8 @@ def test_a_file_is_cleaned_as_by_the_layer_of_an_export(name):
     kind, plain = PREPROCESSINGS[name], np.array(signature(0))
     ruled, edged = plain.copy(), plain.copy()
     ruled[-30:-28], edged[:, :6], edged[:4] = 60, 20, 20
-    pages = np.stack([plain, ruled, edged, 255 - plain])[..., None]
+    tight = 255 - np.asarray(letter("H", 200).resize(plain.shape[::-1]))
+    pages = np.stack([plain, ruled, edged, 255 - plain, tight])[..., None]
     by_layer = numpy(LAYERS[name]((32, 32))(pages.astype("float32")))
     in_numpy = np.stack([kind.clean(page[None], (32, 32, 1))[0] for page in pages])
     assert in_numpy.max() > 200

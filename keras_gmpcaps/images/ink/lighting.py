@@ -11,6 +11,7 @@ from keras_gmpcaps.images.ink.arrays import (
     Tensor,
     Tents,
     downsample,
+    is_numpy,
     masked,
     ops,
     tent_weights,
@@ -23,6 +24,11 @@ _DEEPEST_SHADOW = 0.3  # of the brightest paper
 _BOLD_CONTRAST, _GRAIN, _LOST = 48, 10, 40  # in grey levels
 _FEW_CELLS = 16  # which specks may mark
 _MORE_THAN_JOINTS = 0.05  # of a figure; thin strokes are wide only where they meet
+# A tightly cropped letter spans this share of both sides, with strokes this many cells wide.
+_TIGHT, _THINNEST = 0.8, 4.5
+_SOLID = 0.4  # width over the root of the area, from which a shape is a sheet and has no strokes
+_MARGIN = 0.93  # of the rim; a tone that covers more of it is the paper
+_LEAST_PAPER = 0.35  # of the page, around a light letter without a margin
 _RIM = np.pad(np.zeros((_CELLS - 2,) * 2, "float32"), 1, constant_values=1 / (4 * _CELLS - 4))
 _WITHIN = np.abs(np.subtract.outer(range(_CELLS), range(_CELLS))) <= _WIDEST_STROKE // 2
 
@@ -45,6 +51,54 @@ def measure_darkness(grey: Tensor, page: Extent) -> tuple[Tensor, Tensor]:
     core = _erode(figure)
     thick = masked(_window_sum(core), bold & (total(core) > _MORE_THAN_JOINTS * total(figure)))
     return masked(ops.relu(lit - grey), page.inside), upsample(thick, weights) > 0
+
+
+def find_cropped_letter(grey: Tensor, page: Extent) -> Tensor | None:
+    """Return how far each pixel of a tightly cropped, bold letter is from mid-grey towards ink.
+
+    Such a page has two flat tones and too little margin for `measure_darkness` to find the paper.
+    Any other page gets zeros, or None in NumPy if no page holds such a letter.
+    """
+    weights = tent_weights(page, _CELLS)
+    grid = downsample(grey, weights)
+    low, high = (f(grid, axis=(1, 2), keepdims=True) for f in (ops.min, ops.max))
+    dark = ops.cast(grid < (low + high) / 2, grid.dtype)
+    # Ink is taken to be dark, unless a margin says otherwise, or a light shape cuts the dark into
+    # pieces. The paper behind thin writing looks like such a shape, but leaves less of the dark.
+    rim = total(dark * ops.cast(_RIM, grid.dtype))
+    is_cut = (_euler(dark) > _euler(1 - dark)) & (total(dark) > _LEAST_PAPER * _CELLS**2)
+    is_dark = (rim < 1 - _MARGIN) | ((rim < _MARGIN) & ops.logical_not(is_cut))
+    found = _is_letter(ops.where(is_dark, dark, 1 - dark)) & (2 * low < high)  # shadows are paler
+    found = found & (high - low > _BOLD_CONTRAST)
+    if is_numpy() and not found.any():
+        return None
+    flat = _erode(dark) + _erode(1 - dark)
+    marked = _marked_cells(grey, grid, weights, flat) * flat
+    plain = total(marked[:, 2:-2, 2:-2]) < _FEW_CELLS  # the crop leaves slivers along the rim
+    found = found & (plain | (page.area < _CELLS**2))
+    return masked(((low + high) / 2 - grey) * ops.where(is_dark, 1.0, -1.0), found & page.inside)
+
+
+def _is_letter(figure: Tensor) -> Tensor:
+    """Whether it fills the page, and is made of bold strokes."""
+    rows, columns = (total(ops.max(figure, axis=axis, keepdims=True)) for axis in (2, 1))
+    x = ops.pad(figure, ((0, 0), (1, 1), (1, 1)))
+    outline = total(ops.abs(x[:, 1:] - x[:, :-1])) + total(ops.abs(x[:, :, 1:] - x[:, :, :-1]))
+    width = 2 * total(figure) / (outline + 1e-12)
+    has_strokes = (width > _THINNEST) & (width < _SOLID * ops.sqrt(total(figure)))
+    return has_strokes & (ops.minimum(rows, columns) > _TIGHT * _CELLS)
+
+
+def _euler(figure: Tensor) -> Tensor:
+    """Return the Euler number: how many pieces it has, less their holes."""
+    down, across = figure[:, 1:] * figure[:, :-1], figure[:, :, 1:] * figure[:, :, :-1]
+    return total(figure) - total(down) - total(across) + total(down[:, :, 1:] * down[:, :, :-1])
+
+
+def _marked_cells(grey: Tensor, grid: Tensor, weights: Tents, flat: Tensor) -> Tensor:
+    """Mark the cells that hold fine writing: they vary much more than those of `flat` do."""
+    variance = downsample(grey * grey, weights) - grid * grid
+    return ops.cast(variance > _GRAIN**2 + 3 * _mean(variance, flat), grid.dtype)
 
 
 def _has_dark_strokes(grey: Tensor, page: Extent) -> Tensor:
@@ -81,8 +135,7 @@ def _bold_figure(grey: Tensor, weights: Tents, area: Tensor) -> tuple[Tensor, Te
     enclosed = (total(figure * rim) < share / 2) & (share < ops.where(is_dark, 0.8, 0.5))
 
     core, ground = _erode(figure), _erode(1 - figure)
-    variance = downsample(grey * grey, weights) - grid * grid
-    marked = ops.cast(variance > _GRAIN**2 + 3 * _mean(variance, core + ground), grid.dtype)
+    marked = _marked_cells(grey, grid, weights, core + ground)
     black = is_dark & (low < _DEEPEST_SHADOW * high) & (high > 128)  # no shadow is so deep
     plain = total(marked * ops.where(black, core, core + ground)) < _FEW_CELLS
     plain = plain | (area < _CELLS**2)  # no room for finer writing, and blurred edges reach far

@@ -20,11 +20,12 @@ from keras_gmpcaps.images.ink.arrays import (
     transposed,
 )
 from keras_gmpcaps.images.ink.framing import centre_offsets, typical_peak
-from keras_gmpcaps.images.ink.lighting import measure_darkness
+from keras_gmpcaps.images.ink.lighting import find_cropped_letter, measure_darkness
 
 # In grey levels from the paper: anything fainter is its grain, and what may be part of a line.
 _FAINTEST, _MARK = 20, 40
 _PALEST = 0.2  # of the ink's mean darkness; anything paler may be the paper
+_MISREAD = 0.2  # of a letter's area, by which the ink that was found may differ from it
 _ACROSS = 0.92  # of the page, which a ruled line spans
 _UNDERLINE = 6.5  # times the writing's spread: a level line so long is no flourish
 _SEGMENTS = 32  # along a ruled line
@@ -43,12 +44,18 @@ def binarize(grey: Tensor, *, underlines: bool = True) -> tuple[Tensor, Tensor, 
     """
     page = page_extent(grey)
     darkness, bold = measure_darkness(grey, page)
+    letter = find_cropped_letter(grey, page)
     del grey
     lines = _find_lines(darkness > _MARK, page, underlines) & ops.logical_not(bold)
     dark = (darkness > _threshold(darkness, page.inside & ops.logical_not(lines))) & page.inside
     ink = _despeckle(dark & ops.logical_not(lines))
     crossings = lines & (box_sum(ink, 3, axis=1) > 0)
-    return ops.cast(dark & (ink | crossings), page.area.dtype), darkness, page
+    ink = ops.cast(dark & (ink | crossings), page.area.dtype)
+    if letter is None:
+        return ink, darkness, page
+    shape = ops.cast(letter > 0, ink.dtype)
+    misread = (total(shape) > 0) & (total(ops.abs(ink - shape)) > _MISREAD * total(shape))
+    return ops.where(misread, shape, ink), ops.where(misread, ops.relu(letter), darkness), page
 
 
 def stroke_shades(ink: Tensor, darkness: Tensor) -> Tensor:
