@@ -1,14 +1,24 @@
-"""Open a picture, check its size, and decode it as an upright, opaque image of eight bits."""
+"""Open a picture, check its size, and decode it as a viewer shows it, in eight bits."""
 
 import contextlib
+import functools
 import io
-import warnings
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFilter, ImageStat, JpegImagePlugin, UnidentifiedImageError
+import simplejpeg
+from PIL import (
+    ExifTags,
+    Image,
+    ImageCms,
+    ImageFilter,
+    ImageStat,
+    JpegImagePlugin,
+    UnidentifiedImageError,
+)
 
 from keras_gmpcaps.images import depths, pages
 from keras_gmpcaps.images.pages import MAX_PIXELS, Unreadable, too_large
@@ -16,9 +26,12 @@ from keras_gmpcaps.utils.errors import UserError
 
 Picture: TypeAlias = str | Path | Image.Image
 
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM")
+_FORMATS = ("PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM")
 _MAX_JPEG_PIXELS = 4 * MAX_PIXELS  # a phone's camera has up to 200 million
 _LONE_DOTS, _DITHER_BLUR = 0.005, 1.2  # their share of a dithered page; a blur in pixels
+_OBLONG = 1.02, 5  # the ratios of a pixel's sides that are neither rounding nor a faulty tag
+# libjpeg's warnings that mean lost pixels. Cameras cause others, with files that are whole.
+_JPEG_DAMAGE = re.compile("premature end|bad (huffman|arithmetic) code|instead of RST", re.I)
 _ORIENTATIONS = {  # by their EXIF numbers
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -39,7 +52,7 @@ def decode(
     least_side: int | None = None,
     name: str | None = None,
 ) -> Image.Image:
-    """Return a picture at its own size: upright, opaque, and in mode `L` or `RGB`.
+    """Return a picture at its own size: upright, opaque, with square pixels, as sRGB or grey.
 
     Args:
         picture: A path, a page such as `scan.pdf#2`, or a PIL image.
@@ -54,13 +67,17 @@ def decode(
     with open_image(picture, name, least_side) as image:
         if depths.is_deep_colour(image):
             depths.check_colour(image, white_level)
+        _check_jpeg(image)
         image.load()  # which turns a TIFF, and drops its tag
-        turn = _orientation(image)
+        turn, aspect, to_srgb = _orientation(image), _pixel_aspect(image), _colour_transform(image)
         if depths.is_deep_grey(image):
             image = depths.to_eight_bits(image, white_level, any_scale)
-        if turn is not None:
-            image = image.transpose(turn)
-        return _flatten(image).convert("L" if channels == 1 else "RGB")
+        image = _flatten(image)
+        if to_srgb:
+            image = to_srgb.apply(image.convert(to_srgb.input_mode))
+        image = _square_pixels(image.convert("L" if channels == 1 else "RGB"), aspect)
+        image.info = {}  # so that no tag is applied again
+        return image if turn is None else image.transpose(turn)
 
 
 @contextlib.contextmanager
@@ -69,10 +86,7 @@ def open_image(
 ) -> Iterator[Image.Image]:
     """Open one page and check its size. Any error, also in the block, becomes a `UserError`."""
     try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            _open_page(picture, least_side) as image,
-        ):
+        with _open_page(picture, least_side) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large(MAX_PIXELS)
             if 0 in image.size:
@@ -109,31 +123,31 @@ def _unread_file(image: Image.Image) -> IO[bytes] | None:
     if waiting and (file is None or getattr(file, "closed", False)):
         raise Unreadable("its file was closed before it was loaded")
     untouched = (waiting or image.format == "WEBP") and image.tell() == 0
-    return file if untouched and image.format in (*_FORMATS, "MPO") else None
+    return file if untouched and image.format in (*_FORMATS, "JPEG", "MPO") else None
 
 
 def _open_file(file: IO[bytes], least_side: int | None, number: int | None = None) -> Image.Image:
+    file = file if file.seekable() else io.BytesIO(file.read())
+    file.seek(0)
+    is_jpeg = file.read(3) == b"\xff\xd8\xff"
+    file.seek(0)
     image: Image.Image
-    try:
-        image = Image.open(file, formats=_FORMATS)
-    except Image.DecompressionBombError:  # Pillow's own limit takes no account of drafts
-        file.seek(0)
-        if file.read(2) != b"\xff\xd8":
-            raise
-        file.seek(0)
+    if is_jpeg:
+        # `Image.open` would count its pixels before the draft, and a phone's previews as frames.
         image = JpegImagePlugin.JpegImageFile(file)
-    except UnidentifiedImageError:
-        import pillow_heif
-
-        if pages.is_pdf(file):
-            return pages.render_pdf(file, number)
-        file.seek(0)
-        if not pillow_heif.is_supported(file):
-            raise
-        return pillow_heif.HeifImageFile(file)  # its primary picture, upright
-    # A phone's JPEG, which Pillow calls MPO, keeps previews beside its one picture.
-    if image.format in ("JPEG", "MPO"):
         _draft(image, file, least_side)
+    else:
+        try:
+            image = Image.open(file, formats=_FORMATS)
+        except UnidentifiedImageError:
+            import pi_heif
+
+            if pages.is_pdf(file):
+                return pages.render_pdf(file, number)
+            file.seek(0)
+            if not pi_heif.is_supported(file):
+                raise
+            image = pi_heif.HeifImageFile(file)
     pages.seek(image, number)
     return image
 
@@ -160,11 +174,30 @@ def _reduction_to_limit(jpeg: Image.Image, file: IO[bytes]) -> int:
     return 2 if pixels <= 2 * MAX_PIXELS else 4
 
 
+def _check_jpeg(image: Image.Image) -> None:
+    """Refuse an unloaded JPEG that is damaged inside, where Pillow would make up the pixels."""
+    if not isinstance(image, JpegImagePlugin.JpegImageFile) or not image.tile or not image.fp:
+        return
+    image.fp.seek(0)
+    content, colours = image.fp.read(), "CMYK" if image.mode == "CMYK" else "GRAY"
+    try:
+        simplejpeg.decode_jpeg(content, colours, min_height=1, min_width=1, strict=True)
+    except ValueError as warning:
+        if _JPEG_DAMAGE.search(str(warning)):
+            raise
+        # Bytes left over are a camera's padding, unless a zeroed block was decoded before them.
+        if spare := re.search(r"(\d\d+) extraneous bytes", str(warning)):
+            start = sum(len(segment) + 4 for _, segment in image.applist)
+            end = content.find(b"\xff\xd9", start) - int(spare[1])
+            if bytes(512) in content[start:end]:
+                raise
+
+
 def _explain(error: Exception, picture: Picture) -> str:
     match error:
         case Unreadable():
             return str(error)
-        case Image.DecompressionBombError():
+        case Image.DecompressionBombError() | Image.DecompressionBombWarning():
             return str(too_large(MAX_PIXELS))
         case UnidentifiedImageError():
             return (
@@ -184,6 +217,63 @@ def _orientation(image: Image.Image) -> Image.Transpose | None:
         return _ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # the pixels are intact, and a viewer shows them as they are stored
         return None
+
+
+def _pixel_aspect(image: Image.Image) -> float:
+    """Return a pixel's height over its width, by the file's resolution tags."""
+    info = image.info
+    try:
+        if image.format is None:  # an edited image keeps tags that may no longer be true
+            return 1
+        if tags := getattr(image, "tag_v2", None):
+            across, down = tags[ExifTags.Base.XResolution], tags[ExifTags.Base.YResolution]
+            if image.width != tags[ExifTags.Base.ImageWidth]:  # Pillow has turned it
+                across, down = down, across
+        elif info.get("jfif_density", (1, 1)) != (1, 1):
+            across, down = info["jfif_density"]
+        elif image.format in ("JPEG", "MPO"):
+            exif = image.getexif()
+            across, down = exif[ExifTags.Base.XResolution], exif[ExifTags.Base.YResolution]
+        else:
+            across, down = info.get("aspect") or info["dpi"]
+        aspect = float(across) / float(down)
+        return aspect if _OBLONG[0] < max(aspect, 1 / aspect) < _OBLONG[1] else 1
+    except Exception:  # the tags are missing, zero or mistyped
+        return 1
+
+
+def _square_pixels(image: Image.Image, aspect: float) -> Image.Image:
+    """Stretch the coarser axis, or shrink the finer one if the result would be too large."""
+    if aspect == 1:
+        return image
+    sizes = (image.width, image.height * aspect), (image.width / aspect, image.height)
+    smaller, larger = sorted(sizes)
+    width, height = larger if larger[0] * larger[1] <= MAX_PIXELS else smaller
+    return image.resize((max(round(width), 1), max(round(height), 1)), Image.Resampling.BICUBIC)
+
+
+def _colour_transform(image: Image.Image) -> Any:
+    """Return the transform from the image's ICC profile to sRGB, or None if it needs none."""
+    profile = image.info.get("icc_profile")
+    if not isinstance(profile, bytes) or image.mode == "LAB":
+        return None
+    grey = Image.getmodebase(image.mode) == "L"
+    return _build_transform(profile, "L" if grey else "CMYK" if image.mode == "CMYK" else "RGB")
+
+
+@functools.lru_cache(16)
+def _build_transform(profile: bytes, mode: str) -> Any:
+    try:
+        transform = ImageCms.buildTransform(
+            io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB"
+        )
+    except ImageCms.PyCMSError:  # viewers too ignore a profile that is broken, or for another mode
+        return None
+    # sRGB goes by many names, so it is known by its effect. Its pixels stay exactly as they are.
+    colours = np.indices((16, 16, 16), "uint8").reshape(3, 64, 64).transpose(1, 2, 0) * 17
+    probe = Image.fromarray(colours).convert(mode)
+    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
+    return transform if np.abs(change).max() > 2 else None
 
 
 def _flatten(image: Image.Image) -> Image.Image:

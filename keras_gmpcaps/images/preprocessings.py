@@ -12,13 +12,13 @@ from PIL import Image, ImageFilter, ImageOps
 
 from keras_gmpcaps.images import ink
 from keras_gmpcaps.images.ink import framing, segmentation
-from keras_gmpcaps.utils import machine
 from keras_gmpcaps.utils.errors import Count, Positive, UserError, check_name
 from keras_gmpcaps.utils.mapped import allocate
 
 Shape: TypeAlias = tuple[int, ...]  # (rows, columns, channels)
 Fit: TypeAlias = Callable[[Image.Image, Shape], np.ndarray]
 
+PADDING = 128  # the grey around a picture whose proportions are not the model's
 _PIXELS_AT_ONCE = 2**17  # in a batch of scans
 _BOX, _STROKE = 20 / 28, 2.5 / 28  # of the frame: MNIST's longer side, and its usual pen
 _LARGEST = 1024  # pixels a side, to which a photograph is reduced first
@@ -89,7 +89,6 @@ def _for_scans(find_ink: Callable[[np.ndarray, tuple[int, int]], np.ndarray]) ->
     def clean(scans: np.ndarray, shape: Shape) -> np.ndarray:
         count = max(_PIXELS_AT_ONCE // (scans.shape[1] * scans.shape[2]), 1)
         size, cleaned = (shape[0], shape[1]), allocate((len(scans), *shape), "uint8")
-        machine.keep_freed_memory()
         for start in range(0, len(scans), count):
             cleaned[start : start + count] = find_ink(scans[start : start + count], size).round()
         return cleaned
@@ -114,6 +113,23 @@ def _centre_crop(image: Image.Image, shape: Shape) -> np.ndarray:
     narrow = image.resize((columns, image.height), bicubic, (left, 0, right, image.height))
     fitted = narrow.resize((columns, rows), bicubic, (0, top, columns, bottom))
     return np.asarray(fitted).reshape(shape)
+
+
+def _letterbox(image: Image.Image, shape: Shape) -> np.ndarray:
+    """Resize all of the picture in its own proportions, and pad it with grey."""
+    left, top, width, height = letterbox_area(image.size, shape)
+    bicubic, padded = Image.Resampling.BICUBIC, np.full(shape, PADDING, "uint8")
+    fitted = image.resize((width, image.height), bicubic).resize((width, height), bicubic)
+    padded[top : top + height, left : left + width] = np.atleast_3d(np.asarray(fitted))
+    return padded
+
+
+def letterbox_area(size: tuple[int, int], shape: Shape) -> tuple[int, int, int, int]:
+    """Return the `(left, top, width, height)` at which "whole" puts a picture of a PIL `size`."""
+    (across, down), (rows, columns) = size, shape[:2]
+    width = min(max((2 * across * rows + down) // (2 * down), 1), columns)
+    height = min(max((2 * down * columns + across) // (2 * across), 1), rows)
+    return (columns - width) // 2, (rows - height) // 2, width, height
 
 
 def _as_in_mnist(image: Image.Image, shape: Shape) -> np.ndarray:
@@ -178,6 +194,7 @@ def _stroke_width(shares: np.ndarray) -> float:
 PREPROCESSINGS = {
     "resize": Preprocessing(_resize),
     "photo": _for_photos(_centre_crop),
+    "whole": _for_photos(_letterbox),
     "ink": _for_scans(ink.stretch),
     "strokes": _for_scans(ink.scale),
     "signature": _for_scans(ink.scale_and_deskew),

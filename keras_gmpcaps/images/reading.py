@@ -1,10 +1,11 @@
 """Read pictures as a model's input: decode them, preprocess them, and refuse blank ones."""
 
-import collections
 import contextlib
 import functools
+import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NoReturn, TypeVar
 
 import numpy as np
@@ -24,6 +25,7 @@ _LARGEST_SHARED = 5_000_000  # pixels; larger pages are fitted one by one, for t
 _MAX_WORKERS = 8
 _OVERSAMPLING = 2  # of a draft, whose own coarse filter then hardly shows
 
+_BLAS_LIMIT = threading.Lock()  # the limit is the whole process's, so one caller sets it at a time
 _libraries = functools.cache(ThreadpoolController)  # looking them up takes milliseconds
 
 
@@ -68,14 +70,13 @@ def together(pictures: Iterable[tuple[T, Pending]], spec: InputSpec) -> Iterator
     if not spec.reads_scans:
         yield from pictures
         return
-    workers = min(machine.cores(), _MAX_WORKERS)
-    waiting: collections.deque[tuple[T, Pending]] = collections.deque()
-    with ThreadPoolExecutor(workers) as pool, _libraries().limit(limits=1, user_api="blas"):
-        for key, pixels in pictures:
-            waiting.append((key, pool.submit(pixels).result))
-            if len(waiting) > 2 * workers:
-                yield waiting.popleft()
-        yield from waiting
+    workers, waiting = min(machine.cores(), _MAX_WORKERS), iter(pictures)
+    with ThreadPoolExecutor(workers) as pool:
+        while batch := list(itertools.islice(waiting, 4 * workers)):
+            # BLAS's own threads would compete with ours. The limit ends before the caller goes on.
+            with _BLAS_LIMIT, _libraries().limit(limits=1, user_api="blas"):
+                wait(futures := [pool.submit(pixels) for _, pixels in batch])
+            yield from ((key, f.result) for (key, _), f in zip(batch, futures, strict=True))
 
 
 def _preprocess(image: Image.Image, spec: InputSpec, name: str) -> np.ndarray:

@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_gmpcaps.images import ink
 from keras_gmpcaps.images.ink import arrays
+from keras_gmpcaps.images.preprocessings import PADDING
 from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, Sides, pair
 from keras_gmpcaps.ops.backend import Tensor
 from keras_gmpcaps.utils.errors import UserError
@@ -100,18 +101,14 @@ class CentreCrop(FullPrecisionLayer):
     def call(self, pictures: Tensor) -> Tensor:
         pictures = ops.cast(pictures, self.compute_dtype)
         with arrays.using(ops):
-            return self._cropped(pictures)
+            return self._fit(pictures, arrays.page_extent(pictures[..., 0]))
 
-    def _cropped(self, pictures: Tensor) -> Tensor:
-        page, (rows, columns) = arrays.page_extent(pictures[..., 0]), self.size
+    def _fit(self, pictures: Tensor, page: arrays.Extent) -> Tensor:
+        rows, columns = self.size
         scale = ops.minimum(_length(page.rows) / rows, _length(page.columns) / columns)
-        down, across = (
-            _bicubic_weights(page.rows, rows, scale),
-            _bicubic_weights(page.columns, columns, scale),
-        )
-        planes = (pictures[..., channel] for channel in range(pictures.shape[3]))
-        narrow = (_round_to_bytes(ops.matmul(plane, arrays.transposed(across))) for plane in planes)
-        return ops.stack([_round_to_bytes(ops.matmul(down, plane)) for plane in narrow], axis=3)
+        down = _bicubic_weights(page.rows, _indices(rows) - (rows - 1) / 2, scale)
+        across = _bicubic_weights(page.columns, _indices(columns) - (columns - 1) / 2, scale)
+        return _resample(pictures, down, across)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], *self.size, input_shape[3]
@@ -120,14 +117,49 @@ class CentreCrop(FullPrecisionLayer):
         return super().get_config() | {"size": self.size}
 
 
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class Letterbox(CentreCrop):
+    """The preprocessing `"whole"`: resizes all of a picture in its proportions, and pads it."""
+
+    def _fit(self, pictures: Tensor, page: arrays.Extent) -> Tensor:
+        (rows, columns), height, width = self.size, _length(page.rows), _length(page.columns)
+        down, in_rows = _letterbox_axis(page.rows, rows, height * columns, width)
+        across, in_columns = _letterbox_axis(page.columns, columns, width * rows, height)
+        inside = ops.expand_dims(in_rows * arrays.transposed(in_columns), 3)
+        return PADDING + (_resample(pictures, down, across) - PADDING) * inside
+
+
+def _letterbox_axis(
+    present: Tensor, side: int, numerator: Tensor, denominator: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return one axis's weights, and a mask `(b, side, 1)` of the pixels that the picture fills.
+
+    It fills `numerator / denominator` of them, rounded as in `letterbox_area`.
+    """
+    count = ops.clip(ops.floor((numerator + 0.25) / denominator + 0.5), 1, side)
+    index = _indices(side) - ops.floor((side - count) / 2)
+    nearest = ops.minimum(ops.relu(index), count - 1)
+    weights = _bicubic_weights(present, nearest - (count - 1) / 2, _length(present) / count)
+    return weights, ops.cast(ops.equal(index, nearest), weights.dtype)
+
+
+def _resample(pictures: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    planes = (pictures[..., channel] for channel in range(pictures.shape[3]))
+    narrow = (_round_to_bytes(ops.matmul(plane, arrays.transposed(across))) for plane in planes)
+    return ops.stack([_round_to_bytes(ops.matmul(down, plane)) for plane in narrow], axis=3)
+
+
 def _length(present: Tensor) -> Tensor:
     return ops.sum(present, axis=1)[:, None, None]
 
 
-def _bicubic_weights(present: Tensor, count: int, scale: Tensor) -> Tensor:
-    """Return the weights `(b, count, n)` of `count` new pixels, `scale` apart about the middle."""
-    old = ops.cumsum(present, axis=1)[:, None] - (_length(present) + 1) / 2
-    new = (ops.arange(count, dtype=present.dtype)[:, None] - (count - 1) / 2) * scale
+def _indices(count: int) -> Tensor:
+    return ops.arange(count, dtype="float32")[:, None]
+
+
+def _bicubic_weights(present: Tensor, offsets: Tensor, scale: Tensor) -> Tensor:
+    """Return the weights `(b, new, old)` of pixels that are `offsets * scale` from the middle."""
+    old, new = ops.cumsum(present, axis=1)[:, None] - (_length(present) + 1) / 2, offsets * scale
     d = ops.minimum(ops.abs(old - new) / ops.maximum(scale, 1), 2)  # wider, to antialias
     near, far = (1.5 * d - 2.5) * d * d + 1, 0.5 * (1 - d) * (d - 2) * (d - 2)
     weights = ops.where(d < 1, near, far) * present[:, None]
@@ -142,6 +174,7 @@ def _round_to_bytes(x: Tensor) -> Tensor:
 # For each preprocessing that an export can do itself, the layer that does it.
 LAYERS = {
     "photo": CentreCrop,
+    "whole": Letterbox,
     "ink": InkCentering,
     "strokes": InkPortrait,
     "signature": LevelInkPortrait,

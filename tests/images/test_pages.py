@@ -34,6 +34,66 @@ def written(path, page, trailer=""):
     return path
 
 
+def drawn(path, content, **things):
+    """A page of 144x72 points. Each of `things` is an XObject's entries and data, from `5 0 R`."""
+    names = "".join(f"/{name} {number} 0 R" for number, name in enumerate(things, 5))
+    streams = "".join(
+        f"{number} 0 obj<<{entries}/Length {len(data)}>>stream\n{data}\nendstream endobj\n"
+        for number, (entries, data) in enumerate([("", content), *things.values()], 4)
+    )
+    written(path, f"/MediaBox[0 0 144 72]/Contents 4 0 R/Resources<</XObject<<{names}>>>>")
+    path.write_text(path.read_text().replace("trailer", f"{streams}trailer"))
+    return path
+
+
+def picture(width, height, entries="/ColorSpace/DeviceGray", byte="00"):
+    """One bit a pixel, with `byte` repeated."""
+    data = byte * min(width * height // 8, 99_999) + ">"
+    size = f"/Width {width}/Height {height}/BitsPerComponent 1"
+    return f"/Subtype/Image{size}/Filter/ASCIIHexDecode{entries}", data
+
+
+FILL, GREY, STENCIL = "144 0 0 72 0 0 cm", "/ColorSpace/DeviceGray", "/ImageMask true"
+STRIPES = picture(800, 400, byte="55")
+FINE_SCANS = {
+    "mask": (
+        f"{FILL} /A Do",
+        {"A": picture(200, 100, f"{GREY}/Mask 6 0 R"), "B": picture(800, 400, STENCIL, "55")},
+    ),
+    "soft mask": (f"{FILL} /A Do", {"A": picture(200, 100, f"{GREY}/SMask 6 0 R"), "B": STRIPES}),
+    "small layer": (
+        f"q {FILL} /A Do Q 36 0 0 72 0 0 cm /B Do",
+        {"A": picture(200, 100, byte="ff"), "B": picture(200, 400, STENCIL, "55")},
+    ),
+    "scaled form": (
+        "0.5 0 0 0.5 0 0 cm /A Do",
+        {
+            "A": (
+                "/Subtype/Form/BBox[0 0 576 288]/Matrix[0.5 0 0 0.5 0 0]",
+                "576 0 0 288 0 0 cm /B Do",
+            ),
+            "B": STRIPES,
+        },
+    ),
+    "oblong pixels": (f"{FILL} /A Do", {"A": picture(800, 200, byte="55")}),
+}
+
+
+@pytest.mark.parametrize("name", FINE_SCANS)
+def test_the_finest_layer_of_a_scan_sets_the_resolution(name, tmp_path):
+    content, things = FINE_SCANS[name]
+    page = np.asarray(decoding.decode(drawn(tmp_path / "a.pdf", content, **things), 1), int)
+    assert page.shape == (400, 800)
+    assert np.abs(np.diff(page[200, :200])).mean() > 200  # stripes of one pixel
+
+
+def test_a_large_page_is_rendered_within_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(pages, "MAX_PIXELS", 40_000)  # half of the page at 200 dpi
+    marked = drawn(tmp_path / "a.pdf", f"q {FILL} /A Do Q 9 9 9 9 re f", A=picture(144, 72))
+    assert decoding.decode(marked, 1).size == (144, 72)
+    assert decoding.decode(drawn(tmp_path / "b.pdf", "9 9 9 9 re f"), 1).size == (283, 142)
+
+
 @pytest.mark.parametrize("dpi", [72, 150, 300, 437])
 def test_a_scanned_page_comes_out_at_its_own_resolution(dpi, tmp_path):
     path = save(tmp_path / "a.pdf", resolution=dpi, quality=100)
@@ -72,7 +132,7 @@ def test_what_cannot_be_read_is_named(tmp_path, monkeypatch):
     causes = {
         tmp_path / "cut.pdf": "damaged or truncated PDF",
         written(tmp_path / "locked.pdf", box, lock): "it is encrypted",
-        written(tmp_path / "vast.pdf", "/MediaBox[0 0 14000 14000]"): "more than 51,000,000 pixels",
+        drawn(tmp_path / "vast.pdf", "/A Do", A=picture(9000, 9000)): "more than 51,000,000 pixels",
         f"{whole}#4": "it has 3 pages",
         f"{whole}#0": "it has 3 pages",
         save(tmp_path / "a.gif"): "several pages or frames",

@@ -147,6 +147,7 @@ def test_several_pages_are_named(tmp_path, suffix):
         read_picture(path, SHAPE, "ink")
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [7200, 10_000, 100_000])
 def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
     (tmp_path / "huge.pgm").write_text(f"P5 {side} {side} 255 ")
