@@ -13,7 +13,6 @@ from keras_gmpcaps.layers.pixels import PixelScaling
 from keras_gmpcaps.layers.routed import RoutedLayer
 from keras_gmpcaps.models import Network, fine_tuning, probes
 from keras_gmpcaps.models.engine import engine_for
-from keras_gmpcaps.models.network import optimizer
 from keras_gmpcaps.ops.backend import dtype_policy
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.store import Entry, info, names
@@ -74,7 +73,7 @@ def build(name: str | Path | Recipe, **overrides: Any) -> keras.Model:
     network = Network.initial(
         recipe.replace(**{k: x for k, x in overrides.items() if k == "preprocessing"})
     )
-    network.compile(network.model, optimizer(recipe, None))
+    network.compile(network.model)
     return network.model
 
 

@@ -43,6 +43,10 @@ def test_a_page_is_preprocessed_as_it_was(case):
     layers = [keras.layers.Flatten(), keras.layers.Dense(2, "softmax")]
     model = keras.Sequential([keras.Input(expected.shape), *layers])
     pixels = gmp.Classifier(model, preprocessing=name).embed(FOLDER / "pages" / file)
+    if case == "ink four.png":  # 0.1.0 took the stem of this tightly cropped 4 for a ruled line
+        stems = [(x.reshape(64, 64) > 128).sum(axis=0).max() for x in (expected, pixels)]
+        assert stems[0] < 32 < 48 < stems[1]
+        return
     # The ink is resampled in floats, which other kernels may round the other way.
     np.testing.assert_allclose(pixels.reshape(expected.shape), expected, atol=name == "ink")
 

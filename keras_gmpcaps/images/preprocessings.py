@@ -13,12 +13,13 @@ from PIL import Image, ImageFilter, ImageOps
 from keras_gmpcaps.images import ink
 from keras_gmpcaps.images.ink import framing, segmentation
 from keras_gmpcaps.utils.errors import Count, Positive, UserError, check_name
-from keras_gmpcaps.utils.mapped import allocate
+from keras_gmpcaps.utils.mapped import allocate, blocks
 
 Shape: TypeAlias = tuple[int, ...]  # (rows, columns, channels)
 Fit: TypeAlias = Callable[[Image.Image, Shape], np.ndarray]
 
 PADDING = 128  # the grey around a picture whose proportions are not the model's
+_BLACK = 32  # the median below which a digit is on black
 _PIXELS_AT_ONCE = 2**17  # in a batch of scans
 _BOX, _STROKE = 20 / 28, 2.5 / 28  # of the frame: MNIST's longer side, and its usual pen
 _LARGEST = 1024  # pixels a side, to which a photograph is reduced first
@@ -71,9 +72,10 @@ class InputSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         return PREPROCESSINGS[self.preprocessing].finds_ink
 
 
-def _for_photos(fit: Fit) -> Preprocessing:
+def _one_by_one(fit: Fit, **options: bool) -> Preprocessing:
     def clean(images: np.ndarray, shape: Shape) -> np.ndarray:
-        if images.shape[1:] == tuple(shape):
+        is_ready = images.shape[1:] == tuple(shape)
+        if is_ready and (not options.get("finds_ink") or _are_on_black(images)):
             return images
         fitted = allocate((len(images), *shape), "uint8")
         for index, pixels in enumerate(images):
@@ -82,7 +84,11 @@ def _for_photos(fit: Fit) -> Preprocessing:
             fitted[index] = fit(image.convert("L" if shape[2] == 1 else "RGB"), shape)
         return fitted
 
-    return Preprocessing(fit, clean=clean, drafts=True)
+    return Preprocessing(fit, clean=clean, **options)
+
+
+def _are_on_black(images: np.ndarray) -> bool:
+    return all((np.median(images[x], axis=(1, 2, 3)) < _BLACK).all() for x in blocks(images))
 
 
 def _for_scans(find_ink: Callable[[np.ndarray, tuple[int, int]], np.ndarray]) -> Preprocessing:
@@ -138,7 +144,7 @@ def _as_in_mnist(image: Image.Image, shape: Shape) -> np.ndarray:
     A picture that already has `shape` and a black background is returned as it is.
     """
     size = shape[:2]
-    if image.size == size[::-1] and np.median(np.asarray(image)) < 32:
+    if image.size == size[::-1] and np.median(np.asarray(image)) < _BLACK:
         return np.asarray(image)[..., None]
     if max(image.size) > _LARGEST:
         image = ImageOps.contain(image, (_LARGEST, _LARGEST), Image.Resampling.BOX)
@@ -193,10 +199,10 @@ def _stroke_width(shares: np.ndarray) -> float:
 
 PREPROCESSINGS = {
     "resize": Preprocessing(_resize),
-    "photo": _for_photos(_centre_crop),
-    "whole": _for_photos(_letterbox),
+    "photo": _one_by_one(_centre_crop, drafts=True),
+    "whole": _one_by_one(_letterbox, drafts=True),
     "ink": _for_scans(ink.stretch),
     "strokes": _for_scans(ink.scale),
     "signature": _for_scans(ink.scale_and_deskew),
-    "digit": Preprocessing(_as_in_mnist, finds_ink=True),
+    "digit": _one_by_one(_as_in_mnist, finds_ink=True),
 }

@@ -95,7 +95,7 @@ def white_level(files: Iterable[Picture], spec: InputSpec) -> float | None:
     One that `spec` sets is kept. Scans need none, since only their contrast matters.
     """
     method = PREPROCESSINGS[spec.preprocessing]
-    if spec.white_level is not None or (method.finds_ink and method.clean):
+    if spec.white_level is not None or method.personal:
         return spec.white_level
     return depths.common_level(_ranges(files))
 

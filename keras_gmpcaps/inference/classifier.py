@@ -40,8 +40,9 @@ class Classifier:
         keras_model: Any functional or sequential model from pixels in 0 to 255 to class
             probabilities, or to the lengths of class capsules.
         class_names: By default those that the model carries, or else "0", "1" and so on.
-        preprocessing: How a picture is fitted to the model: "resize", "photo", "ink", "strokes",
-            "signature" or "digit". By default the one that the model carries, or else "resize".
+        preprocessing: How a picture is fitted to the model: "resize", "whole", "photo", "ink",
+            "strokes", "signature" or "digit". By default the one that the model carries, or else
+            "resize".
         recipe: The one that built the model. It supplies the names and the preprocessing.
         memory: The class statistics by which it refuses unknowns.
         entry: The model folder that it came from.

@@ -54,5 +54,5 @@ def _below_classes(network: Network) -> list[keras.Layer]:
 
 
 def _compiled(network: Network, rate: float) -> keras.Model:
-    network.compile(network.model, optimizer=keras.optimizers.Adam(rate))
+    network.compile(network.model, keras.optimizers.Adam(rate))
     return network.model

@@ -83,11 +83,12 @@ class Network:
         make = pkgutil.resolve_name(self.recipe.head.losses.get(task.name, task.loss))
         return make(**options) if task.has_classes else make(self.model.layers[-1].grid, **options)
 
-    def compile(self, model: keras.Model, optimizer: keras.Optimizer) -> None:
+    def compile(self, model: keras.Model, rule: keras.Optimizer | None = None) -> None:
         """Compile its model, or one with the same output, with its task's loss and metric."""
         name = self.recipe.task.metric
         metric = pkgutil.resolve_name(name)() if name and ":" in name else name
-        model.compile(optimizer, self.loss(), metrics=metric and [metric])
+        rule = rule or optimizer(self.recipe, None)
+        model.compile(rule, self.loss(), metrics=metric and [metric])
 
     def copy_from(self, other: keras.Model) -> None:
         """Take the weights of `other`, in order. A calibration that it lacks stays as it is."""

@@ -13,7 +13,6 @@ import numpy as np
 from keras import backend, ops
 
 from keras_gmpcaps.ops.backend import Tensor, is_portable, on_cpu
-from keras_gmpcaps.utils import machine
 
 Pair = tuple[int, int]
 
@@ -29,7 +28,6 @@ def convolve(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
         return ops.conv(images, kernel, stride, data_format="channels_last")
 
     def spectral() -> Tensor:
-        machine.keep_freed_memory()  # the transformed kernel is large, and made anew in each step
         return spectral_convolution(images, kernel, stride)
 
     fixed = None not in tuple(images.shape)[1:]

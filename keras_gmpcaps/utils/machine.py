@@ -24,7 +24,8 @@ def keep_freed_memory() -> None:
     """Have glibc keep what a training step frees, for the rest of the process.
 
     Otherwise it can give the step's tensors back to the system, and fault them in again for the
-    next step. That doubles a step's time.
+    next step. That can double a step's time. It cannot be undone, so only our own processes call
+    this, and never the library in a user's.
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, most_mapped = -1, -2, -4  # from malloc.h

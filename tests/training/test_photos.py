@@ -75,7 +75,7 @@ def test_a_bad_cache_stops_no_run(entry, photos, folder, tmp_path, monkeypatch, 
     path.write_text("This is no database, though it is long enough.")
     again = gmp.train(photos, tmp_path / "run", folder, num_prototypes="auto")
     assert "The features cannot be cached in" in capsys.readouterr().err
-    assert again.metrics["weights_sha256"] == entry.metrics["weights_sha256"]
+    assert all(map(np.array_equal, *(gmp.zoo.load(x.folder).get_weights() for x in (again, entry))))
 
 
 @once

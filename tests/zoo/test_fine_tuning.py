@@ -75,7 +75,7 @@ def test_a_model_that_cleans_its_pictures_is_not_fitted_on_unclean_ones(tmp_path
 @once
 def test_calibration_changes_the_confidence_and_no_label(digits, digits_model):
     images = np.clip(
-        digits.test.images + np.random.default_rng(0).normal(0, 90, (360, 8, 8, 1)), 0, 255
+        digits.test.images + np.random.default_rng(0).normal(0, 90, (359, 8, 8, 1)), 0, 255
     )
     labels, before = digits.test.labels, digits_model.predict_on_batch(images)
     model = gmp.calibrate(digits_model, images[:180], labels[:180])
