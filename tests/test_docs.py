@@ -22,7 +22,7 @@ pytestmark = pytest.mark.once
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
 PAGES = [README, *sorted(DOCS.rglob("*.md")), *sorted(ROOT.glob("zoo/*/*.md"))]
-# The first has its own test. The others run with those of the data sets and of the exports.
+# The first has its own test. The others need TensorFlow, and files of the reader's.
 ELSEWHERE = "tutorial.md", "data.md", "export-and-share.md"
 COMMANDS = typer.main.get_command(cli.app).commands
 
