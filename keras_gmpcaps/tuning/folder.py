@@ -5,6 +5,7 @@ the export is a folder with a manifest of its own, so workers never write to the
 """
 
 import json
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,8 +22,9 @@ from keras_gmpcaps.utils.errors import UserError
 FORMAT_VERSION = 2
 SETTINGS, STATE, TABLE, PICTURE = "sweep.json", "oracle.json", "trials.csv", "accuracy.png"
 TRIALS, RECORD, BEST, SAVED_MODEL = "trials", "trial.json", "best", "saved_model"
+REPEATS = "repeats"
 FILES = STATE, TABLE, PICTURE
-_FOLDERS = SAVED_MODEL, BEST, TRIALS
+_FOLDERS = SAVED_MODEL, BEST, REPEATS, TRIALS
 _OF_MODEL = *MODEL, *PICTURES
 _OF_TRIAL = *_OF_MODEL, *UNFINISHED, RECORD
 
@@ -101,10 +103,10 @@ def claim(out: Path, names: Iterable[str]) -> None:
         is_folder = path.is_dir() and not path.is_symlink()
         if is_folder and name == SAVED_MODEL:
             writing.claim(path, overwrite=True)
-        elif is_folder and name == TRIALS:
+        elif is_folder and name in (TRIALS, REPEATS):
             inside = (x.relative_to(out) for x in sorted(path.iterdir()))
             claim(out, [x.as_posix() for x in inside if not files.is_transient(x)])
-        elif is_folder and (name == BEST or path.name.isdecimal()):
+        elif is_folder and (name == BEST or re.fullmatch(r"\d+(-\d+)?", path.name)):
             manifest.claim(path, ["."], True, "a sweep", even_if_changed=MODEL, only=_OF_TRIAL)
         else:
             manifest.claim(out, [name], True, "a sweep")
@@ -118,8 +120,8 @@ def claim_all(out: Path) -> None:
             raise FileExistsError(f"{out / name} is in the way: it is of no sweep. Move it away.")
 
 
-def trial_folder(out: Path, number: int) -> Path:
-    return out / TRIALS / f"{number:03d}"
+def trial_folder(out: Path, number: int, repeat: int = 0) -> Path:
+    return out / REPEATS / f"{number:03d}-{repeat}" if repeat else out / TRIALS / f"{number:03d}"
 
 
 def copy_best(winner: Path, out: Path) -> None:

@@ -6,13 +6,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from keras_gmpcaps.store import manifest
 from keras_gmpcaps.tuning import folder, space
 from keras_gmpcaps.tuning.folder import PICTURE, TABLE
-from keras_gmpcaps.tuning.trials import Trial
+from keras_gmpcaps.tuning.trials import Ranked
 from keras_gmpcaps.utils.text import as_text, visible
 
 _FIGURES = "epochs", "parameters", "seconds", "val_accuracy", "status", "reason"
+_FALSE_ALARMS = 0.05  # how often equally good trials may be said to be ahead of the control
+# A lead of fewer images is chance, however steady: five heads in a row first fall below that rate.
+_FEWEST_IMAGES = 5
 _LABELS = {
     "num_prototypes": "prototypes a class",
     "part_prototypes": "prototypes a part",
@@ -22,27 +27,65 @@ _LABELS = {
 }
 
 
-def text(ranked: Sequence[Trial]) -> str:
-    """Return the table that the command prints."""
-    lines = [["trial", *ranked[0].values, "epochs", "parameters", "validation"]]
+def text(ranked: Sequence[Ranked]) -> str:
+    """Return the table that the command prints and, after repeats, what they show."""
+    seeds = 1 + max(len(trial.repeats) for trial in ranked)
+    mean = f"mean of {seeds} seeds" * (seeds > 1)
+    lines = [["trial", *ranked[0].values, "epochs", "parameters", "validation", mean]]
     notes = [""]
     for trial in ranked:
         accuracy = f"{trial.val_accuracy:.2%}" if trial.status == "done" else trial.status
         size = f"{trial.parameters:,}" if trial.parameters else ""
         values = (visible(space.to_text(value)) for value in trial.values.values())
-        lines.append([str(trial.number), *values, str(trial.epochs), size, accuracy])
-        notes.append(visible(trial.reason) or ("" if trial.number else "the control"))
+        mean = f"{trial.mean:.2%}" if trial.repeats else ""
+        lines.append([str(trial.number), *values, str(trial.epochs), size, accuracy, mean])
+        failed = (f"A repeat {x.status}: {x.reason}" for x in trial.repeats if x.reason)
+        notes.append(visible(next(failed, trial.reason)) or ("" if trial.number else "the control"))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join([*map(str.rjust, line, widths), note]).rstrip()
+    table = [
+        "  ".join([*filter(None, map(str.rjust, line, widths)), note]).rstrip()
         for line, note in zip(lines, notes, strict=True)
+    ]
+    return "\n".join([*table, "", conclusion(ranked)] if seeds > 1 else table)
+
+
+def conclusion(ranked: Sequence[Ranked]) -> str:
+    """Say whether the winner is ahead of the control by more than chance explains.
+
+    The first seed chose the best trials, and so flatters them: the lead is measured on the others.
+    It must pass a one-sided t-test, with the variance pooled over all repeated trials and the
+    level divided among the contenders, and it must amount to a few held-out images.
+    """
+    from scipy import stats
+
+    winner, repeated = ranked[0], [trial for trial in ranked if trial.accuracies[1:]]
+    control = next((trial for trial in repeated if not trial.number), None)
+    if not control:
+        return "The control did not finish on several seeds, so nothing is compared with it."
+    if winner is control:
+        return "The control wins: no other trial did better over all of these seeds."
+    ours, theirs = winner.accuracies[1:], control.accuracies[1:]
+    lead = np.mean(ours) - np.mean(theirs)
+    freedom = sum(len(trial.accuracies) - 1 for trial in repeated)
+    spread = math.sqrt(sum((x - t.mean) ** 2 for t in repeated for x in t.accuracies) / freedom)
+    critical = stats.t.isf(_FALSE_ALARMS / (len(repeated) - 1), freedom)
+    images = max(x.val_images or 1 for x in control.repeats)
+    needed = critical * spread * math.sqrt(1 / len(ours) + 1 / len(theirs))
+    needed = max(needed, _FEWEST_IMAGES / images)
+    answer = "is ahead" if lead >= needed - 1e-9 else "is not clearly ahead"
+    return (
+        f"Trial {winner.number} {answer} of the control. On the seeds that did not choose it, its "
+        f"lead is {100 * lead:.2f} points, and it takes {100 * needed:.2f} to rule out chance.\n"
+        f"The standard deviation between seeds is {100 * spread:.2f} points, and one of the "
+        f"{images:,} held-out images counts for {100 / images:.2f}."
     )
 
 
-def write(ranked: Sequence[Trial], out: Path) -> None:
+def write(ranked: Sequence[Ranked], out: Path) -> None:
     """Write the table and, if a trial has finished, the picture."""
     rows = [
         {"trial": trial.number, **trial.values, **{key: getattr(trial, key) for key in _FIGURES}}
+        | {"seeds": len(trial.accuracies), "mean_accuracy": trial.mean if trial.repeats else None}
         for trial in ranked
     ]
     folder.claim(out, [TABLE, PICTURE])

@@ -32,6 +32,7 @@ def search(
     *,
     method: tuners.Method = "random",
     num_trials: int | None = None,
+    repeats: int = 3,
     vary: Sequence[str] = (),
     overrides: Mapping[str, Any],
     max_parameters: int,
@@ -39,8 +40,11 @@ def search(
     skip_bad: bool = False,
     overwrite: bool = False,
     announce: Announce,
-) -> list[trials.Trial] | None:
-    """Do the trials that `out` lacks. Return all of them ranked, or None on a remote worker."""
+) -> list[trials.Ranked] | None:
+    """Do the trials that `out` lacks. Return all of them ranked, or None on a remote worker.
+
+    The two best trials and the control then run on `repeats` seeds in all, and the best mean wins.
+    """
     is_chief, out = not tuners.is_remote_worker(num_workers, overwrite), out.expanduser()
     request = parsing.to_builtins({"recipe": _identity(recipe), "set": overrides, "vary": vary})
     # Workers on other machines share the folder that their chief holds.
@@ -72,12 +76,12 @@ def search(
         announce(f"Searching {', '.join(varied)} on {', '.join(devices)}.")
         limit = num_trials or (None if method == "hyperband" else _USUAL_TRIALS)
         runner = trials.TrialRunner(resolved, images, out, max_parameters)
-        remaining = tuners.Search(runner, ranges, method, limit)
+        remaining = tuners.Search(runner, ranges, method, limit, repeats)
         if num_workers > 1:
             tuners.run_workers(remaining, environments)
         else:
             remaining.run()
-        return _conclude(out, announce) if is_chief else None
+        return _conclude(out, repeats, announce) if is_chief else None
 
 
 def _identity(recipe: str | Path) -> Any:
@@ -137,8 +141,8 @@ def _store_images(
     return wanted, local_devices(), 0 if on_cpu() else len(local_devices())
 
 
-def _conclude(out: Path, announce: Announce) -> list[trials.Trial]:
-    if not (ranked := trials.ranked(out)):
+def _conclude(out: Path, seeds: int, announce: Announce) -> list[trials.Ranked]:
+    if not (ranked := trials.ranked(out, seeds)):
         raise UserError(f"{out / folder.TRIALS} has lost its trials. Copy the sweep again.")
     summary.write(ranked, out)
     if (winner := ranked[0]).status != "done":

@@ -21,7 +21,7 @@ from keras_tuner.engine.trial import Trial as Proposal
 
 from keras_gmpcaps.store import migration
 from keras_gmpcaps.tuning import folder, space
-from keras_gmpcaps.tuning.trials import TrialRunner, say
+from keras_gmpcaps.tuning.trials import TrialRunner, missing_repeats, say
 from keras_gmpcaps.utils import machine
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.processes import Call
@@ -41,6 +41,7 @@ class Search(NamedTuple):
     space: space.Space
     method: Method
     trials: int | None  # None lets Hyperband finish its brackets
+    seeds: int  # on which the best trials and the control run in all
 
     def run(self) -> None:
         """Do the remaining trials, or be the chief or worker that `KERASTUNER_TUNER_ID` names."""
@@ -70,9 +71,26 @@ def check_hyperband(ranges: space.Space, epochs: int) -> None:
 
 
 class _Durable(keras_tuner.Oracle):
-    """Proposes the control first, and keeps its state in one file that a kill cannot tear."""
+    """Proposes the control first and the repeats last. A kill cannot tear its state's one file."""
 
     path: Path
+    seeds: int
+    repeating: dict[str, tuple[int, int]]  # by worker. Only their records say which are done.
+
+    @keras_tuner.synchronized
+    def create_trial(self, tuner_id: str) -> Proposal:
+        proposal = super().create_trial(tuner_id)
+        if proposal.status != "STOPPED" or self.seeds == 1:
+            return proposal
+        self.repeating.pop(tuner_id, None)
+        if self.ongoing_trials:  # one of them may be among the best
+            proposal.status = "IDLE"
+        elif free := {*missing_repeats(self.path.parent, self.seeds)} - {*self.repeating.values()}:
+            self.repeating[tuner_id] = number, repeat = min(free)
+            proposal.status, proposal.trial_id = "RUNNING", f"{number}-{repeat}"
+        if proposal.status != "STOPPED":
+            self.tuner_ids.add(tuner_id)  # so that the chief stays for it
+        return proposal
 
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         if self.trials:
@@ -123,6 +141,7 @@ def _oracle(search: Search) -> _Durable:
         **options,
     )
     oracle.max_trials, oracle.path = search.trials, search.runner.out / folder.STATE
+    oracle.seeds, oracle.repeating = search.seeds, {}
     if oracle.path.exists():
         oracle.resume()
     return oracle
@@ -134,7 +153,13 @@ class _Tuner(BaseTuner):
         super().__init__(_oracle(search), directory=scratch)
 
     def pre_create_trial(self) -> None:
-        time.sleep(0.05)  # a worker that waits for Hyperband's next round asks without pause
+        time.sleep(0.05)  # a worker that waits for the others' trials asks without pause
+
+    def _try_run_and_update_trial(self, trial: Proposal, **options: Any) -> None:
+        if "-" in trial.trial_id:  # a repeat, whose result the oracle does not learn from
+            self._search.runner.repeat(*map(int, trial.trial_id.split("-")))
+        else:
+            super()._try_run_and_update_trial(trial, **options)
 
     def run_trial(self, trial: Proposal, **_: Any) -> dict[str, Any]:
         runner, hp = self._search.runner, trial.hyperparameters
@@ -147,6 +172,8 @@ class _Tuner(BaseTuner):
         return {_OBJECTIVE: record.val_accuracy if self._done else _UNFINISHED}
 
     def on_trial_end(self, trial: Proposal) -> None:
+        if "-" in trial.trial_id:
+            return
         if not self._done and self._search.method != "hyperband":
             trial.status = "FAILED"
         super().on_trial_end(trial)

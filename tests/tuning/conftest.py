@@ -19,6 +19,8 @@ class Training:
 
     def __init__(self):
         self.recipes, self.before, self.sent = [], {}, []
+        self.repeats, self.images = 1, 1000
+        self.accuracy = lambda recipe: 0.9 - abs(recipe.num_prototypes - 3) / 10
 
     def __call__(self, recipe, load, out, **_):
         self.data = load()
@@ -26,8 +28,8 @@ class Training:
         self.recipes.append(recipe)
         if error := self.before.get(len(self.recipes)):
             raise error
-        accuracy = 0.9 - abs(recipe.num_prototypes - 3) / 10
-        metrics = {"validation": {"accuracy": accuracy}, "seconds": 1}
+        validation = {"accuracy": self.accuracy(recipe), "images": self.images}
+        metrics = {"validation": validation, "seconds": 1}
         writers = {"model.weights.h5": lambda path: path.write_bytes(recipe.to_json())}
         with files.held(out):
             store.ModelFolder(out).write(recipe, metrics, writers)
@@ -61,8 +63,9 @@ def scratch(monkeypatch, tmp_path):
 
 @pytest.fixture
 def quick(monkeypatch, scratch):
-    """No process, export, picture or pause. Trials still train."""
-    fake = Training()
+    """No process, export, picture or pause, and only the `repeats` that a test sets."""
+    fake, real = Training(), sweeps.search
+    monkeypatch.setattr(sweeps, "search", lambda *a, **k: real(*a, **k | {"repeats": fake.repeats}))
     monkeypatch.setattr(trials, "Call", fake.call)
     monkeypatch.setattr(sweeps, "Call", fake.call)
     monkeypatch.setattr(export, "saved_model", _export)

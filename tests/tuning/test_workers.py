@@ -37,6 +37,7 @@ def test_a_sweep_outlives_a_killed_worker(search, quick, table, monkeypatch, tmp
 
     monkeypatch.setattr(tuners, "Call", call)
     (killer := threading.Thread(target=kill_the_first_with_a_trial)).start()
+    quick.repeats = 2
     settings = TINY | {"epochs": 1, "steps_per_epoch": 2, "competition": 0}
     try:
         status = search(
@@ -50,6 +51,7 @@ def test_a_sweep_outlives_a_killed_worker(search, quick, table, monkeypatch, tmp
     rows, best = table(), gmp.zoo.info("sweep/best")
     assert sorted((row["trial"], row["status"]) for row in rows) == [("0", "done"), ("1", "done")]
     assert best.metrics["validation"]["accuracy"] == float(rows[0]["val_accuracy"])
+    assert [row["seeds"] for row in rows] == ["2", "2"]
     assert "test" not in best.metrics
     assert best.recipe.dataset == "digits"
     assert gmp.zoo.load(best.folder).count_params() == int(rows[0]["parameters"])
