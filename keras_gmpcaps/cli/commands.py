@@ -121,6 +121,10 @@ def search(
     trials: Annotated[
         int | None, Option(min=1, help="With the control. [default: 20, or all of Hyperband]")
     ] = None,
+    repeats: Annotated[
+        int | None,
+        Option(min=1, help="Seeds for the two best trials and the control. [default: 3]"),
+    ] = None,
     method: Annotated[Literal["random", "hyperband", "bayesian"], Option()] = "random",
     vary: Annotated[
         list[str] | None,
@@ -143,6 +147,7 @@ def search(
         data,
         method=method,
         num_trials=trials,
+        repeats=repeats,
         vary=vary or (),
         overrides=_parse_settings(settings),
         max_parameters=max_parameters,

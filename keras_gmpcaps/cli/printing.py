@@ -10,11 +10,10 @@ import shutil
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from importlib.machinery import ModuleSpec, PathFinder
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keras_gmpcaps.utils.errors import BadFiles, UserError
+from keras_gmpcaps.utils.processes import QuietTensorFlow
 from keras_gmpcaps.utils.text import as_text, visible
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ def plain_messages(verbose: bool) -> Iterator[None]:
         return
     os.environ.update(_QUIET | dict(os.environ))
     logging.disable(logging.WARNING)
-    sys.meta_path.insert(0, finder := _QuietTensorFlow())
+    sys.meta_path.insert(0, finder := QuietTensorFlow())
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
@@ -45,26 +44,6 @@ def plain_messages(verbose: bool) -> Iterator[None]:
     finally:
         logging.disable(logging.NOTSET)
         sys.meta_path.remove(finder)
-
-
-class _QuietTensorFlow:
-    """Mutes the import of TensorFlow, whose native code writes notes that no setting turns off."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        spec: Any = PathFinder.find_spec(name, path) if name == "tensorflow" else None
-        if spec and spec.loader:
-            spec.loader.exec_module = _muted()(spec.loader.exec_module)
-        return spec
-
-
-@contextlib.contextmanager
-def _muted() -> Iterator[None]:
-    with Path(os.devnull).open("wb") as null, os.fdopen(os.dup(2), "wb") as original:
-        os.dup2(null.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(original.fileno(), 2)
 
 
 def note(text: str) -> None:

@@ -22,7 +22,7 @@ from keras_gmpcaps.utils.processes import Call
 
 Announce = Callable[[str], None]
 
-_USUAL_TRIALS = 20
+_USUAL_TRIALS, _USUAL_REPEATS = 20, 3
 
 
 def search(
@@ -32,7 +32,7 @@ def search(
     *,
     method: tuners.Method = "random",
     num_trials: int | None = None,
-    repeats: int = 3,
+    repeats: int | None = None,
     vary: Sequence[str] = (),
     overrides: Mapping[str, Any],
     max_parameters: int,
@@ -75,6 +75,8 @@ def search(
         varied = [name for name, ends in ranges.items() if len(set(ends)) > 1] or ["nothing"]
         announce(f"Searching {', '.join(varied)} on {', '.join(devices)}.")
         limit = num_trials or (None if method == "hyperband" else _USUAL_TRIALS)
+        # A sweep that stored no request had no repeats either, and keeps its winner.
+        repeats = repeats or (1 if earlier and not earlier.request else _USUAL_REPEATS)
         runner = trials.TrialRunner(resolved, images, out, max_parameters)
         remaining = tuners.Search(runner, ranges, method, limit, repeats)
         if num_workers > 1:

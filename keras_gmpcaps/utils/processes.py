@@ -14,8 +14,12 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from typing import Any
+
+from keras_gmpcaps.utils import machine
 
 
 class Call:
@@ -63,9 +67,32 @@ class Call:
             self._process.stdin.close()
 
 
+class QuietTensorFlow:
+    """Mutes the import of TensorFlow, whose native code writes notes that no setting turns off."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name, path) if name == "tensorflow" else None
+        if spec and spec.loader:
+            spec.loader.exec_module = _muted()(spec.loader.exec_module)
+        return spec
+
+
+@contextlib.contextmanager
+def _muted() -> Iterator[None]:
+    with Path(os.devnull).open("wb") as null, os.fdopen(os.dup(2), "wb") as original:
+        os.dup2(null.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original.fileno(), 2)
+
+
 def _serve(caller: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to act on
-    gc.set_threshold(100_000)  # as in the command
+    gc.set_threshold(100_000)  # these as in the command
+    machine.keep_freed_memory()
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3":
+        sys.meta_path.insert(0, QuietTensorFlow())
     answer = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     function, args = pickle.load(sys.stdin.buffer)
