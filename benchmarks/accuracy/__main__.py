@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import keras
 
-from benchmarks.accuracy import architectures, forgeries, paper, photos, scans, subclasses
+from benchmarks.accuracy import architectures, defaults, forgeries, paper, photos, scans, subclasses
 from benchmarks.accuracy.results import SIZE_AND_ACCURACY, Job, Results
 from keras_gmpcaps.utils.errors import UserError
 
@@ -39,6 +39,7 @@ def _of_paper(grid: paper.Grid) -> Table:
 
 TABLES = {number: _of_paper(grid) for number, grid in paper.GRIDS.items()} | {
     "wilcoxon": Table("paper", lambda *_: (), summary=paper.significance),
+    "defaults": Table("defaults", defaults.jobs, defaults.METRICS),
     "kinds": Table("kinds", subclasses.jobs, subclasses.METRICS),
     "photos": Table("photos", photos.jobs, photos.METRICS),
     "photo-strangers": Table("photo_strangers", photos.open_set_jobs, photos.OPEN_SET_METRICS),

@@ -141,7 +141,8 @@ def _variant(recipe: Recipe, method: str) -> Recipe:
     if method in ("capsnet", "regularized_capsnet"):
         shape = [min(side, _CAPSNET_SIDE) for side in recipe.input_shape]
         own = {"network": method, "decoder": method == "capsnet", "input_shape": shape}
-        return recipe.replace(**_SMALL_CAPSNET | own)
+        routing = {key: getattr(recipe, key) for key in ("num_iterations", "exact_gradients")}
+        return recipe.replace(**routing | _SMALL_CAPSNET | own)
     single = [part._replace(num_prototypes=1) for part in recipe.parts_in_use]
     changes: dict[str, dict[str, Any]] = {
         "dense_head": {"network": "dense_head"},

@@ -123,7 +123,7 @@ def search(
     ] = None,
     repeats: Annotated[
         int | None,
-        Option(min=1, help="Seeds for the two best trials and the control. [default: 3]"),
+        Option(min=1, help="Seeds for the best trials and the control. [default: 3]"),
     ] = None,
     method: Annotated[Literal["random", "hyperband", "bayesian"], Option()] = "random",
     vary: Annotated[

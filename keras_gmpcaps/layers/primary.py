@@ -39,6 +39,8 @@ class PrimaryCapsules(keras.layers.Layer):
         padding: `"valid"` or `"same"`.
         normalize: Batch-normalise before the squash, which keeps lengths mid-range whatever the
             scale of the features. `False` is the published computation.
+        start_alike: Start a part's prototypes with nearly the same filters, so that a change of
+            winner is a small step for the next layer.
 
     Shape:
         `(batch, rows, columns, channels)` to
@@ -55,6 +57,7 @@ class PrimaryCapsules(keras.layers.Layer):
         strides: Sides = 1,
         padding: str = "valid",
         normalize: bool = True,
+        start_alike: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -63,7 +66,7 @@ class PrimaryCapsules(keras.layers.Layer):
         self.num_prototypes = groups.checked(num_prototypes)
         self.kernel_size, self.strides, self.padding = kernel_size, strides, padding
         self.window = (0, 0) if kernel_size is None else pair("kernel_size", kernel_size)
-        self.normalize = normalize
+        self.normalize, self.start_alike = normalize, start_alike
         self.channels = groups.total(num_prototypes, num_parts) * capsule_dim
         self.stages = []
         if kernel_size is not None:
@@ -75,6 +78,7 @@ class PrimaryCapsules(keras.layers.Layer):
                     padding,
                     data_format="channels_last",
                     use_bias=not normalize,
+                    kernel_initializer=self._alike_filters if start_alike else "glorot_uniform",
                     dtype=self.dtype_policy,
                     name="convolution",
                 )
@@ -130,7 +134,15 @@ class PrimaryCapsules(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         keys = "num_parts", "capsule_dim", "num_prototypes", "kernel_size", "strides", "padding"
-        return super().get_config() | {key: getattr(self, key) for key in (*keys, "normalize")}
+        return super().get_config() | {
+            key: getattr(self, key) for key in (*keys, "normalize", "start_alike")
+        }
+
+    def _alike_filters(self, shape: Shape, dtype: str | None = None) -> Tensor:
+        """Draw filters of Glorot's scale."""
+        window, by_capsule = math.prod(shape[:2]), (shape[3] // self.capsule_dim, self.capsule_dim)
+        filters = AlikePrototypes(self.num_prototypes)((window * shape[2], *by_capsule), dtype)
+        return ops.reshape(filters, shape) * math.sqrt(2 / (window * sum(shape[2:]))) / STDDEV
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")

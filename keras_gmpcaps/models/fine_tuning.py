@@ -9,6 +9,7 @@ from keras_gmpcaps.layers.primary import FeatureCapsules
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.models.network import Network
 from keras_gmpcaps.recipes import Recipe
+from keras_gmpcaps.recipes.sections import HeadKeys
 
 _GENTLE = 1 / 200  # of the recipe's highest rate
 _FRESH_RATE = 1e-3
@@ -34,6 +35,9 @@ def recipe_for_classes(recipe: Recipe, class_names: Sequence[str]) -> Recipe:
     counts = recipe.num_prototypes
     recipe = recipe.replace(num_prototypes=max(counts)) if isinstance(counts, tuple) else recipe
     own = {"dataset": None, "protocol": None, "description": "", "calibrate": False}
+    if recipe.reads("guides"):  # the class layer is today's, whichever it replaces
+        fresh = HeadKeys(input_shape=recipe.input_shape)
+        own |= {key: getattr(fresh, key) for key in ("sharpness", "offset", "guides")}
     return recipe.replace(class_names=list(class_names), decoder=False, **own)
 
 

@@ -17,6 +17,8 @@ from keras_gmpcaps.recipes import Parts, Recipe
 from keras_gmpcaps.regularizers import NormalizedFrobenius
 from keras_gmpcaps.utils.errors import UserError
 
+_PART_SHARE = 0.3  # of `competition`: parts that start alike stay in use with little of it
+
 
 def gmp_capsnet(
     input_shape: Sequence[int | None],
@@ -32,11 +34,15 @@ def gmp_capsnet(
     multi_label: bool = False,
     beta: float = 1e-3,
     capsule_dim: int = 16,
-    num_iterations: int = 3,
+    num_iterations: int = 2,
     competition: float = 1.0,
     normalize: bool = True,
-    sharpness: float = 1.0,
-    exact_gradients: bool = True,
+    sharpness: float = 16.0,
+    offset: float = 1.0,
+    start_alike: bool = True,
+    dropout: float = 0.25,
+    guides: bool = False,
+    exact_gradients: bool = False,
     output: Literal["probabilities", "lengths"] = "probabilities",
 ) -> keras.Model:
     """Build a deep multi-prototype capsule network (Abbassi, Ghiasi-Shirazi and Harati).
@@ -81,6 +87,14 @@ def gmp_capsnet(
         sharpness: The power to which the prototypes' lengths are raised before Eq. 5. Above the
             paper's 1, a class can be sure without all others being near zero. Scores for several
             labels, and `output="lengths"`, are not raised.
+        offset: The length of a constant vector that is added to each class capsule before the
+            squash, so that a vote can count against a class. The paper's is 0, and so is that of
+            lengths which are not raised.
+        start_alike: Start a part's prototypes close together, so that a change of winner is a
+            small step for the next layer. The paper does not.
+        dropout: The share of an image's features, and then of its primary capsules, that training
+            leaves out. The paper's is 0.
+        guides: Assign prototypes by an image's texture, in place of their own lengths.
         exact_gradients: `False` lets only the last round of routing carry gradients.
         output: `"lengths"` gives each prototype's, for `CompetitiveCrossEntropy(num_prototypes)`.
 
@@ -91,12 +105,15 @@ def gmp_capsnet(
         raise UserError(f"`output` must be 'probabilities' or 'lengths'. Received: {output!r}")
     if not 0 < sharpness < math.inf:
         raise UserError(f"`sharpness` must be above zero. Received: {sharpness}")
+    if not 0 <= dropout < 1:
+        raise UserError(f"`dropout` must be at least 0, and below 1. Received: {dropout}")
+    of_parts = competition if guides else _PART_SHARE * competition
     rule, conv_parts = get_routing(routing), stacks.checked("conv_parts", conv_parts, 0)
     if inputs.is_sequence(input_shape):
         first = stacks.of_steps(input_shape, num_classes, backbone, parts)
     else:
-        options = competition, normalize, share_positions
-        first = stacks.of_images(input_shape, num_classes, backbone, parts, *options)
+        arguments = input_shape, num_classes, backbone, parts, of_parts, share_positions, dropout
+        first = stacks.of_images(*arguments, normalize=normalize, start_alike=start_alike)
     if conv_parts and first.grid is None:
         raise UserError("`conv_parts` need images. Sequences have no grid.")
 
@@ -106,26 +123,30 @@ def gmp_capsnet(
         "normalize": normalize,
         "exact_gradients": exact_gradients,
     }
-    stack = stacks.Stack(first.capsules, first.parts[0].num_parts, deep, common)
+    stack = stacks.Stack(first.capsules, first.parts[0].num_parts, deep, start_alike, common)
     for layer in conv_parts:
-        stack.convolve(layer, first.grid or (1, 1), competition)
+        stack.convolve(layer, first.grid or (1, 1), of_parts)
     # A guide goes by how an image differs from its one class. Elsewhere layers compete unaided.
-    unaided = competition if multi_label or first.grid is None else 0
+    unaided = competition if not guides or multi_label or first.grid is None else 0
     classes = Parts(num_classes, groups.checked(num_prototypes), capsule_dim)
-    shared, penalty = share_positions or first.grid is None, NormalizedFrobenius(beta)
-    lengths = stack.route(first.parts[1:], classes, shared, unaided, kernel_regularizer=penalty)
+    shared, is_raised = (
+        share_positions or first.grid is None,
+        output != "lengths" and not multi_label,
+    )
+    own = {"kernel_regularizer": NormalizedFrobenius(beta), "offset": offset * is_raised}
+    lengths = stack.route(first.parts[1:], classes, shared, min(unaided, of_parts), **own)
 
     if multi_label:
         x = layers.ClassScores(num_prototypes, competition=unaided, name="scores")(lengths)
     else:
         last = layers.ClassProbabilities(num_prototypes, competition=unaided, name="probabilities")
-        x = lengths if sharpness == 1 else Sharpening(sharpness, name="prototype_shares")(lengths)
-        x = last(x)
+        shares = Sharpening(sharpness, name="prototype_shares")
+        x = last(shares(lengths) if is_raised and sharpness != 1 else lengths)
     if competition and not unaided:
-        contests = [(*contest, "part") for contest in stack.contests]
+        guided = [(*layer, "part") for layer in stack.guided]
         if lengths.shape[1] > num_classes:
-            contests.append(("class_capsules", classes.num_prototypes, lengths, "class"))
-        x = _guided(x, first.inputs, contests, competition)
+            guided.append(("class_capsules", classes.num_prototypes, lengths, "class"))
+        x = _guided(x, first.inputs, guided, competition)
     if output == "lengths":  # a model keeps only the layers that its output depends on
         x = keras.layers.Identity(name="lengths", dtype="float32")([lengths, x])[0]
     return keras.Model(first.inputs, x, name="gmp_capsnet")
@@ -145,9 +166,9 @@ def with_separation(model: keras.Model) -> keras.Model:
     return keras.Model(model.inputs[0], scores, name=model.name)
 
 
-def _guided(x: KerasTensor, images: KerasTensor, contests: list, competition: float) -> KerasTensor:
+def _guided(x: KerasTensor, images: KerasTensor, guided: list, competition: float) -> KerasTensor:
     texture = layers.Texture(name="texture")(images)
-    for name, counts, lengths, level in contests:
+    for name, counts, lengths, level in guided:
         options = {"level": level, "competition": competition, "name": f"{name}_guide"}
         x = layers.AppearanceGuide(counts, **options)(x, lengths, texture)
     return x

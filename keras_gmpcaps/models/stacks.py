@@ -33,8 +33,9 @@ def of_images(
     backbone: str | keras.Model,
     parts: Sequence[Parts] | None,
     competition: float,
-    normalize: bool,
     shared: bool,
+    dropout: float,
+    **options: bool,
 ) -> Primary:
     images = inputs.image_input(input_shape, num_classes)
     stem = _backbone(backbone, images.shape[1:])
@@ -54,11 +55,13 @@ def of_images(
         sides = features.shape[1:3]
         exact = all(side >= 5 and side % 2 for side in sides)
         window = {"strides": 2 if max(sides) > 4 else 1, "padding": "valid" if exact else "same"}
-    layer = layers.PrimaryCapsules(
-        num_parts, dim, counts, normalize=normalize, name="parts_1", **window
-    )
+    layer = layers.PrimaryCapsules(num_parts, dim, counts, name="parts_1", **window, **options)
     select = layers.PrototypeSelection(counts, competition=competition, name="parts_1_winners")
-    return Primary(images, select(layer(features)), parts, layer.grid(features.shape))
+    x = keras.layers.Dropout(dropout, name="feature_dropout")(features) if dropout else features
+    x = select(layer(x))
+    if dropout:  # of whole capsules
+        x = keras.layers.Dropout(dropout, (None, None, 1), dtype="float32", name="part_dropout")(x)
+    return Primary(images, x, parts, layer.grid(features.shape))
 
 
 def of_steps(
@@ -109,16 +112,21 @@ class Stack:
     """Adds one layer after another to `capsules`, which have `per_position` parts at each place.
 
     Attributes:
-        contests: For each layer of parts that leaves its competition to a guide, its name, its
+        guided: For each layer of parts that leaves its competition to a guide, its name, its
             counts and its lengths.
     """
 
     def __init__(
-        self, capsules: KerasTensor, per_position: int, deep: bool, options: dict[str, Any]
+        self,
+        capsules: KerasTensor,
+        per_position: int,
+        deep: bool,
+        start_alike: bool,
+        options: dict[str, Any],
     ) -> None:
         self._capsules, self._per_position, self._deep = capsules, per_position, deep
-        self._options, self._depth = options, 1
-        self.contests: list[tuple[str, groups.Prototypes, KerasTensor]] = []
+        self._alike, self._options, self._depth = start_alike or deep, options, 1
+        self.guided: list[tuple[str, groups.Prototypes, KerasTensor]] = []
 
     def convolve(self, parts: Parts, grid: tuple[int, int], competition: float) -> None:
         layer = layers.ConvCapsules(**self._hidden(parts), grid=grid)
@@ -139,7 +147,7 @@ class Stack:
             self._capsules = self._winners(layer, capsules, competition)
             if not competition and layer.num_parents > layer.num_groups:
                 lengths = layers.CapsuleLength(name=f"{layer.name}_lengths")(capsules)
-                self.contests.append((layer.name, parts.num_prototypes, lengths))
+                self.guided.append((layer.name, parts.num_prototypes, lengths))
         x = self._capsules
         if self._deep and hidden and not shared and x.shape[2] == dim:
             # The first hidden layer is narrower than its children, so it can have no shortcut.
@@ -149,7 +157,7 @@ class Stack:
 
     def _hidden(self, parts: Parts) -> dict[str, Any]:
         self._depth += 1
-        start = AlikePrototypes(parts.num_prototypes) if self._deep else None
+        start = AlikePrototypes(parts.num_prototypes) if self._alike else None
         own = {"kernel_initializer": start, "name": f"parts_{self._depth}"}
         return _sizes(parts) | self._options | own
 

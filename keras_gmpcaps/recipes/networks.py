@@ -35,7 +35,7 @@ class Parts(NamedTuple):
 def default_parts(num_classes: int, paper_filters: int | None = None) -> tuple[Parts, ...]:
     """Return three layers. On the paper's stem, the first uses all of its `paper_filters`."""
     width = 16 if num_classes <= 32 else 32
-    primary = max(paper_filters // (2 * 8), 1) if paper_filters else width // 4
+    primary = max(paper_filters // (2 * 8), 1) if paper_filters else 8
     return Parts(primary, 2, 8), Parts(width, 2, 8), Parts(width, 2, 8)
 
 
@@ -109,13 +109,20 @@ _PROTOTYPES = (
     *(*CLASSIFIER, *_ROUTED, "num_prototypes", "capsule_dim", "beta", "competition"),
     *("discovery_epochs", "balance_kinds", "remember", "head_filters"),
 )
-_PARTS = "parts", "conv_parts", "deep", "share_positions", "normalize", "sharpness"
+_PARTS = (
+    *("parts", "conv_parts", "deep", "share_positions", "normalize", "sharpness", "offset"),
+    *("start_alike", "dropout", "guides"),
+)
 _CAPSNET = *_ROUTED, "stem_filters", "stem_kernel"
 _MARGIN = {"classification": "keras_gmpcaps.losses:MarginLoss"}
 _BINARY = {"multi_label": "keras.losses:BinaryCrossentropy"}
 
 HEADS = {
-    "gmp_capsnet": Head("keras_gmpcaps.models.gmp:build", (*_PROTOTYPES, *_PARTS, "decoder")),
+    "gmp_capsnet": Head(
+        "keras_gmpcaps.models.gmp:build",
+        (*_PROTOTYPES, *_PARTS, "decoder"),
+        defaults={"num_iterations": 2, "exact_gradients": False},
+    ),
     "capsule_head": Head(
         "keras_gmpcaps.models.head:build",
         (*_PROTOTYPES, "finetune_epochs", "finetune_rate"),

@@ -18,7 +18,7 @@ FORMAT_VERSION = 2
 _NOT_ARCHITECTURE = (
     *("white_level", "dataset", "protocol", "split", "class_names", "validation_fraction"),
     *("backbone_weights", "start_from", "freeze_backbone"),
-    *("beta", "competition", "exact_gradients", "remember"),
+    *("beta", "competition", "exact_gradients", "start_alike", "dropout", "remember"),
 )
 
 

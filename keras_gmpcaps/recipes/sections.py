@@ -46,7 +46,11 @@ class HeadKeys(BackboneKeys, frozen=True, kw_only=True):
     deep: bool = False
     share_positions: bool = False
     normalize: bool = True
-    sharpness: Positive = 1.0
+    sharpness: Positive = 16.0
+    offset: Weight = 1.0
+    start_alike: bool = True
+    dropout: Fraction = 0.25
+    guides: bool = False
     beta: Weight = 1e-3
     competition: Weight = 1.0
     decoder: bool = False

@@ -16,7 +16,7 @@ import numpy as np
 from keras_gmpcaps.recipes import Recipe
 
 # What each absent key stood for. Never change a value. Give a new key the value that does what
-# format 1 did. The first three groups are in the order in which format 1 wrote them.
+# format 1 did. The first two groups are in the order in which format 1 wrote them.
 _ALWAYS_WRITTEN: dict[str, Any] = json.loads("""{
     "format_version": 1, "description": "", "dataset": null, "protocol": null, "split": 0,
     "input_shape": null, "class_names": [], "preprocessing": "resize", "network": "gmp_capsnet",
@@ -35,7 +35,8 @@ _WRITTEN_IF_SET: dict[str, Any] = json.loads("""{
     "pretrain_rate": null, "discovery_epochs": 0, "finetune_epochs": 2, "finetune_rate": 2e-5,
     "balance_kinds": 0.0, "optimizer": "adam", "mixed_precision": false
 }""")
-_DEFAULTS = _ALWAYS_WRITTEN | _WRITTEN_IF_SET
+_ADDED_SINCE = {"offset": 0.0, "start_alike": False, "dropout": 0.0, "guides": True}
+_DEFAULTS = _ALWAYS_WRITTEN | _WRITTEN_IF_SET | _ADDED_SINCE
 
 
 def read_recipe(fields: Any, context: str) -> Recipe:

@@ -132,5 +132,6 @@ class Checkpoint(keras.callbacks.Callback):
 
 
 def _variables(model: keras.Model) -> Mapping[str, keras.Variable]:
-    variables = *model.weights, *model.optimizer.variables
+    seeds = [x for x in model.variables if "seed_generator" in x.name]  # of dropout
+    variables = *model.weights, *model.optimizer.variables, *seeds
     return {f"variable_{number}": variable for number, variable in enumerate(variables)}
