@@ -14,16 +14,20 @@ from keras_gmpcaps.utils.errors import UserError
 _TINY = 1e-30  # keeps the logarithm finite without clipping away any gradient
 _TEMPERATURE = 0.3  # of the contrast's cosines
 _STEEPNESS = 10.0  # of `ForgeryLoss`
+_NEGATIVE = (
+    "The model's outputs are negative, so they are neither probabilities nor lengths. Pass "
+    "from_logits=True to CompetitiveCrossEntropy, or end the model with a softmax."
+)
 
 
-def competitive_cross_entropy(y: Tensor, counts: groups.Counts) -> Tensor:
-    """Eq. 7 `(b,g)` for each class as the label, from the distribution `y` `(b, prototypes)`.
+def competitive_cross_entropy(logits: Tensor, counts: groups.Counts) -> Tensor:
+    """Eq. 7 `(b,g)` for each class as the label, from the prototypes' `logits`.
 
     The targets are constants, which gives it the gradient of Eq. 8.
     """
-    y = groups.by_group(y, counts)
-    tau = ops.stop_gradient(y / ops.sum(y, axis=2, keepdims=True))  # Eq. 6
-    return -ops.sum(tau * ops.log(y + _TINY), axis=2)
+    log_y = groups.by_group(ops.log_softmax(logits), counts)
+    tau = ops.exp(ops.log_softmax(log_y + groups.padding(counts, log_y), axis=2))  # Eq. 6
+    return -ops.sum(ops.stop_gradient(tau) * log_y, axis=2)
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
@@ -32,18 +36,28 @@ class CompetitiveCrossEntropy(keras.losses.Loss):
 
     With `y` the distribution over all prototypes, the loss is `-Σ τ_k log y_k`. The targets `τ` are
     `y` within the true class, scaled to sum to one, and zero elsewhere, so that class's prototypes
-    compete for the image (Eq. 5 to 7 of Abbassi et al.). With `τ` held constant, this has the
+    compete for the example (Eq. 5 to 7 of Abbassi et al.). With `τ` held constant, this has the
     gradient of `-log P(class)`. So by default the loss takes class probabilities, and returns that.
+
+    It needs no capsules: a `Dense` layer with several units for each class will do. With
+    `num_prototypes`, measure `metrics.ClassAccuracy`, since Keras's `"accuracy"` takes each output
+    for a class.
 
     Examples:
         >>> round(float(CompetitiveCrossEntropy()(ops.array([1]), ops.array([[0.5, 0.5]]))), 3)
         0.693
-        >>> round(float(CompetitiveCrossEntropy(2)(ops.array([1]), ops.full((1, 4), 0.3))), 3)
-        1.386
+        >>> from keras_gmpcaps.metrics import ClassAccuracy
+        >>> model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(10 * 3)])
+        >>> loss = CompetitiveCrossEntropy(num_prototypes=3, from_logits=True)
+        >>> model.compile("adam", loss, metrics=[ClassAccuracy(num_prototypes=3)])
 
     Args:
         num_prototypes: If given, the loss takes an output for each prototype, class after class:
             one count, or a count for each class.
+        from_logits: Whether `y` is the softmax of the outputs. Otherwise they are probabilities or
+            capsule lengths, `y` is their share of their sum, and a negative one is an error.
+        label_smoothing: The part of the target, from 0 to 1, that is spread evenly over the
+            classes. Each class's prototypes compete for its portion.
         name: The loss's name.
         **kwargs: `reduction` and `dtype`, as for any Keras loss.
 
@@ -55,30 +69,33 @@ class CompetitiveCrossEntropy(keras.losses.Loss):
     def __init__(
         self,
         num_prototypes: groups.Prototypes | None = None,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
         *,
         name: str = "competitive_cross_entropy",
         **kwargs: Any,
     ) -> None:
         super().__init__(name=name, **kwargs)
         self.num_prototypes = None if num_prototypes is None else groups.checked(num_prototypes)
+        if not 0 <= label_smoothing <= 1:
+            raise UserError(f"`label_smoothing` must be from 0 to 1. Received: {label_smoothing}")
+        self.from_logits, self.label_smoothing = bool(from_logits), float(label_smoothing)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        _check_predictions(y_pred)
-        if self.num_prototypes is None:
-            per_class = -ops.log(y_pred + _TINY)
-        else:
-            counts = groups.partition(self.num_prototypes, y_pred.shape[1])
-            if len(counts) < 2:
-                raise UserError(
-                    f"With num_prototypes={self.num_prototypes}, the {y_pred.shape[1]} outputs are "
-                    "a single class. Leave it out if the model returns class probabilities."
-                )
-            per_class = competitive_cross_entropy(groups.shares(y_pred), counts)
-        targets, valid = _targets(y_true, per_class.shape[1], multi_hot=False)
-        return ops.sum(targets * per_class, axis=1) * valid
+        counts = groups.class_counts(self.num_prototypes or 1, y_pred)
+        targets = groups.one_hot_targets(y_true, len(counts))
+        targets = (1 - self.label_smoothing) * targets + self.label_smoothing / len(counts)
+        if not self.from_logits:
+            require(ops.logical_not(ops.any(y_pred < 0)), _NEGATIVE)
+            y_pred = ops.log(y_pred + _TINY)  # whose softmax is `groups.shares`
+        return ops.sum(targets * competitive_cross_entropy(y_pred, counts), axis=1)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"num_prototypes": self.num_prototypes}
+        return super().get_config() | {
+            "num_prototypes": self.num_prototypes,
+            "from_logits": self.from_logits,
+            "label_smoothing": self.label_smoothing,
+        }
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
@@ -118,11 +135,11 @@ class MarginLoss(keras.losses.Loss):
         self.negative_weight = negative_weight
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        _check_predictions(y_pred)
-        targets, valid = _targets(y_true, y_pred.shape[1], multi_hot=True)
+        groups.check_predictions(y_pred)
+        targets = groups.one_hot_targets(y_true, y_pred.shape[1], multi_hot=True)
         present = targets * ops.square(ops.relu(self.positive_margin - y_pred))
         absent = (1 - targets) * ops.square(ops.relu(y_pred - self.negative_margin))
-        return ops.sum(present + self.negative_weight * absent, axis=1) * valid
+        return ops.sum(present + self.negative_weight * absent, axis=1)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -170,38 +187,3 @@ def contrast(rows: Tensor, projections: Tensor) -> Tensor:
     partner = ops.cast(ops.floor(rows / 2) == ops.floor(columns / 2), own.dtype) - itself
     logits = ops.matmul(own, others) / _TEMPERATURE - 1e4 * itself
     return -ops.sum(partner * ops.log_softmax(logits), axis=1)
-
-
-def _check_predictions(y_pred: Tensor) -> None:
-    if len(y_pred.shape) != 2:
-        raise UserError(
-            "The model's output must have shape (batch, classes). End it with CapsuleLength, and "
-            f"ClassProbabilities if classes have prototypes. Received: {tuple(y_pred.shape)}"
-        )
-
-
-def _targets(labels: Tensor, num_classes: int, multi_hot: bool) -> tuple[Tensor, Tensor]:
-    """Labels as `(batch, classes)`, and a factor that is one, or NaN if they are invalid.
-
-    Invalid labels raise. TensorFlow drops assertions under XLA, and there the NaN tells.
-    """
-    shape = tuple(labels.shape)
-    if shape[1:] in ((), (1,)):
-        classes = ops.cast(ops.arange(num_classes), labels.dtype)
-        targets = ops.cast(ops.reshape(labels, (-1, 1)) == classes, labels.dtype)
-        valid = ops.all(ops.sum(targets, axis=1) == 1)
-        problem = f"Labels must be whole numbers from 0 to {num_classes - 1}."
-    elif shape[1:] in ((num_classes,), (None,)):
-        targets = labels
-        valid = ops.all((labels >= 0) & (labels <= 1))
-        problem = "One-hot labels must lie between 0 and 1."
-        if not multi_hot:
-            valid = valid & ops.all(ops.abs(ops.sum(labels, axis=1) - 1) < 1e-2)
-            problem = "Each row of one-hot labels must sum to 1. Multi-hot labels need MarginLoss."
-    else:
-        raise UserError(
-            f"Labels must have shape (batch,) or (batch, {num_classes}), since the model has "
-            f"{num_classes} classes. Received: {shape}"
-        )
-    require(valid, problem)
-    return targets, ops.cast(ops.where(valid, 1.0, float("nan")), labels.dtype)

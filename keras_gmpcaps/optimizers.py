@@ -1,6 +1,5 @@
 """An optimizer that gets further in a step than Adam does, on convolutions."""
 
-import re
 from typing import Any
 
 import keras
@@ -32,10 +31,11 @@ class Muon(keras.optimizers.Adam):
         self.assign_sub(variable, learning_rate * ops.reshape(step, variable.shape))
 
     def _is_convolution(self, variable: Any) -> bool:
-        """A routing kernel has four axes too."""
-        path = self._trainable_variables[self._get_variable_index(variable)].path
-        is_wide = len(variable.shape) == 4 and variable.shape[2] >= _FEWEST_CHANNELS
-        return is_wide and re.search(r"conv(2d[_\d]*|olution)/kernel$", path) is not None
+        """By the shape `(rows, columns, channels, filters)`. A routing kernel has four axes too."""
+        own = self._trainable_variables[self._get_variable_index(variable)]  # not the backend's
+        if len(own.shape) != 4 or getattr(own, "is_routing_kernel", False):
+            return False
+        return own.shape[2] >= _FEWEST_CHANNELS and own.shape[3] > 1  # a depthwise one has 1
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:

@@ -39,8 +39,30 @@ def attention(votes, gain, prior):
     return np.array([(1 - np.exp(-np.linalg.norm(s))) * s / np.linalg.norm(s) for s in sums])
 
 
-def em(votes, activations, beta_a, beta_u, lambdas, floor):
-    """The same by EM, with a round for each of the `lambdas`."""
+def em(votes, activations, gain, rounds, floor):
+    """The same by EM, with a posterior that is tempered by the votes' dimension."""
+    num_children, num_parents, dim = votes.shape
+    assigned = np.full((num_children, num_parents), 1 / num_parents)
+    parents = np.zeros((num_parents, dim))
+    for _ in range(rounds):
+        for j in range(num_parents):
+            parents[j] = squash(gain * assigned[:, j] @ votes[:, j])
+            _, _, density = gaussian(votes[:, j], assigned[:, j] * activations, floor)
+            assigned[:, j] = (np.linalg.norm(parents[j]) * density) ** (1 / dim)
+        assigned /= assigned.sum(axis=1, keepdims=True)
+    return parents
+
+
+def gaussian(points, weights, floor):
+    """The weighted mean and variance of `points`, and the density at each of them."""
+    mean = weights @ points / weights.sum()
+    variance = weights @ (points - mean) ** 2 / weights.sum() + floor
+    densities = np.exp(-((points - mean) ** 2) / (2 * variance)) / np.sqrt(2 * np.pi * variance)
+    return mean, variance, densities.prod(axis=1)
+
+
+def logistic_em(votes, activations, beta_a, beta_u, lambdas, floor):
+    """The same with Hinton's activations, and a round for each of the `lambdas`."""
     num_children, num_parents, dim = votes.shape
     assigned, parents = (
         np.full((num_children, num_parents), 1 / num_parents),
@@ -49,17 +71,10 @@ def em(votes, activations, beta_a, beta_u, lambdas, floor):
     for inverse_temperature in lambdas:
         for j in range(num_parents):
             r = assigned[:, j] * activations
-            mean = r @ votes[:, j] / r.sum()
-            variance = r @ (votes[:, j] - mean) ** 2 / r.sum() + floor
+            mean, variance, density = gaussian(votes[:, j], r, floor)
             cost = sum((beta_u[j] + np.log(sigma)) * r.sum() for sigma in np.sqrt(variance))
             active = 1 / (1 + np.exp(-inverse_temperature * (beta_a[j] - cost)))
-            densities = np.exp(-((votes[:, j] - mean) ** 2) / (2 * variance)) / np.sqrt(
-                2 * np.pi * variance
-            )
-            assigned[:, j], parents[j] = (
-                active * densities.prod(axis=1),
-                active * mean / np.linalg.norm(mean),
-            )
+            assigned[:, j], parents[j] = active * density, active * mean / np.linalg.norm(mean)
         assigned /= assigned.sum(axis=1, keepdims=True)
     return parents
 

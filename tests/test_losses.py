@@ -116,3 +116,53 @@ def test_penalty_is_eq_10_and_11():
     assert_close(gradient, reference.gradients(expected, kernel)[0])
     assert not value_and_gradients(NormalizedFrobenius(), 0 * kernel)[1][0].any()
     assert numpy(NormalizedFrobenius(0)(kernel)) == 0
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.3])
+def test_logits_have_the_value_and_gradient_of_ghiasi_shirazi_2019(smoothing):
+    logits, owners = random(4, 6, scale=3), np.repeat(range(3), COUNTS)
+    y = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    of_class = y @ (owners[:, None] == owners)
+    tau = ((1 - smoothing) * (owners == LABELS[:, None]) + smoothing / 3) * y / of_class
+    loss = gmp.CompetitiveCrossEntropy(COUNTS, from_logits=True, label_smoothing=smoothing)
+    value, (gradient,) = value_and_gradients(lambda x: loss(LABELS, x), logits)
+    assert value == pytest.approx(-np.sum(tau * np.log(y)) / 4, rel=1e-5)
+    assert_close(gradient, (y - tau) / 4)
+    assert_close(gmp.CompetitiveCrossEntropy(COUNTS, False, smoothing)(LABELS, y), value)
+
+
+@pytest.mark.parametrize("from_logits", [False, True])
+def test_with_one_prototype_it_is_keras_cross_entropy(from_logits):
+    options, labels = {"from_logits": from_logits, "label_smoothing": 0.1}, np.eye(3)[::2]
+    ours = gmp.CompetitiveCrossEntropy(**options)
+    expected = numpy(keras.losses.CategoricalCrossentropy(**options)(labels, 3 * P))
+    assert_close(type(ours).from_config(ours.get_config())(labels, 3 * P), expected)
+
+
+def test_huge_logits_stay_finite():
+    loss = gmp.CompetitiveCrossEntropy(COUNTS, from_logits=True)
+    value, (gradient,) = value_and_gradients(lambda x: loss(LABELS, x), random(4, 6, scale=1e6))
+    assert np.isfinite([value, *gradient.flat]).all()
+
+
+@pytest.mark.parametrize(
+    ("activation", "last", "num_prototypes"),
+    [
+        (None, keras.layers.Identity, 2),
+        (None, keras.layers.Identity, None),
+        ("tanh", lambda: gmp.layers.ClassProbabilities(2), None),
+        ("tanh", lambda: gmp.layers.ClassScores(2), None),
+    ],
+)
+def test_negative_outputs_name_the_cure_directly_and_inside_fit(activation, last, num_prototypes):
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(8, activation), last()])
+    model.compile("sgd", gmp.CompetitiveCrossEntropy(num_prototypes))
+    with pytest.raises(ValueError, match=r"negative.*from_logits=True"):
+        model.loss(LABELS[:2], model(P))
+    with pytest.raises(Exception, match=r"negative.*from_logits=True"):
+        model.fit(Fed(P, LABELS[:2], 2), verbose=0)
+
+
+def test_label_smoothing_is_checked():
+    with pytest.raises(ValueError, match="`label_smoothing` must be from 0 to 1"):
+        gmp.CompetitiveCrossEntropy(label_smoothing=10)

@@ -38,6 +38,11 @@ def check_axes(layer: keras.layers.Layer, shape: Shape, *axes: str, varying: int
         )
 
 
+def producer(x: Any) -> Any:
+    """The layer that made `x`, if that is a symbolic tensor of a functional model. Else None."""
+    return getattr(x, "_keras_history", [None])[0]
+
+
 def pair(name: str, sides: Sides) -> tuple[int, int]:
     """One number for both axes, or one for each, as `(rows, columns)`."""
     both = sides if isinstance(sides, tuple | list) else (sides, sides)

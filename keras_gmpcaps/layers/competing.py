@@ -1,18 +1,27 @@
 """The competition among a group's prototypes."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
 
-from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_axes
+from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_axes, producer
+from keras_gmpcaps.layers.primary import PrimaryCapsules
+from keras_gmpcaps.layers.routed import RoutedLayer
 from keras_gmpcaps.ops import competition, groups
 from keras_gmpcaps.ops.backend import Tensor, counted_once, fused, whole_batch
 from keras_gmpcaps.ops.vectors import length
 from keras_gmpcaps.utils.errors import UserError
 
 PART_WEIGHT, CLASS_WEIGHT = 0.06, 0.2  # of the competition's loss, at `competition=1`
+_KEEP_ORDER = (  # Keras's layers that leave each capsule in its place. Ours say `keeps_order`.
+    keras.layers.Activation,
+    keras.layers.BatchNormalization,
+    keras.layers.Dropout,
+    keras.layers.GaussianNoise,
+    keras.layers.LayerNormalization,
+)
 
 
 class CompetingLayer(FullPrecisionLayer):
@@ -26,6 +35,29 @@ class CompetingLayer(FullPrecisionLayer):
         if not 0 <= competition < math.inf:
             raise UserError(f"`competition` must be zero or more. Received: {competition}")
         self.competition = float(competition)
+        self._is_stored = False
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> keras.KerasTensor:
+        # Keras calls this while a functional or sequential model is being wired.
+        if not self._is_stored:
+            for x in keras.tree.flatten([args, kwargs]):
+                self._check_source(x)
+        return super().compute_output_spec(*args, **kwargs)
+
+    def _check_source(self, x: keras.KerasTensor) -> None:
+        """Refuse capsules, or their lengths, that were made in other groups than this layer's."""
+        source = producer(x)
+        while getattr(source, "keeps_order", isinstance(source, _KEEP_ORDER)):
+            source = producer(x := source.input)
+        if not isinstance(source, PrimaryCapsules | RoutedLayer):
+            return
+        made = groups.partition(source.num_prototypes, x.shape[1])
+        if max(made) > 1 and made != groups.partition(self.num_prototypes, x.shape[1]):
+            raise UserError(
+                f"{type(self).__name__} '{self.name}' has num_prototypes={self.num_prototypes}, "
+                f"but {type(source).__name__} '{source.name}' made its capsules with "
+                f"num_prototypes={source.num_prototypes}. Give both the same."
+            )
 
     def _build_groups(self, num_capsules: int) -> None:
         self.counts = groups.partition(self.num_prototypes, num_capsules)
@@ -52,6 +84,12 @@ class CompetingLayer(FullPrecisionLayer):
             "num_prototypes": self.num_prototypes,
             "competition": self.competition,
         }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        layer = super().from_config(config)
+        layer._is_stored = True  # a stored model opens however it was wired
+        return layer
 
 
 class SelfCompetingLayer(CompetingLayer):

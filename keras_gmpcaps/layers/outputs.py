@@ -5,13 +5,19 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_axes
+from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_axes, producer
 from keras_gmpcaps.layers.competing import CLASS_WEIGHT, SelfCompetingLayer
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.answers import PRESENT
-from keras_gmpcaps.ops.backend import Tensor, fused
+from keras_gmpcaps.ops.backend import Tensor, fused, is_traced, require
 from keras_gmpcaps.ops.vectors import length
 from keras_gmpcaps.utils.errors import UserError
+
+_NOT_LENGTHS = (
+    "Prototypes' lengths cannot be negative: put CapsuleLength or a softmax before this layer. Or "
+    "leave it out, and train the logits with CompetitiveCrossEntropy(num_prototypes, "
+    "from_logits=True)."
+)
 
 _length = fused(length)
 
@@ -28,6 +34,8 @@ class CapsuleLength(FullPrecisionLayer):
         `(batch, capsules, dim)` to `(batch, capsules)`.
     """
 
+    keeps_order = True
+
     def build(self, input_shape: Shape) -> None:
         check_axes(self, input_shape, "capsules", "dim")
 
@@ -43,7 +51,8 @@ class ClassProbabilities(SelfCompetingLayer):
     """Turns the lengths of the class prototypes into class probabilities.
 
     A class's probability is the sum of its prototypes' lengths over the sum of all lengths: Eq. 5
-    of Abbassi et al., added up by class. Train it with `CompetitiveCrossEntropy()`.
+    of Abbassi et al., added up by class. Train it with `CompetitiveCrossEntropy()`. A softmax's
+    outputs may stand for the lengths. Logits, or any negative numbers, are an error.
 
     Examples:
         >>> ops.convert_to_numpy(ClassProbabilities((3, 1))(ops.ones((1, 4)))).tolist()
@@ -58,6 +67,8 @@ class ClassProbabilities(SelfCompetingLayer):
         `(batch, classes * num_prototypes)`, class after class, to `(batch, classes)`.
     """
 
+    _may_be_negative = True
+
     def build(self, input_shape: Shape) -> None:
         check_axes(self, input_shape, "prototypes")
         if not isinstance(self.num_prototypes, int) and sum(self.num_prototypes) != input_shape[1]:
@@ -67,7 +78,25 @@ class ClassProbabilities(SelfCompetingLayer):
             )
         self._build_groups(input_shape[1])
 
+    def compute_output_spec(self, lengths: Any, *args: Any, **kwargs: Any) -> keras.KerasTensor:
+        if (source := producer(lengths)) is not None:
+            self._may_be_negative = not isinstance(source, CapsuleLength | Sharpening)
+        return super().compute_output_spec(lengths, *args, **kwargs)
+
+    def _check_source(self, x: keras.KerasTensor) -> None:
+        source = producer(x)
+        if isinstance(source, keras.layers.Dense) and source.activation is keras.activations.linear:
+            raise UserError(f"Dense '{source.name}' has no activation. {_NOT_LENGTHS}")
+        super()._check_source(x)
+
+    def _check_signs(self, lengths: Tensor, training: bool | None) -> None:
+        """Graphs that are traced for inference get no assertion, which exports could not hold."""
+        if self._may_be_negative and (training or not is_traced(lengths)):
+            message = f"'{self.name}' was given negative numbers. {_NOT_LENGTHS}"
+            require(ops.logical_not(ops.any(lengths < 0)), message)
+
     def call(self, lengths: Tensor, training: bool | None = None) -> Tensor:
+        self._check_signs(lengths, training)
         probabilities = groups.class_probabilities(lengths, tuple(self.counts))
         if self._competes(training):
             self._compete_on_lengths(lengths, groups.first_largest(probabilities), CLASS_WEIGHT)
@@ -100,6 +129,7 @@ class ClassScores(ClassProbabilities):
     """
 
     def call(self, lengths: Tensor, training: bool | None = None) -> Tensor:
+        self._check_signs(lengths, training)
         scores = ops.max(groups.by_group(lengths, tuple(self.counts)), axis=2)
         if self._competes(training):
             present = ops.cast(scores > PRESENT, scores.dtype)
@@ -116,6 +146,8 @@ class Sharpening(FullPrecisionLayer):
 
     Their order stays. The power is a weight that is never trained, so calibration can set it.
     """
+
+    keeps_order = True
 
     def __init__(self, sharpness: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)

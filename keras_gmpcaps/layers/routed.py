@@ -10,7 +10,7 @@ from keras import ops
 from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_axes, check_size
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, fused
-from keras_gmpcaps.ops.routing import Routing, get_routing, serialize_routing
+from keras_gmpcaps.ops.routing import LogisticEM, Routing, get_routing, serialize_routing
 from keras_gmpcaps.ops.vectors import normalize_lengths, widen
 from keras_gmpcaps.ops.votes import Votes
 from keras_gmpcaps.regularizers import STDDEV
@@ -65,6 +65,7 @@ class RoutedLayer(FullPrecisionLayer):
             initializer=self.kernel_initializer,
             regularizer=self.kernel_regularizer,
         )
+        self.kernel.is_routing_kernel = True  # or `Muon` would take it for a convolution's
         for name, axes in self.routing.learns.items():
             shape = (1 if shared else i, j)[-len(axes) :]
             self.add_weight(name=name, shape=shape, initializer="zeros")
@@ -113,7 +114,10 @@ class RoutedLayer(FullPrecisionLayer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         # What a stored config means by lacking these keys, whatever the defaults are.
-        return super().from_config({"routing": "dynamic", "offset": 0.0} | config)
+        config = {"routing": "dynamic", "offset": 0.0} | config
+        if config["routing"] == "em":  # as version 0.1 wrote it
+            config["routing"] = LogisticEM()
+        return super().from_config(config)
 
 
 def check_kernel(name: str, i: int, j: int, d: int, e: int) -> None:

@@ -168,25 +168,34 @@ def scan(step: Step, carry: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, S
     return carry, [stack.stack() for stack in stacks]
 
 
+def is_traced(x: Tensor) -> bool:
+    """Whether `x` stands for values that are not known yet."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return isinstance(x, jax.core.Tracer)
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        return not tf.executing_eagerly()
+    import torch
+
+    return x.is_meta or torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
 def require(condition: Tensor, message: str) -> None:
     """Raise with `message` unless the scalar `condition` holds, also from a compiled step."""
 
     def fail() -> None:
         raise UserError(message)
 
-    if keras.backend.backend() == "jax":
+    if keras.backend.backend() == "jax" and is_traced(condition):
         import jax
 
-        if isinstance(condition, jax.core.Tracer):
-            jax.lax.cond(condition, lambda: None, lambda: jax.debug.callback(fail))
-            return
-    elif keras.backend.backend() == "tensorflow":
+        jax.lax.cond(condition, lambda: None, lambda: jax.debug.callback(fail))
+    elif keras.backend.backend() == "tensorflow" and is_traced(condition):
         import tensorflow as tf
 
-        if not tf.executing_eagerly():
-            tf.debugging.Assert(condition, [message])
-            return
-    elif condition.is_meta:  # torch is only inferring shapes
-        return
-    if not condition:
+        tf.debugging.Assert(condition, [message])
+    elif not getattr(condition, "is_meta", False) and not condition:  # on meta, torch infers shapes
         fail()

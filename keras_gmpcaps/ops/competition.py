@@ -18,11 +18,6 @@ _SHARPNESS = (
 )
 _QUOTA = 0.7  # of its even share, which each prototype should win; subclasses are rarely even
 _RATE = 0.05  # how far a running statistic moves in a batch that concerns it
-_ABSENT = -1e4  # the score of a place that pads a small group
-
-
-def _padding(counts: Counts, like: Tensor) -> Tensor:
-    return ops.cast(np.where(groups.members(counts), 0, _ABSENT), like.dtype)
 
 
 def _average(x: Tensor, weights: Tensor) -> Tensor:
@@ -39,7 +34,7 @@ def _log_odds(lengths: Tensor, counts: Counts) -> Tensor:
     """The log-probability `(b,g,k)` that each prototype wins its group."""
     grouped = groups.by_group(lengths, counts)
     unsquashed = ops.log(grouped + 1e-12) - ops.log(ops.relu(1 - grouped) + 1e-3)
-    return ops.log_softmax(_SHARPNESS * unsquashed + _padding(counts, lengths), axis=2)
+    return ops.log_softmax(_SHARPNESS * unsquashed + groups.padding(counts, lengths), axis=2)
 
 
 @fused
@@ -55,7 +50,7 @@ def assign(scores: Tensor, weights: Tensor, bonus: Tensor, counts: Counts) -> tu
 
     A prototype's bonus grows for as long as it wins less than its quota (DeSieno's conscience).
     """
-    targets = groups.first_largest(scores + bonus + _padding(counts, scores))
+    targets = groups.first_largest(scores + bonus + groups.padding(counts, scores))
     quota = ops.cast(_QUOTA * groups.members(counts) / np.array(counts)[:, None], scores.dtype)
     return targets, ops.relu(bonus + rate(weights) / 2 * (quota - _average(targets, weights)))
 

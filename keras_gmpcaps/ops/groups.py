@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from keras import ops
 
-from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.backend import Tensor, require
 from keras_gmpcaps.ops.vectors import length
 from keras_gmpcaps.utils.errors import UserError
 
@@ -72,6 +72,11 @@ def by_group(x: Tensor, counts: Counts) -> Tensor:
     return ops.reshape(x, (-1, *real.shape, *rest))
 
 
+def padding(counts: Counts, like: Tensor) -> Tensor:
+    """`(g,k)` to add to scores, so that no place after the end of a smaller group wins."""
+    return ops.cast(np.where(members(counts), 0, -1e30), like.dtype)
+
+
 def first_largest(scores: Tensor) -> Tensor:
     """One-hot over the last axis. Float `argmax` would give ONNX and LiteRT files that fail."""
     size = scores.shape[-1]
@@ -96,3 +101,50 @@ def shares(x: Tensor) -> Tensor:
 def class_probabilities(lengths: Tensor, counts: Counts) -> Tensor:
     """The `shares` of the classes' summed lengths: `(b, prototypes)` to `(b, classes)`."""
     return shares(ops.sum(by_group(lengths, counts), axis=2))
+
+
+def check_predictions(y_pred: Tensor) -> None:
+    if len(y_pred.shape) != 2:
+        raise UserError(
+            "The model's output must have shape (batch, classes). End it with CapsuleLength, and "
+            f"ClassProbabilities if classes have prototypes. Received: {tuple(y_pred.shape)}"
+        )
+
+
+def class_counts(num_prototypes: Prototypes, y_pred: Tensor) -> Counts:
+    """How many of a model's outputs each class has."""
+    check_predictions(y_pred)
+    counts = partition(num_prototypes, y_pred.shape[1])
+    if len(counts) < 2:
+        raise UserError(
+            f"With num_prototypes={num_prototypes}, the {y_pred.shape[1]} outputs are a single "
+            "class. Leave it out if the model returns the probabilities of two or more classes."
+        )
+    return counts
+
+
+def one_hot_targets(labels: Tensor, num_classes: int, multi_hot: bool = False) -> Tensor:
+    """Labels as `(batch, classes)`.
+
+    Invalid labels raise. TensorFlow drops assertions under XLA, and there they become NaN.
+    """
+    shape = tuple(labels.shape)
+    if shape[1:] in ((), (1,)):
+        classes = ops.cast(ops.arange(num_classes), labels.dtype)
+        targets = ops.cast(ops.reshape(labels, (-1, 1)) == classes, labels.dtype)
+        valid = ops.all(ops.sum(targets, axis=1) == 1)
+        problem = f"Labels must be whole numbers from 0 to {num_classes - 1}."
+    elif shape[1:] in ((num_classes,), (None,)):
+        targets = labels
+        valid = ops.all((labels >= 0) & (labels <= 1))
+        problem = "One-hot labels must lie between 0 and 1."
+        if not multi_hot:
+            valid = valid & ops.all(ops.abs(ops.sum(labels, axis=1) - 1) < 1e-2)
+            problem = "Each row of one-hot labels must sum to 1. Multi-hot labels need MarginLoss."
+    else:
+        raise UserError(
+            f"Labels must have shape (batch,) or (batch, {num_classes}), since the model has "
+            f"{num_classes} classes. Received: {shape}"
+        )
+    require(valid, problem)
+    return targets * ops.cast(ops.where(valid, 1.0, float("nan")), labels.dtype)

@@ -1,6 +1,5 @@
 """Routing: how children's votes are summed into their parents."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -15,6 +14,7 @@ from keras_gmpcaps.ops.votes import Votes
 from keras_gmpcaps.utils.errors import UserError
 
 Learned = Mapping[str, Tensor]
+Gaussians = tuple[Tensor, Tensor, Tensor]  # means and variances `(b,j,e)`, and log-weights `(b,j)`
 
 _FEW_IMAGES, _FEW_PRODUCTS, _FEW_DIMENSIONS = 4, 2**24, 32
 
@@ -231,67 +231,84 @@ class Attention(Routing):
         return unit(sums) * (1 - ops.exp(-length(sums)))[..., None]
 
 
+@keras.saving.register_keras_serializable("keras_gmpcaps")
 class EM(Routing):
-    """Hinton, Sabour and Frosst (2018): each parent is a Gaussian that is fitted to its votes.
+    """Hinton, Sabour and Frosst (2018): couplings from a mixture of Gaussians fitted to the votes.
 
-    A parent's direction is that Gaussian's mean, and its length is its activation.
+    A parent is the squashed sum of its votes, and its length is its weight in the mixture. The
+    posterior is tempered by the power `1/e`, or wide capsules would couple all or nothing.
+    """
+
+    def couple(self, votes: Votes, num_iterations: int, **learned: Tensor) -> Tensor:
+        def m_step(tensor: Tensor, lengths: Tensor, gain: Tensor, couplings: Tensor) -> Gaussians:
+            sums = ops.sum(couplings[..., None] * tensor, axis=1)
+            activations = length(squash_sums(sums, gain, votes.offset))
+            mean, variance = _moments(tensor, couplings * lengths[..., None])
+            return mean, variance, ops.log(activations + 1e-12)
+
+        def step(*state: Tensor) -> Gaussians:
+            tensor, lengths, gain, mean, variance, log_prior = state
+            return m_step(tensor, lengths, gain, _e_step(tensor, mean, variance, log_prior, power))
+
+        if num_iterations == 1:
+            return votes.even()
+        power = 1 / votes.kernel.shape[3]
+        fixed = votes.tensor(), votes.activations(), ops.cast(votes.gain, votes.kernel.dtype)
+        gaussians = m_step(*fixed, votes.even())
+        for _ in range(num_iterations - 2):
+            # Only the small Gaussians outlive a round. The backward pass makes the rest anew.
+            gaussians = recomputed(step)(*fixed, *gaussians)
+        return _e_step(fixed[0], *gaussians, power)
+
+
+@keras.saving.register_keras_serializable("keras_gmpcaps")
+class LogisticEM(Routing):
+    """EM routing in which a parent's length is a logistic function of its Gaussian's cost.
+
+    That is nearer to Hinton et al., and trains much more slowly. It is what "em" means in models
+    that version 0.1 stored.
     """
 
     learns: ClassVar[Mapping[str, str]] = {"beta_a": "j", "beta_u": "j"}
 
     def couple(self, votes: Votes, num_iterations: int, **learned: Tensor) -> Tensor:
-        # Only the small Gaussians outlive a round. The backward pass makes the rest anew.
-        fixed = votes.tensor(), _activations(votes), learned["beta_a"], learned["beta_u"]
-        if num_iterations == 1:
-            return votes.even()
-        gaussians = _m_step(*fixed, votes.even(), 1 / num_iterations)
-        for done in range(2, num_iterations):
-            step = functools.partial(_round, progress=done / num_iterations)
-            gaussians = recomputed(step)(*fixed, *gaussians)
-        return _e_step(fixed[0], *gaussians)
+        couplings = votes.even()
+        for done in range(1, num_iterations):
+            mean, variance, logit = self._m_step(votes, couplings, done / num_iterations, **learned)
+            couplings = _e_step(votes.tensor(), mean, variance, ops.log_sigmoid(logit), 1.0)
+        return couplings
 
     def combine(self, votes: Votes, couplings: Tensor, **learned: Tensor) -> Tensor:
-        fixed = votes.tensor(), _activations(votes), learned["beta_a"], learned["beta_u"]
-        mean, _, logit = _m_step(*fixed, couplings, 1.0)
+        mean, _, logit = self._m_step(votes, couplings, 1.0, **learned)
         return unit(mean) * ops.sigmoid(logit)[..., None]
 
+    def _m_step(
+        self, votes: Votes, couplings: Tensor, progress: float, beta_a: Tensor, beta_u: Tensor
+    ) -> Gaussians:
+        _, j, _, e = votes.kernel.shape
+        lengths = votes.activations()  # scaled below, so that a cost is about one at any size
+        lengths = lengths * (j / e / (ops.sum(lengths, axis=1, keepdims=True) + 1e-12))
+        weights = couplings * lengths[..., None]
+        mean, variance = _moments(votes.tensor(), weights)
+        spread = ops.log(variance / _USUAL_VARIANCE) / 2
+        cost = ops.sum(beta_u[:, None] + spread, axis=2) * ops.sum(weights, axis=1)
+        return mean, variance, _LAST_LAMBDA * progress * (beta_a - cost)
 
-def _activations(votes: Votes) -> Tensor:
-    """Scaled so that a parent's cost is about one at any size of layer, and λ needs no tuning."""
-    _, j, _, e = votes.kernel.shape
-    lengths = votes.activations()
-    return lengths * (j / e / (ops.sum(lengths, axis=1, keepdims=True) + 1e-12))
 
-
-def _m_step(
-    votes: Tensor,
-    activations: Tensor,
-    beta_a: Tensor,
-    beta_u: Tensor,
-    couplings: Tensor,
-    progress: float,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The M-step: each parent's mean and variance `(b,j,e)`, and its activation's logit `(b,j)`."""
-    weights = couplings * ops.expand_dims(activations, 2)
-    mass = ops.sum(weights, axis=1)
-    shares = ops.expand_dims(weights / (mass[:, None] + 1e-12), 3)
+def _moments(votes: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance `(b,j,e)` of the `votes` `(b,i,j,e)`, under `weights` `(b,i,j)`."""
+    shares = ops.expand_dims(weights / (ops.sum(weights, axis=1, keepdims=True) + 1e-12), 3)
     mean = ops.sum(shares * votes, axis=1)
-    variance = ops.sum(shares * ops.square(votes - mean[:, None]), axis=1) + _FLOOR
-    spread = ops.log(variance / _USUAL_VARIANCE) / 2
-    cost = ops.sum(beta_u[:, None] + spread, axis=2) * mass
-    return mean, variance, _LAST_LAMBDA * progress * (beta_a - cost)
+    return mean, ops.sum(shares * ops.square(votes - mean[:, None]), axis=1) + _FLOOR
 
 
-def _e_step(votes: Tensor, mean: Tensor, variance: Tensor, logit: Tensor) -> Tensor:
-    """The E-step: couplings in proportion to a parent's activation and its density at the vote."""
+def _e_step(
+    votes: Tensor, mean: Tensor, variance: Tensor, log_prior: Tensor, power: float
+) -> Tensor:
+    """Couplings in proportion to a `power` of a parent's prior times its density at the vote."""
     distances = ops.sum(ops.square(votes - mean[:, None]) / variance[:, None], axis=3)
-    heights = ops.log_sigmoid(logit) - ops.sum(ops.log(variance), axis=2) / 2
-    return ops.softmax(heights[:, None] - distances / 2, axis=2)
-
-
-def _round(*state: Tensor, progress: float) -> tuple[Tensor, Tensor, Tensor]:
-    votes, activations, beta_a, beta_u, *gaussians = state
-    return _m_step(votes, activations, beta_a, beta_u, _e_step(votes, *gaussians), progress)
+    log_density = -(distances + ops.sum(ops.log(variance), axis=2)[:, None]) / 2
+    return ops.softmax(power * (log_prior[:, None] + log_density), axis=2)
 
 
 ROUTINGS = {"dynamic": Dynamic(), "attention": Attention(), "em": EM(), "uniform": Uniform()}
@@ -321,7 +338,7 @@ def get_routing(routing: str | Routing | type[Routing] | Mapping[str, Any]) -> R
 
 def serialize_routing(routing: Routing) -> str | dict[str, Any]:
     for name, ours in ROUTINGS.items():
-        if type(routing) is type(ours):
+        if type(routing) is type(ours) and name != "em":  # a stored "em" is `LogisticEM`
             return name
     name = keras.saving.get_registered_name(type(routing))
     return {"registered_name": name, "arguments": routing.get_config()}

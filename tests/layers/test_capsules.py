@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import reference
-from helpers import assert_close, numpy, random
+from helpers import BACKEND, assert_close, numpy, random
 from keras_gmpcaps import layers
 
 
@@ -57,3 +57,67 @@ def test_counts_that_do_not_fit_are_named():
         layers.ClassProbabilities((2, 3))(keras.Input((10,)))
     with pytest.raises(ValueError, match="one for each of the 3 groups"):
         layers.DenseCapsules(3, 4, (1, 2))
+
+
+def wired(*stack, shape=(5, 4)):
+    return keras.Sequential([keras.Input(shape), *stack])
+
+
+@pytest.mark.parametrize(
+    ("shape", "make"),
+    [
+        ((5, 5, 2), lambda k: layers.PrimaryCapsules(4, 8, k, name="maker")),
+        ((5, 4), lambda k: layers.DenseCapsules(4, 8, k, name="maker")),
+        ((4, 4), lambda k: layers.ConvCapsules(4, 8, k, grid=2, name="maker")),
+    ],
+)
+@pytest.mark.parametrize(
+    "readers",
+    [
+        lambda: [layers.PrototypeSelection(2, name="reader")],
+        lambda: [keras.layers.Dropout(0.1), layers.PrototypeSelection(2, name="reader")],
+        lambda: [layers.CapsuleLength(), layers.ClassProbabilities(2, name="reader")],
+        lambda: [layers.CapsuleLength(), layers.ClassScores(2, name="reader")],
+    ],
+)
+def test_groups_that_mix_the_makers_prototypes_name_both_layers(shape, make, readers):
+    for counts in (3, 4, (1, 3, 2, 2)):
+        with pytest.raises(ValueError, match=r"'reader' has num_prototypes=2, but \w+ 'maker'"):
+            wired(make(counts), *readers(), shape=shape)
+    for counts in (2, (2, 2, 2, 2), 1):  # capsules without groups may be grouped in any way
+        assert wired(make(counts), *readers(), shape=shape).built
+
+
+def test_a_stored_model_opens_however_it_was_wired():
+    config = wired(layers.DenseCapsules(4, 8, 3), layers.PrototypeSelection(3)).get_config()
+    config["layers"][-1]["config"]["num_prototypes"] = 2
+    assert keras.Sequential.from_config(config)(keras.Input((5, 4))).shape == (None, 6, 8)
+
+
+def test_logits_in_place_of_lengths_are_refused_when_they_are_wired():
+    with pytest.raises(ValueError, match=r"'logits' has no activation.*from_logits=True"):
+        wired(keras.layers.Dense(6, name="logits"), layers.ClassProbabilities(3), shape=(4,))
+
+
+@pytest.mark.skipif(BACKEND == "torch", reason="it has no graph to look into")
+def test_only_training_on_what_may_be_negative_pays_for_a_check():
+    def has_check(model, training):
+        x = keras.ops.ones((2, 5, 4))
+        if BACKEND == "jax":
+            import jax
+
+            return "callback" in str(jax.make_jaxpr(lambda x: model(x, training=training))(x))
+        import tensorflow as tf
+
+        graph = (
+            tf.function(model, autograph=False).get_concrete_function(x, training=training).graph
+        )
+        return "Assert" in str(graph.as_graph_def())
+
+    lengths, others = (
+        wired(*stack, layers.ClassProbabilities(5, competition=0))
+        for stack in ([layers.CapsuleLength()], [keras.layers.Flatten()])
+    )
+    assert has_check(others, training=True)
+    assert not has_check(others, training=False)
+    assert not has_check(lengths, training=True)

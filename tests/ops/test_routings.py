@@ -24,11 +24,13 @@ def expected(name, children, kernel, gain, learned, rounds=3):
         votes, lengths = np.einsum("id,ijde->ije", own, kernel), np.linalg.norm(own, axis=1)
         if name == "attention":
             parents.append(reference.attention(votes, gain, learned["prior"]))
+        elif name == "em":
+            parents.append(reference.em(votes, lengths, gain, rounds, 0.01))
         else:
             activations = lengths / lengths.sum() * votes.shape[1] / votes.shape[2]
             betas = learned["beta_a"], learned["beta_u"] - np.log(0.02) / 2
             lambdas = 4 * np.arange(1, rounds + 1) / rounds
-            parents.append(reference.em(votes, activations, *betas, lambdas, 0.01))
+            parents.append(reference.logistic_em(votes, activations, *betas, lambdas, 0.01))
     return np.array(parents)
 
 
@@ -40,7 +42,7 @@ def randomised(layer, children):
     return numpy(layer.kernel), {x.name: numpy(x) for x in layer.weights}
 
 
-@each_routing
+@pytest.mark.parametrize("name", [*routing.ROUTINGS, "keras_gmpcaps>LogisticEM"])
 def test_values_and_gradients_match_the_equations(name):
     rule, probe = routing.get_routing(name), random(B, J, E, seed=2)
 
@@ -121,3 +123,11 @@ def test_a_wrong_routing_is_named():
     for wrong in ("Dynamic", "other>Unknown", keras.layers.Dense, 3):
         with pytest.raises(ValueError, match="`routing` must be 'dynamic', 'attention'"):
             layers.DenseCapsules(2, 2, routing=wrong)
+
+
+def test_em_as_version_0_1_stored_it_keeps_its_computation():
+    config = layers.DenseCapsules(2, 2, routing="em").get_config()
+    assert type(layers.DenseCapsules.from_config(config).routing) is routing.EM
+    stored = layers.DenseCapsules.from_config(config | {"routing": "em"})
+    for layer in (stored, layers.DenseCapsules.from_config(stored.get_config())):
+        assert type(layer.routing) is routing.LogisticEM
