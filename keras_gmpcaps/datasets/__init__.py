@@ -8,6 +8,7 @@ from keras_gmpcaps.datasets.arrays import Dataset, Split
 from keras_gmpcaps.datasets.readers import in_memory, label_files, published, tfds_catalog
 from keras_gmpcaps.datasets.readers.class_folders import ClassFolders
 from keras_gmpcaps.datasets.readers.folders import Tree
+from keras_gmpcaps.datasets.readers.label_columns import Sheet
 from keras_gmpcaps.datasets.source import Source as Source
 from keras_gmpcaps.utils.errors import UserError
 
@@ -23,6 +24,9 @@ def open_source(
     known: Sequence[str] = (),
     openers: Sequence[Opener] = (),
     scans: bool = False,
+    *,
+    file_column: str | None = None,
+    label_column: str | None = None,
 ) -> Source:
     """Decide what `data` is, and return the source that reads it.
 
@@ -31,8 +35,11 @@ def open_source(
         name: The recipe's data set, which is read if `data` is `None` or holds its files.
         known: The classes that the model has already.
         openers: A task's own readers, which are tried first. Each is called with `data` (a folder
-            as a `Tree`), `name` and `known`, and returns `None` for data that it does not read.
+            as a `Tree`, a label file as a `Sheet`), `name` and `known`, and returns `None` for
+            data that it does not read.
         scans: Whether the PDFs in a folder are pictures too.
+        file_column: The column of a label file that names the pictures, if that is not evident.
+        label_column: The one that has their labels.
     """
     if isinstance(data, Source):
         return data
@@ -46,6 +53,8 @@ def open_source(
                 f"There is no data at {path}. Check the path given with --data."
             )
         found, received = Tree(path, scans) if path.is_dir() else path, str(path)
+        if isinstance(found, Path) and path.suffix.lower() in label_files.SUFFIXES:
+            found = Sheet(path, file_column, label_column)
     usual = published.open_published, label_files.open_label_file, in_memory.open_arrays
     for opener in (*openers, *usual):
         if source := opener(found, name, known):

@@ -2,11 +2,14 @@
 
 import dataclasses
 import hashlib
+import re
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
+from keras_gmpcaps.datasets import duplicates
 from keras_gmpcaps.utils import mapped
 
 _COLUMNS = "labels", "files", "weights", "forged", "groups", "subclasses"  # one for each image
@@ -17,7 +20,8 @@ class Split:
     """Images and their labels, with optional columns that have a value for each image.
 
     Example:
-        >>> split = Split(np.zeros((10, 8, 8, 1), "uint8"), np.arange(10) % 2)
+        >>> images = np.random.default_rng(0).integers(0, 256, (10, 8, 8, 1))
+        >>> split = Split(images, np.arange(10) % 2)
         >>> [len(part) for part in split.hold_out(0.2, seed=0)]
         [8, 2]
 
@@ -61,6 +65,9 @@ class Split:
     def hold_out(self, fraction: float, seed: int) -> tuple[Self, Self]:
         """Divide the examples at random, class by class. No class loses its last image.
 
+        Pages of one file, copies of one picture and the members of a group stay on one side, so
+        the share is then only as near to `fraction` as they allow.
+
         Args:
             fraction: The share of each class to hold out. With `forged`, it is the share of the
                 writers, and each is held out whole.
@@ -69,17 +76,27 @@ class Split:
         Returns:
             The rest, and the held-out examples.
         """
-        rng = np.random.default_rng(seed)
-        if self.forged is not None:
-            writers = rng.permutation(np.unique(self.labels))
-            count = max(round(fraction * len(writers)), fraction > 0)
-            held = np.isin(self.labels, writers[: max(min(count, len(writers) - 2), 0)])
+        rng, held = np.random.default_rng(seed), np.zeros(len(self), bool)
+        if not (fraction and self):
             return self.take(~held), self.take(held)
-        held, classes = np.zeros(len(self), bool), self.classes()
-        for label in np.unique(classes):
-            members = rng.permutation(np.flatnonzero(classes == label))
-            count = max(round(fraction * len(members)), fraction > 0)
-            held[members[: min(count, len(members) - 1)]] = True
+        if self.forged is not None:
+            writers, first = np.unique(self.labels, return_index=True)
+            count = min(max(round(fraction * len(writers)), 1), len(writers) - 2)
+            draws = [(rng.permutation(len(writers)), count)]
+            chosen = draw_groups(find_groups(self, self.labels)[first], draws)
+            held = np.isin(self.labels, writers[chosen])
+        else:
+            classes = self.classes()
+            members = [rng.permutation(np.flatnonzero(classes == x)) for x in np.unique(classes)]
+            draws = [(x, min(max(round(fraction * len(x)), 1), len(x) - 1)) for x in members]
+            held = draw_groups(find_groups(self), draws)
+            if whole := sum(count > 0 and not held[x].any() for x, count in draws):
+                warnings.warn(
+                    f"Nothing is held out of {whole} of the {len(draws)} classes. Pages of one "
+                    "file, copies and a group stay together, and that would leave a class no "
+                    "training picture. Add pictures from other files or groups.",
+                    stacklevel=2,
+                )
         return self.take(~held), self.take(held)
 
     def classes(self) -> np.ndarray:
@@ -168,3 +185,46 @@ def joined(*splits: Split) -> Split:
     shared = set.intersection(*map(set, tables))
     columns = {name: np.concatenate([table[name] for table in tables]) for name in shared}
     return Split(images, preprocessing=first.preprocessing, **columns)
+
+
+def find_groups(split: Split, *more: np.ndarray) -> np.ndarray:
+    """Return a number for each example, which those share that must stay on one side of a split.
+
+    They are copies, pages of one file, or alike in `groups` or in any of `more` columns.
+    """
+    from scipy.sparse import coo_array, csgraph
+
+    files = None if split.files is None else [re.sub(r"#\d+$", "", str(x)) for x in split.files]
+    links = [duplicates.within(split.images)]
+    for column in (np.asarray(x, str) for x in (files, split.groups, *more) if x is not None):
+        _, first, places = np.unique(column, return_index=True, return_inverse=True)
+        links.append(np.stack([np.arange(len(split)), first[places]])[:, column != ""])
+    pairs = np.concatenate(links, axis=1)
+    graph = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(len(split),) * 2)
+    return csgraph.connected_components(graph, directed=False)[1]
+
+
+def draw_groups(groups: np.ndarray, draws: list[tuple[np.ndarray, int]]) -> np.ndarray:
+    """Return a mask of whole groups that has about so many examples of each class, but never all.
+
+    `draws` has each class's indices, in the order in which to take them, and how many are wanted.
+    """
+    members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    classes, held = np.zeros(len(groups), int), np.zeros(len(groups), bool)
+    for label, (order, _) in enumerate(draws):
+        classes[order] = label
+    sizes, wanted = np.bincount(classes), np.array([count for _, count in draws])
+    taken = np.zeros_like(wanted)
+    # A group is taken if that comes nearer to what is wanted. Then a class that has none yet gets
+    # its smallest, even if that is too large.
+    for is_last_resort in False, True:
+        for label, (order, count) in enumerate(draws):
+            own = [members[group] for group in dict.fromkeys(groups[order].tolist())]
+            for group in sorted(own, key=len) if is_last_resort else own:
+                if taken[label] >= (min(count, 1) if is_last_resort else count):
+                    break
+                after = taken + np.bincount(classes[group], minlength=len(draws))
+                is_nearer = np.abs(wanted - after).sum() < np.abs(wanted - taken).sum()
+                if (is_nearer or is_last_resort) and (after < sizes).all() and not held[group[0]]:
+                    held[group], taken = True, after
+    return held

@@ -1,5 +1,8 @@
 """The checks that all data passes on its way in."""
 
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -7,6 +10,10 @@ import numpy as np
 from keras_gmpcaps.utils.errors import UserError
 
 _DARKEST_PEAK = 2  # pixels that were scaled to 1 overshoot it when they are resampled or jittered
+# Curly quotation marks and dashes as plain ones, and no invisible characters.
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--", "\0\u200b\ufeff")
+# What spreadsheets, pandas and databases write where there is no value. `NA` may be a name.
+MISSING = re.compile(r"#(N/A|NAME\?|[A-Z/0]+!)|N/A|n/a|nan|NaN|<NA>|NULL|null|\\N")
 ONE_CLASS = (
     "Each image needs one class: a number, a name or a one-hot row. For several, give rows of "
     "zeros and ones to a recipe with multi_label=true."
@@ -45,7 +52,7 @@ def check_images(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if images.dtype.kind not in "iuf":
         raise UserError(f"Pixels must be numbers from 0 to 255. Received: {images.dtype}")
     low, high = images.min(), images.max()
-    if not (low >= 0 and _DARKEST_PEAK <= high <= 255):
+    if not (low >= 0 and (high == 0 or _DARKEST_PEAK <= high <= 255)):  # black is on any scale
         cure = " Multiply them by 255." if low >= 0 and 0 < high < _DARKEST_PEAK else ""
         raise UserError(
             f"Pixels must run from 0 to 255, but these run from {low:.3g} to {high:.3g}.{cure}"
@@ -70,6 +77,26 @@ def check_labels(labels: np.ndarray, count: int, num_classes: int) -> np.ndarray
             f"for image {np.flatnonzero(wrong)[0]}"
         )
     return labels.reshape(count).astype("int32")
+
+
+def check_spelling(
+    labels: Iterable[tuple[str, str]], known: Collection[str], ignore_case: bool = True
+) -> None:
+    """Refuse two classes that differ only as typing makes them, such as 1 and 1.0.
+
+    `labels` has each name and where it was found. Two `known` names may be so alike.
+    """
+    first: dict[str, tuple[str, str]] = {}
+    for label, place in labels:
+        key = " ".join(unicodedata.normalize("NFKC", label).translate(_TYPOGRAPHY).split())
+        key = re.sub(r"(?<=\d)\.0+$", "", key.casefold() if ignore_case else key)
+        twin, other_place = first.setdefault(key, (label, place))
+        if twin != label and not (twin in known and label in known):
+            raise UserError(
+                f"The labels {twin!r} in {other_place} and {label!r} in {place} are nearly the "
+                "same. If they are one class, spell them alike. If not, --set class_names=... "
+                "keeps them apart."
+            )
 
 
 def is_multi_hot(labels: np.ndarray) -> bool:

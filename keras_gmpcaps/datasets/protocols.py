@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from keras_gmpcaps.datasets.arrays import Dataset, joined
+from keras_gmpcaps.datasets.arrays import Dataset, draw_groups, find_groups, joined
 from keras_gmpcaps.utils.errors import UserError
 
 Protocol: TypeAlias = Literal["25-75", "50-50", "75-25", "5-19", "60-20"]
@@ -14,11 +14,11 @@ def divide(data: Dataset, protocol: Protocol, split: int) -> Dataset:
     """Pool all images of `data`, and divide each class anew into training and test images.
 
     `split` seeds the draw. `60-20` draws nothing: it takes the first 60% and the last 20%.
-    A copy of a test image is left out of training.
+    Pages of one file, copies of one picture and the members of a group stay on one side.
     """
     pool = joined(data.train, data.validation, data.test)
-    rng, train, test = np.random.default_rng(split), [], []
-    for label in np.unique(pool.labels):
+    rng, labels, draws = np.random.default_rng(split), np.unique(pool.labels), []
+    for label in labels:
         members = np.flatnonzero(pool.labels == label)
         first, last = _counts(protocol, len(members))
         if min(first, last) < 1:
@@ -26,11 +26,20 @@ def divide(data: Dataset, protocol: Protocol, split: int) -> Dataset:
                 f"Label {label} has {len(members)} images, too few for the protocol {protocol}."
             )
         members = members if protocol == "60-20" else rng.permutation(members)
-        train += sorted(members[:first])
-        test += sorted(members[-last:])
-    hashes = pool.content_hashes()
-    kept = np.array(train)[~np.isin(hashes[train], hashes[test])]
-    return Dataset(pool.take(kept), pool.take(np.array(test)), data.terms, skipped=data.skipped)
+        draws.append((members[::-1], last))
+    tested = draw_groups(find_groups(pool), draws)
+    train, test = [], []
+    for label, (members, _) in zip(labels, draws, strict=True):
+        if not tested[members].any():
+            raise UserError(
+                f"The protocol {protocol} cannot divide label {label}: its images are pages of one "
+                "file, copies or one group, and so belong on one side."
+            )
+        rest = np.sort(members[~tested[members]])
+        train += list(rest[: _counts(protocol, len(members))[0]] if protocol == "60-20" else rest)
+        test += sorted(members[tested[members]])
+    parts = pool.take(np.array(train)), pool.take(np.array(test))
+    return Dataset(*parts, data.terms, skipped=data.skipped)
 
 
 def _counts(protocol: Protocol, total: int) -> tuple[int, int]:

@@ -1,7 +1,9 @@
 """The base class of all data sources, and the decoding of picture files that they share."""
 
 import abc
+import collections
 import dataclasses
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,6 +19,7 @@ from keras_gmpcaps.utils import mapped
 from keras_gmpcaps.utils.errors import BadFiles, UserError
 
 LabelCheck: TypeAlias = Callable[[np.ndarray, int, int], np.ndarray]  # labels, images, classes
+_MOST_LINES, _MOST_CAUSES, _EXAMPLES = 20, 6, 3  # of a message about bad files
 
 # What users call a split, and what a `Dataset` calls it.
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -108,8 +111,23 @@ def check_skipped(data: Dataset, skip_bad: bool, things: str = "files") -> Datas
     if bad and not (skip_bad and good):
         cure = " Mend them, or pass --skip-bad (skip_bad=True) to go on without them."
         heading = f"{bad:,} of the {good + bad:,} {things} cannot be used." + cure * (good > 0)
-        raise BadFiles(heading, *(problem["error"] for problem in data.skipped))
+        raise BadFiles(heading, *summarize(data.skipped))
     return data
+
+
+def summarize(bad: Sequence[dict[str, str]]) -> list[str]:
+    """Return a line for each bad file or, of many, a few for each cause with the commonest last."""
+    if len(bad) <= _MOST_LINES:
+        return [problem["error"] for problem in bad]
+    by_cause = collections.defaultdict(list)
+    for problem in bad:
+        without_file = problem["error"].replace(problem["file"], "")
+        by_cause[re.sub(r"'.*'|\d+|\S*[/\\]\S*", "", without_file)].append(problem["error"])
+    lines = []
+    for errors in sorted(by_cause.values(), key=len)[-_MOST_CAUSES:]:
+        more = len(errors) - _EXAMPLES
+        lines += [*errors[:_EXAMPLES], *[f"... and {more:,} more like these."] * (more > 0)]
+    return lines
 
 
 def _prepare(split: Split, spec: InputSpec, num_classes: int, check_labels: LabelCheck) -> Split:

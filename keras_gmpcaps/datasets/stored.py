@@ -20,14 +20,24 @@ _PREFIX, _INDEX = "gmpcaps-images-", "index.json"
 def temporary() -> Iterator[Path]:
     """A private folder to `write` to. After a kill, the next call removes it."""
     for index in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_INDEX}"):
-        with contextlib.suppress(OSError), files.locked(index.with_name(files.LOCK), wait=False):
-            shutil.rmtree(index.parent)
-    with (
-        tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as name,
-        files.locked(Path(name, files.LOCK), wait=True),
-    ):
-        Path(name, _INDEX).touch()  # only now, or it could be taken for abandoned
-        yield Path(name)
+        with contextlib.suppress(OSError):
+            with files.locked(index.with_name(files.LOCK), wait=False):
+                pass  # it is abandoned; Windows cannot delete the lock while it is held
+            _remove(index.parent)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+    try:
+        with files.locked(folder / files.LOCK, wait=True):
+            (folder / _INDEX).touch()  # only now, or it could be taken for abandoned
+            yield folder
+    finally:
+        _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    # Windows keeps a file that is still mapped. The index lets the next call find that folder.
+    with contextlib.suppress(OSError):
+        (folder / _INDEX).touch()
 
 
 def write(dataset: Dataset, folder: Path) -> None:

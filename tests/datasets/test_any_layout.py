@@ -64,7 +64,9 @@ def test_any_layout_is_read_as_it_was_meant(plan, linked, stored):
             first = (root / paths[0]).parent
             first.symlink_to(first.rename(Path(scratch, "elsewhere")))
         layout = survey(root, meant[0] if stored else ())
-    assert layout == tuple({c: [root / f for f in part[c]] for c in part} for part in meant)
+    assert (layout.train, layout.test) == tuple(
+        {c: [root / f for f in part[c]] for c in part} for part in meant
+    )
 
 
 @given(plans())

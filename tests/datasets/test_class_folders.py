@@ -1,17 +1,16 @@
-import io
 import os
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from keras_gmpcaps.training.batches import Batches
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from helpers import BRIEF, signature, tree
+from helpers import BRIEF, tree
 from keras_gmpcaps import store
-from keras_gmpcaps.datasets import Dataset, Split, duplicates, protocols
+from keras_gmpcaps.datasets import Dataset, Split, protocols
+from keras_gmpcaps.tasks.batches import Batches
 from keras_gmpcaps.utils import mapped
 
 pytestmark = pytest.mark.once
@@ -19,7 +18,7 @@ pytestmark = pytest.mark.once
 
 def read(folder, name="images_gmp"):
     source = (recipe := gmp.zoo.info(name).recipe).open(folder)
-    recipe = gmp.zoo.resolve(recipe, source)
+    recipe = store.resolve(recipe, source)
     data = recipe.load_data(source)
     return recipe.class_names, np.bincount(data.train.labels).tolist(), data.test.labels.tolist()
 
@@ -112,22 +111,16 @@ def test_many_images_stay_out_of_memory(tmp_path, monkeypatch):
     halves = Split(images, np.arange(4000) % 251 % 2).hold_out(0.1, 0)
     train = protocols.divide(Dataset(*halves), "75-25", 0).train
     train.fingerprint()
-    batch, labels = Batches(recipe.replace(augmentation={}), train)[0]
+    batch, indices = Batches(recipe.replace(augmentation={}), train).draw(0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < images.nbytes / 4
-    assert np.array_equal(batch[:, 0, 0, 0] % 2, labels)
+    assert np.array_equal(batch[:, 0, 0, 0] % 2, train.labels[indices])
 
 
 def test_unequal_classes_are_shown_equally_often():
     recipe = gmp.zoo.info("signatures_gmp").recipe.replace(class_names=["a", "b"])
     split = Split(np.ones((303, 4, 4, 1)), np.repeat([0, 1], [300, 3]))
-    shown = np.concatenate([labels for _, labels in Batches(recipe, split)])
+    batches = Batches(recipe, split)
+    shown = split.labels[np.concatenate([batches.draw(n)[1] for n in range(len(batches))])]
     assert shown.mean() == pytest.approx(0.5, abs=0.03)
-
-
-def test_a_copy_is_found_although_it_was_saved_again():
-    originals = [signature(0, attempt).resize((64, 64)) for attempt in range(6)]
-    originals[3].save(again := io.BytesIO(), "JPEG", quality=85)
-    unseen = np.stack([originals[5], Image.open(again)])
-    assert duplicates.across(unseen, np.stack(originals[:5])) == [(1, 3)]

@@ -152,7 +152,7 @@ def test_the_docs_load_a_builder(tmp_path, monkeypatch):
     monkeypatch.setattr("tensorflow_datasets.core.constants.DATA_DIR", str(tmp_path / "prepared"))
     monkeypatch.chdir(tmp_path)
     shutil.copytree(write("cedar", tmp_path / "files"), "cedar")
-    assert len(run_snippets("docs/data.md")["data"]["train"]) == 12
+    assert len(run_snippets("docs/reference/data.md")["data"]["train"]) == 12
 
 
 def test_noisy_paper_gives_what_clean_paper_does(data_folder):
@@ -190,8 +190,3 @@ def test_60_20_takes_the_first_and_the_last():
     data = protocols.divide(numbered(27), "60-20", 3)
     assert data.train.images[data.train.labels == 0].tolist() == list(range(16))
     assert data.test.images[data.test.labels == 0].tolist() == list(range(22, 27))
-
-
-def test_a_copy_of_a_test_image_is_not_trained_on():
-    data = protocols.divide(Dataset(Split(np.array([7, 1, 2, 3, 7]), np.zeros(5))), "60-20", 0)
-    assert (data.train.images.tolist(), data.test.images.tolist()) == ([1, 2], [7])

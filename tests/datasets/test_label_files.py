@@ -9,6 +9,7 @@ from helpers import BRIEF, contents, tree
 from keras_gmpcaps import store
 from keras_gmpcaps.datasets import open_source
 from keras_gmpcaps.datasets.readers.class_folders import open_new_classes
+from keras_gmpcaps.datasets.readers.label_files import open_multi_label
 from keras_gmpcaps.images import InputSpec
 
 pytestmark = pytest.mark.once
@@ -38,6 +39,22 @@ SAVED = {
     "in reverse": "\n".join(["file,label,split", *CLEAN.splitlines()[:0:-1]]),
     "with other words": CLEAN.replace("validation", "Val").replace("train", "TRAINING"),
     "with training unmarked": CLEAN.replace("train", ""),
+    "with the usual other names": CLEAN.replace("file,label,split", "Image Path,class_name,subset"),
+    "with its split under any name": CLEAN.replace("split", "role").replace("validation", "dev"),
+    "as Kaggle's ids": CLEAN.replace("file,label", "id,breed").replace(".png", ""),
+    "as bare names": CLEAN.replace("in/é/", "").replace("in/", ""),
+    "by Label Studio": CLEAN.replace("file,label", "id,annotator,image,choice")
+    .replace("é/é", "%C3%A9")
+    .replace("in/", "1,me,/data/upload/3/0a1b2c3d-"),
+    "as lists of one": CLEAN.replace("NA", "['NA']").replace("Zoë", '"[""Zo\\u00eb""]"'),
+    "with flags": CLEAN.replace("split", "is_valid,is_test")
+    .replace(",train", ",False,0")
+    .replace(",validation", ",True,0")
+    .replace(",test", ",False,1"),
+    "by Roboflow": CLEAN.replace("file,label", "filename, 007, NA, Zoë")
+    .replace("png,007", "png, 1, 0, 0")
+    .replace("png,NA", "png, 0, 1, 0")
+    .replace("png,Zoë", "png, 0, 0, 1"),
 }
 
 
@@ -56,8 +73,8 @@ def listing(*labels):
     return "file,label\n" + "".join(f"in/{x}/{n}.PNG,{x}\n" for x in labels for n in range(3))
 
 
-def read(name, skip_bad=False):
-    source = open_source(name)
+def read(name, skip_bad=False, **columns):
+    source = open_source(name, **columns)
     data = source.load(SPEC, names := source.class_names, skip_bad)
     splits = {role: x for role, x in data.splits().items() if x}
     return {
@@ -86,7 +103,7 @@ def test_it_gives_what_its_folders_give():
     tree(Path("same"), "10/", "9/", "b/")
     name = written("\n".join([header, *reversed(rows)]).replace("in/", "same/"))
     recipe = store.find_recipe("images_gmp")
-    listed, folders = (gmp.zoo.resolve(recipe, recipe.open(data)) for data in (name, "same"))
+    listed, folders = (store.resolve(recipe, recipe.open(data)) for data in (name, "same"))
     assert listed == folders
     assert (
         listed.load_data(name).train.fingerprint() == listed.load_data("same").train.fingerprint()
@@ -97,17 +114,25 @@ def test_it_gives_what_its_folders_give():
     ("text", "message"),
     [
         ("", "It is empty"),
-        (
-            "image,class\nin/a.png,x",
-            "names the columns file and label. It begins with 'image,class'",
-        ),
+        ("a,b\nin/a.png,x", "Its header has: 'a', 'b'. .* --set file_column=NAME"),
+        ("file,age,sex\nin/a.png,3,f", "'file', 'age', 'sex'. .* --set label_column=NAME"),
+        ("image,path,label\nin/a.png,in/b.png,x", "--set file_column=NAME"),
+        ("file,class,category\nin/a.png,x,y", "--set label_column=NAME"),
+        ("file,x,y\na,0,1\nb,1,0\nc,#N/A,0", "Row 4 .* '#N/A' under 'x'"),
+        ("file,label\nin/a.png,#N/A", "Row 2 .* no label, but '#N/A'"),
+        ("file,label\nin/a.png,['nan']", "Row 2 .* no label, but 'nan'"),
+        ("file,label\nin/a.png,['x' 'y']", "Row 2 .* several labels.* multi_label=true"),
+        ("file,label\nin/a.png,[0 1 0]", "Row 2 .* zeros and ones"),
+        ("file,label,partition\nin/a.png,x,2", "is '2', and not train"),
+        ("file,label,set,is_test\nin/a.png,x,train,1", "is 'test and train', and not train"),
+        pytest.param("file,label\nin/a.png," + "x" * 200_000, "Row 2 .* over 131,072", id="long"),
         ("file,label\n,\n", "no rows below its header"),
         ("file,label,Label\nin/a.png,x,y", "more than one column called label"),
         ('file,label\nin/a.png,x\nin/b.png,"y\nin/c.png,z\n', "Row 3 .* quotation mark"),
-        ("file,label\nin/a.png,cat\nin/b.png,Cat", "'cat' in row 2 and 'Cat' in row 3"),
+        ("file,label\nin/a.png,cat\nin/b.png,Cat", "'cat' in row 2 .* and 'Cat' in row 3"),
         ("file,label\nin/a.png,Zoe's\nin/b.png,Zoe\u2019s", "nearly the same"),
         ("file,label\nin/a.png,1\nin/b.png,1.0", "nearly the same"),
-        ("file,label\na.png,x", "(?s)start from its own folder.*Row 2 .* no file a.png"),
+        ("file,label\nold/a.png,x", "(?s)start from its own folder.*Row 2 .* no file old.a.png"),
     ],
 )
 def test_what_is_unclear_is_named(text, message):
@@ -187,3 +212,57 @@ def test_no_command_writes_over_it(gmpcaps, tmp_path):
         error = gmpcaps(command, "digits_gmp", "--data", name, "--out", name, "--overwrite")[0]
         assert "Choose an --out elsewhere" in error
     assert contents(tmp_path) == before
+
+
+def test_the_columns_can_be_named():
+    name = written("file,scan,label,Cell type\nx,in/a.png,y,z")
+    assert read(name, file_column="scan", label_column="cell type") == {"train": {"in/a.png": "z"}}
+    with pytest.raises(ValueError, match=r"has no column 'type'\. Its header has: 'file', 'scan'"):
+        read(name, label_column="type")
+
+
+def test_an_id_is_never_taken_for_another_picture():
+    tree(Path("k"), "train/1.png", "test/1.png", "test/2.png", "train/3.png", "old/3.png")
+    name = written("id,label\n1,x\n2,x\n3,x", "k/trainLabels.csv")
+    with pytest.raises(ValueError, match=r"(?s)Row 3 .* no file.*Row 4 .* could be k.old.3.png or"):
+        read(name)
+    assert read(name, skip_bad=True) == {"train": {"k/train/1.png": "x"}}
+    assert read(written("id,label\n1,x", "k/test.csv")) == {"train": {"k/test/1.png": "x"}}
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("cat; dog", "['cat', 'dog']", "['cat' 'dog']", "('cat', 'dog')", "{cat,dog}"),
+        '{""choices"": [""cat"", ""dog""]}',
+    ],
+)
+def test_a_list_gives_the_labels_that_were_meant(cell):
+    name = written(f'file,label\nin/a.png,"{cell}"\nin/b.png,dog\nin/c.png,[]')
+    source = open_source(name, openers=[open_multi_label])
+    train = source.read(SPEC, source.class_names, False).train
+    assert source.class_names == ("cat", "dog")
+    assert sorted(train.labels.tolist()) == [[0, 0], [0, 1], [1, 1]]
+
+
+def test_a_cell_of_several_classes_is_no_new_class():
+    with pytest.raises(ValueError, match=r"Row 8 .* several labels"):
+        read(written(listing("x", "y") + "in/a.png,x;y"))
+    with pytest.raises(ValueError, match="'x y' may be one class or several"):
+        open_source(written(listing("x", "y") + "in/a.png,x y"), openers=[open_multi_label])
+
+
+def test_a_stray_label_is_named_with_its_row():
+    name = written(listing("cat", "dog").replace("cat/2.PNG,cat", "cat/2.PNG,catt"))
+    with pytest.raises(ValueError, match=r"'catt' has too few .* row 4 of .* Was 'cat' meant"):
+        open_source(name).classes_to_learn(())
+
+
+def test_many_bad_rows_end_with_their_common_cause():
+    rows = [f"in/{n}.jpg,x" for n in range(727)]
+    with pytest.raises(ValueError, match="728 of the 729 rows") as raised:
+        read(written("\n".join(["file,label", "in/a.png,x", *rows, "in/b.png,"])))
+    _, rare, *common, last = str(raised.value).splitlines()
+    assert "has no label" in rare
+    assert ["There is no file" in line for line in common] == [True] * 3
+    assert last == "... and 724 more like these."

@@ -18,7 +18,8 @@ def under(parents, children):
 
 def counts(folder, known=()):
     """The training and test classes in their order, each with its number of files."""
-    parts = (part.items() for part in survey(folder, known))
+    layout = survey(folder, known)
+    parts = layout.train.items(), layout.test.items()
     return tuple(" ".join(f"{name}:{len(files)}" for name, files in part) for part in parts)
 
 
@@ -30,7 +31,7 @@ def counts(folder, known=()):
         ("unzipped/a/ unzipped/b/ __MACOSX/unzipped/a/", "a:3 b:3", ""),
         ("a/ b/ a/Thumbs.db a/._0.PNG .DS_Store .git/ LICENSE.txt", "a:3 b:3", ""),
         ("a/ b/ a/@eaDir/0.PNG/ @eaDir/ $RECYCLE.BIN/ #recycle/a/", "a:3 b:3", ""),
-        ("Train/a/ Train/b/ val/a/ test/b/1.png", "a:6 b:3", "b:1"),
+        ("Train/a/ Train/b/ val/a/ test/b/1.png", "a:3 b:3", "b:1"),
         ("a/ b/ test/b/1.png", "a:3 b:3", "b:1"),
         ("a/ b/ test_set/b/1.png", "a:3 b:3", "b:1"),
         ("test/a/ test/b/", "", "a:3 b:3"),
@@ -40,10 +41,11 @@ def counts(folder, known=()):
         (under("training_set/training_set test_set/test_set", "a b"), "a:3 b:3", "a:3 b:3"),
         (under("train/train test/test", "a b"), "a:3 b:3", "a:3 b:3"),
         (under("Training Testing", "a b"), "a:3 b:3", "a:3 b:3"),
-        (under("train_images val_images test", "a b"), "a:6 b:6", "a:3 b:3"),
+        (under("train_images val_images test", "a b"), "a:3 b:3", "a:3 b:3"),
         (under("Final_Training/Images Final_Test/Images", "a b"), "a:3 b:3", "a:3 b:3"),
-        (under("nette/train nette/val", "n1 n2") + " nette/noisy.csv", "n1:6 n2:6", ""),
+        (under("nette/train nette/val", "n1 n2") + " nette/noisy.csv", "n1:3 n2:3", ""),
         (under("n1 n2", "images"), "n1:3 n2:3", ""),
+        (under("cat dog", "train val test"), "cat:3 dog:3", "cat:3 dog:3"),
         ("car/ train/", "car:3 train:3", ""),
         ("test_tube/ train/ training_shoes/", "test_tube:3 train:3 training_shoes:3", ""),
         ("test_tube/new/ training_shoes/old/", "test_tube:3 training_shoes:3", ""),
@@ -63,7 +65,6 @@ def test_layouts(tmp_path, paths, train, test):
     [
         ("a/ b/ b/scan.pdf a/notes.txt!", "a:3 b:3", r"notes\.txt, and 1 more"),
         (under("Ada Ben", "2024"), "Ada:3 Ben:3", "Every class has a folder '2024'"),
-        (under("cat dog", "train test"), "cat:6 dog:6", "all pictures below them are training"),
         ("Greek/c1/ Greek/c2/ Latin/c1/", "Greek:6 Latin:3", "Every class has a folder 'c1'"),
         ("car/ train_set/old/", "car:3 train_set:3", "train_set looks like a split"),
         ("car/ train_set/1/ test/train_set/", "car:3 train_set:3", "looks like a split"),
@@ -104,7 +105,9 @@ def test_doubts_are_said_aloud(tmp_path, paths, train, message):
         ("train/train/ test/test/", "test has no folder for each class"),
         ("train/n1/images/ train/n2/images/ val/images/", "images has no folder for each class"),
         ("train/good/ test/good/ test/crack/ ground_truth/crack/", "anomaly detection.*'crack'"),
-        ("train/Ada/ train/b/ val/ada/", "ada differs from the class 'Ada' in letter case"),
+        ("train/Ada/ train/b/ val/ada/", "'Ada' in .* and 'ada' in .* nearly the same"),
+        ("1/ 1.0/ 2/", "'1' in .* and '1.0' in .* nearly the same"),
+        (["cat/", "cat\xa0/"], "nearly the same"),
         ("a/ b/ c!", "c: it is a link to nowhere, which is gone"),
         ("a/ b/ J.Doe! x.png!", r"J\.Doe: it is a link.*x\.png: it is a link"),
         ("train/a/ train/b/ train/c!", "c: it is a link"),
@@ -131,7 +134,7 @@ def test_bad_layouts_are_named(tmp_path, paths, message):
         ("a/a/ a/b/", "a b", "a:3 b:3", ""),
         (under("Ada Ben", "2024"), "Ada Ben", "Ada:3 Ben:3", ""),
         ("a/ b/ c/a/ c/b/", "a b c", "a:3 b:3 c:6", ""),
-        ("train/a/ val/images/", "a images", "a:3 images:3", ""),
+        ("train/a/ test/images/", "a images", "a:3", "images:3"),
         ("train/good/ test/crack/", "crack good", "good:3", "crack:3"),
     ],
 )

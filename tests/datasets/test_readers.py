@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from helpers import BACKEND, IMAGES, LABELS, needs_tensorflow, read_picture, write_mnist
-from keras_gmpcaps.datasets import Split, open_source
+from keras_gmpcaps.datasets import Split, checks, open_source
 from keras_gmpcaps.datasets.readers import published
 from keras_gmpcaps.images import InputSpec
 
@@ -105,3 +105,10 @@ def test_pictures_as_saved_give_the_same_pixels(tmp_path):
     Image.merge("LA", [Image.new("L", clean.size), ink]).save(tmp_path / "transparent.png")
     for path in tmp_path.iterdir():
         assert np.array_equal(read_picture(path, (28, 28, 1))[..., 0], IMAGES[0]), path.name
+
+
+def test_black_pictures_are_on_any_scale():
+    for dtype in "uint8", "float32":
+        assert not checks.check_images(np.zeros((2, 4, 4), dtype), (4, 4, 1)).any()
+    with pytest.raises(ValueError, match="Multiply them by 255"):
+        checks.check_images(np.stack([np.zeros((4, 4)), np.eye(4)]), (4, 4, 1))

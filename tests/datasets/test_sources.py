@@ -1,6 +1,8 @@
 """Every form of `data` means the same."""
 
 import itertools
+import shutil
+import tempfile
 import tracemalloc
 
 import keras
@@ -43,7 +45,7 @@ class Unnumbered(Endless):
 
 def loaded(data):
     source = RECIPE.open(data)
-    recipe = gmp.zoo.resolve(RECIPE, source)
+    recipe = store.resolve(RECIPE, source)
     return recipe.class_names, recipe.load_data(source)
 
 
@@ -95,6 +97,8 @@ def test_a_stream_from_a_folder_keeps_its_class_names(tmp_path):
         (lambda: ([X[0], X[1, :9]], [0, 1]), "all have one shape"),
         (lambda: (X, Y * 10**9), "number the classes from 0"),
         (lambda: (X, [0, 1, 2, None, 1, 2]), "number the classes from 0"),
+        (lambda: (X, np.array([*"aabb", np.nan, "b"], object)), "Image 4 .* no label"),
+        (lambda: (X, [*"aabb", "b ", "b"]), "nearly the same"),
         (lambda: Split(X, Y, weights=-Y), "one weight, zero or more"),
     ],
 )
@@ -150,3 +154,17 @@ def test_groups_and_subclasses_travel_with_their_images(tmp_path):
     assert joined(again, Split(X[:1], Y[:1])).groups.tolist() == ["9", "7", ""]
     assert Split(X, Y, subclasses=Y).fingerprint() == Split(X, Y).fingerprint()
     assert split.fingerprint() != Split(X, Y).fingerprint()
+
+
+def test_a_folder_that_cannot_be_removed_yet_goes_with_the_next(tmp_path, monkeypatch):
+    def remove_all_but_the_pixels(folder, **_):  # as Windows does while they are mapped
+        (folder / "index.json").unlink()
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", remove_all_but_the_pixels)
+        with stored.temporary() as first:
+            stored.write(Dataset(Split(X, Y)), first)
+    with stored.temporary() as second, stored.temporary() as third:
+        assert set(tmp_path.iterdir()) == {second, third}
+    assert not any(tmp_path.iterdir())

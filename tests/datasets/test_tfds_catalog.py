@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import keras_gmpcaps as gmp
 from helpers import needs_tensorflow, read_picture
 from keras_gmpcaps import store
 from keras_gmpcaps.datasets import open_source
@@ -77,7 +76,7 @@ def test_it_is_prepared_and_evaluated_by_its_class_names(gmpcaps):
 
 def test_pictures_of_any_size_are_fitted_as_their_files_are_and_in_one_order():
     recipe = store.find_recipe("digits_gmp")
-    recipe = gmp.zoo.resolve(recipe, recipe.open("tfds:made_up"))
+    recipe = store.resolve(recipe, recipe.open("tfds:made_up"))
     data, again = (recipe.load_data("tfds:made_up") for _ in range(2))
     assert (recipe.class_names, recipe.dataset) == (("7", "3"), None)
     assert [len(split) for split in data.splits().values()] == [4, 1, 2]

@@ -17,12 +17,18 @@ class ClassFolders(Source):
     def __init__(self, tree: Tree, known: Sequence[str] = ()) -> None:
         self.tree, self.path = tree, tree.folder
         self.layout = layouts.find_layout(tree, known)
-        self.class_names = tuple(sorted(self.layout.train | self.layout.test))
+        self.class_names = tuple(sorted(set().union(*self.layout)))
 
     def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
-        if len(found := self.layout.names_to_learn()) < 2:
-            raise UserError(f"{self.path} has one class to learn or none. It needs two or more.")
+        if not self.layout.train:
+            raise UserError(f"{self.path} has no training pictures, only validation or test ones.")
+        if len(found := self.names_to_learn()) < 2:
+            raise UserError(f"{self.path} has one class to learn. It needs two or more.")
         return known if set(found) == set(known) else tuple(found)
+
+    def names_to_learn(self) -> list[str]:
+        """Return the classes that have training pictures, and refuse one that has too few."""
+        return self.layout.names_to_learn()
 
     def white_level(self, spec: InputSpec) -> float | None:
         files = (path for paths in self.layout.train.values() for path in paths)
@@ -42,11 +48,17 @@ class ClassFolders(Source):
         return check_skipped(read_files(splits, spec), skip_bad)
 
 
-def open_new_classes(data: str | Path, scans: bool = False) -> Source:
+def open_new_classes(
+    data: str | Path,
+    scans: bool = False,
+    *,
+    file_column: str | None = None,
+    label_column: str | None = None,
+) -> Source:
     """Open a folder or label file of classes to enrol. Its `class_names` are those to learn."""
     from keras_gmpcaps.datasets import open_source  # which imports this module
 
-    source = open_source(data, scans=scans)
+    source = open_source(data, scans=scans, file_column=file_column, label_column=label_column)
     if not (isinstance(source, ClassFolders) and source.layout.train):
         raise UserError(f"{data} must be a folder with a folder of pictures for each new class.")
     if only := layouts.wrapper(source.tree):
@@ -54,5 +66,5 @@ def open_new_classes(data: str | Path, scans: bool = False) -> Source:
             f"{only} could be one class, or a folder of classes. Move the class's pictures out of "
             "its subfolders, or pass that folder as --data."
         )
-    source.class_names = tuple(source.layout.names_to_learn())
+    source.class_names = tuple(source.names_to_learn())
     return source

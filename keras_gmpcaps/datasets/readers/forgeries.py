@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from keras_gmpcaps.datasets import checks
 from keras_gmpcaps.datasets.arrays import Dataset, Split
-from keras_gmpcaps.datasets.readers import folders
+from keras_gmpcaps.datasets.readers import folders, layouts
 from keras_gmpcaps.datasets.source import SPLITS, Source, check_skipped, read_files
 from keras_gmpcaps.images import InputSpec
 from keras_gmpcaps.utils.errors import UserError
@@ -26,7 +27,7 @@ class Scan(NamedTuple):
     path: Path
     writer: str
     forged: bool
-    is_test: bool
+    split: str
 
 
 class Forgeries(Source):
@@ -47,12 +48,19 @@ class Forgeries(Source):
                     f"{scan.path} is a forgery of {scan.writer!r}, who has no genuine scan. "
                     + _LAYOUT
                 )
-        tested, trained = ({x.writer for x in self._scans if x.is_test == t} for t in (True, False))
-        for writer in sorted(tested & trained):
-            raise UserError(
-                f"The writer {writer!r} has both training and test scans. A verifier is tested on "
-                "writers whom it has never seen: keep each on one side."
-            )
+        checks.check_spelling(((x.writer, str(x.path.parent)) for x in self._scans), (), False)
+        splits: dict[str, str] = {}
+        for scan in self._scans:
+            if (other := splits.setdefault(scan.writer, scan.split)) != scan.split:
+                both = [
+                    x
+                    for x in ("training", "validation", "test")
+                    if SPLITS[x] in (other, scan.split)
+                ]
+                raise UserError(
+                    f"The writer {scan.writer!r} has both {both[0]} and {both[1]} scans. A "
+                    "verifier is measured on writers whom it has never seen: keep each on one side."
+                )
 
     def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
         return self.class_names
@@ -61,8 +69,7 @@ class Forgeries(Source):
         numbers = {name: label for label, name in enumerate(class_names)}
         splits: dict[str, list] = {name: [] for name in SPLITS.values()}
         for scan in self._scans:
-            label = numbers[scan.writer], scan.forged
-            splits["test" if scan.is_test else "train"].append((scan.path, label))
+            splits[scan.split].append((scan.path, (numbers[scan.writer], scan.forged)))
         return check_skipped(read_files(splits, spec), skip_bad).map(_unpack_labels)
 
 
@@ -72,16 +79,16 @@ def _unpack_labels(split: Split) -> Split:
 
 def _parse_path(path: Path, root: Path) -> Scan:
     words: list[str] = []
-    forged = is_test = False
+    forged, split = False, "train"
     for name in path.relative_to(root).parent.parts:
         if match := _GENUINE_OR_FORGED.fullmatch(name):
             forged |= bool(match["forged"])
             words += filter(None, [match["writer"]])
-        elif name.lower() in SPLITS:
-            is_test |= SPLITS[name.lower()] == "test"
+        elif layouts.is_surely_split(name):
+            split = str(layouts.split_named(name)) if split == "train" else split
         else:
             words.append(name)
-    return Scan(path, "/".join([*words, *_CEDAR.findall(path.stem)]), forged, is_test)
+    return Scan(path, "/".join([*words, *_CEDAR.findall(path.stem)]), forged, split)
 
 
 def open_forgeries(data: object, *_: object) -> Source | None:

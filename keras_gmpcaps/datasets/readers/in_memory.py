@@ -58,6 +58,11 @@ class Arrays(Source):
 
     def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
         if self.class_names:
+            for name in filter(checks.MISSING.fullmatch, sorted({*self.class_names} - {*known})):
+                index = np.argmax(self._labels == name)
+                raise UserError(f"Image {index} of the data has no label, but {name!r}.")
+            places = ((name, "the data") for name in self.class_names)
+            checks.check_spelling(places, known, ignore_case=False)
             return known if set(known) == set(self.class_names) else self.class_names
         if known:
             return known

@@ -3,6 +3,7 @@
 A name alone does not decide, since trains, train sets and test tubes are classes too.
 """
 
+import dataclasses
 import re
 import unicodedata
 import warnings
@@ -10,13 +11,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from keras_gmpcaps.datasets import checks
 from keras_gmpcaps.datasets.readers import folders
 from keras_gmpcaps.datasets.readers.folders import Folder, Tree
 from keras_gmpcaps.datasets.source import SPLITS
 from keras_gmpcaps.images import pages
 from keras_gmpcaps.utils.errors import UserError
 
-_FEWEST = 3  # images of a class to learn from
+FEWEST = 3  # images of a class to learn from
 
 _ADVICE = "Give each class a folder of its own, such as scans/Ada/1.png and scans/Ben/1.png."
 _NAME_THEM = "name all classes with --set class_names=..."
@@ -43,15 +45,21 @@ class Layout(NamedTuple):
     """The picture files of each class."""
 
     train: dict[str, list[Path]]
+    validation: dict[str, list[Path]]
     test: dict[str, list[Path]]
 
+    def smallest_class(self) -> tuple[int, str]:
+        """Return the fewest training pictures of a class, counted up to `FEWEST`, and its name."""
+        counts = {k: sum(len(pages.of(x)) for x in v[:FEWEST]) for k, v in self.train.items()}
+        return min(((count, name) for name, count in counts.items()), default=(FEWEST, ""))
+
     def names_to_learn(self) -> list[str]:
-        for name, files in self.train.items():
-            if (count := sum(len(pages.of(file)) for file in files[:_FEWEST])) < _FEWEST:
-                raise UserError(
-                    f"The class {name!r} has too few pictures: {count} in {files[0].parent}. "
-                    f"It needs {_FEWEST} or more."
-                )
+        count, name = self.smallest_class()
+        if count < FEWEST:
+            raise UserError(
+                f"The class {name!r} has too few pictures: {count} in "
+                f"{self.train[name][0].parent}. It needs {FEWEST} or more."
+            )
         return list(self.train)
 
 
@@ -62,8 +70,8 @@ def find_layout(tree: Tree, known: Iterable[str] = ()) -> Layout:
     inner = _without_copies(top.folders, names)
     splits = _find_splits(inner, names)
     inner = _without_strays(inner, splits, names)
-    members = _class_folders(inner, splits, names)
-    _check_case([member for _, member in members], names)
+    members = (not splits and _splits_inside(inner)) or _class_folders(inner, splits, names)
+    checks.check_spelling(((member.name, str(member.path)) for _, member in members), names)
     layout = _list_pictures(members)
     if not names:
         _check_not_anomalies(top, layout)
@@ -103,7 +111,7 @@ def _wrapped(folder: Folder, known: Names) -> Folder | None:
 def _without_copies(inner: list[Folder], known: Names) -> list[Folder]:
     """Leave out a folder that repeats everything beside it, as Kaggle's archives often do."""
     for folder in inner:
-        if folder.name in known or _suggested_split(folder) or len(folder.folders) < 2:
+        if folder.name in known or suggested_split(folder.name) or len(folder.folders) < 2:
             continue
         if len(folder.folders) == len(inner) - 1 and _repeats(folder, inner):
             _warn(f"Passing over {folder.path}: it repeats the folders and file names beside it.")
@@ -147,6 +155,17 @@ def _class_folders(
     return members
 
 
+def _splits_inside(classes: list[Folder]) -> list[tuple[str, Folder]]:
+    """Return the same for cat/train and cat/test, if each class holds nothing but such splits."""
+    members = [
+        (split_named(inner.name) or "", dataclasses.replace(inner, path=folder.path))
+        for folder in classes
+        for inner in folder.folders
+    ]
+    is_whole = all(_holds_only_folders(folder) and not folder.lost for folder in classes)
+    return members if is_whole and all(part for part, _ in members) else []
+
+
 def _classes_of(split: Folder, part: str, sure: Names) -> list[Folder]:
     """Return the class folders in `split`. `sure` are names that are classes elsewhere."""
     _check_none_lost(split)
@@ -155,9 +174,9 @@ def _classes_of(split: Folder, part: str, sure: Names) -> list[Folder]:
     if split.pictures():
         raise UserError(f"{split.path} has both pictures and folders. {_ADVICE}")
     only, *others = split.folders
-    hint = _suggested_split(only)
+    hint = suggested_split(only.name)
     is_wrapper = only.name.lower() in _FILLERS or (
-        hint and hint == _suggested_split(split)
+        hint and hint == suggested_split(split.name)
     )  # train/train
     if others or not is_wrapper or _is_known(only, sure):
         return split.folders
@@ -178,7 +197,7 @@ def _unlabelled(split: Folder, part: str) -> UserError:
 
 
 def _list_pictures(members: list[tuple[str, Folder]]) -> Layout:
-    layout = Layout({}, {})
+    layout = Layout({}, {}, {})
     passed_over: list[Path] = []
     for part, member in members:
         files, others = member.partition()
@@ -187,9 +206,7 @@ def _list_pictures(members: list[tuple[str, Folder]]) -> Layout:
             raise UserError(
                 f"The class {member.path} is empty: add pictures, or remove the folder.{why}"
             )
-        # Validation folders join the training images, of which a run holds out its own share.
-        classes = layout.test if part == "test" else layout.train
-        classes.setdefault(member.name, []).extend(files)
+        getattr(layout, part).setdefault(member.name, []).extend(files)
         passed_over += others
     folders.warn_of_others(passed_over)
     return layout
@@ -200,18 +217,6 @@ def _check_none_lost(folder: Folder) -> None:
     if folder.lost:
         lost = " ".join(f"Cannot read {path}: {why}." for path, why in folder.lost.items())
         raise UserError(f"{lost} A class may be missing: restore it, or remove what is left.")
-
-
-def _check_case(members: list[Folder], known: Names) -> None:
-    first: dict[str, str] = {}
-    for member in members:
-        name = member.name
-        twin = first.setdefault(name.casefold(), name)
-        if twin != name and not {twin, name} <= known:
-            raise UserError(
-                f"{member.path} differs from the class {twin!r} in letter case alone. If they are "
-                "one class, spell them alike. If not, --set class_names=... keeps them apart."
-            )
 
 
 def _check_not_anomalies(top: Folder, layout: Layout) -> None:
@@ -250,8 +255,7 @@ def _shared_subfolders(classes: list[Folder]) -> list[str]:
 
 
 def _looks_like_a_split(folder: Folder, classes: Names) -> bool:
-    hint = _suggested_split(folder)
-    usual = hint is not None and not hint[1] and len(_words(folder)) > 1
+    usual = is_surely_split(folder.name) and not _has_split_name(folder)
     inside = _names(folder.folders)
     return usual or (len(inside) > 1 and inside <= classes)
 
@@ -280,7 +284,7 @@ def _find_splits(inner: list[Folder], known: Names) -> dict[Folder, str]:
 
 def _named_as_splits(inner: list[Folder]) -> dict[Folder, str]:
     """Return the folders with a split's usual name, and pairs such as cars_train and cars_test."""
-    hints = {folder: hint for folder in inner if (hint := _suggested_split(folder))}
+    hints = {folder: hint for folder in inner if (hint := suggested_split(folder.name))}
     return {
         folder: part
         for folder, (part, stem) in hints.items()
@@ -313,17 +317,24 @@ def _names(inner: Iterable[Folder]) -> Names:
     return frozenset(folder.name for folder in inner)
 
 
-def _suggested_split(folder: Folder) -> tuple[str, list[str]] | None:
+def split_named(name: str) -> str | None:
+    """Return the split if `name` says nothing else, as Test, val_set and train2017 do."""
+    hint = suggested_split(name)
+    return hint[0] if hint and not hint[1] else None
+
+
+def suggested_split(name: str) -> tuple[str, list[str]] | None:
     """Return the split that the name suggests, and its other words that mean something."""
-    words = [word for word in _words(folder) if word not in _FILLERS]
-    if folder.path.name.lower() == "images_background":  # Omniglot's
+    words = [word for word in _words(name) if word not in _FILLERS]
+    if name.lower() == "images_background":  # Omniglot's
         return "train", []
     splits = [_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS]
-    return (
-        (splits[0], [word for word in words if word not in _SPLIT_WORDS])
-        if len(splits) == 1
-        else None
-    )
+    return (splits[0], [x for x in words if x not in _SPLIT_WORDS]) if len(splits) == 1 else None
+
+
+def is_surely_split(name: str) -> bool:
+    """Return whether `name` is a split's whatever is beside it. Dev may be a person."""
+    return name.lower() in SPLITS or bool(split_named(name) and len(_words(name)) > 1)
 
 
 def _has_split_name(folder: Folder) -> bool:
@@ -331,11 +342,11 @@ def _has_split_name(folder: Folder) -> bool:
 
 
 def _is_extra(folder: Folder) -> bool:
-    return not _EXTRAS.isdisjoint(_words(folder))
+    return not _EXTRAS.isdisjoint(_words(folder.name))
 
 
-def _words(folder: Folder) -> list[str]:
+def _words(name: str) -> list[str]:
     """Return the words of a name: the same for TrainSet, trainset and train_set_2."""
-    name = re.sub("(?<=[a-z])(?=[A-Z])", " ", folder.name).lower()
+    name = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
     name = re.sub(f"({'|'.join(_SPLIT_WORDS)})(?=set|data|im)", r"\1 ", name)
     return re.findall(r"[^\W\d_]+", name)
