@@ -35,7 +35,7 @@ def load(name_or_folder: str | Path, class_names: Sequence[str] | None = None) -
     prototypes' competition ended. It carries its class names and its preprocessing, which
     `Classifier(model).preprocess` applies to your pictures.
 
-    Example:
+    Examples:
         >>> load("digits_gmp").output_shape
         (None, 10)
         >>> load("digits_gmp", class_names=["even", "odd"]).output_shape
@@ -60,7 +60,7 @@ def build(name: str | Path | Recipe, **overrides: Any) -> keras.Model:
     Its weights are fresh, but for a backbone from `start_from` or `backbone_weights`. It takes
     pixels from 0 to 255, and neither resizes nor augments them.
 
-    Example:
+    Examples:
         >>> build("digits_gmp", start_from="digits_gmp", class_names=["odd", "even"]).output_shape
         (None, 2)
 

@@ -19,7 +19,7 @@ _COLUMNS = "labels", "files", "weights", "forged", "groups", "subclasses"  # one
 class Split:
     """Images and their labels, with optional columns that have a value for each image.
 
-    Example:
+    Examples:
         >>> images = np.random.default_rng(0).integers(0, 256, (10, 8, 8, 1))
         >>> split = Split(images, np.arange(10) % 2)
         >>> [len(part) for part in split.hold_out(0.2, seed=0)]
@@ -135,7 +135,7 @@ NOTHING = Split(np.zeros((0, 1, 1, 1), "uint8"), np.zeros(0, "int32"))
 class Dataset:
     """Training images, with optional validation and test images.
 
-    Example:
+    Examples:
         >>> images, labels = np.zeros((10, 8, 8, 1), "uint8"), np.arange(10) % 2
         >>> data = Dataset(Split(images[:8], labels[:8]), test=Split(images[8:], labels[8:]))
 

@@ -15,7 +15,7 @@ __all__ = ["Report", "litert", "onnx", "saved_model"]
 def saved_model(name: Model, folder: str | Path, *, overwrite: bool = False) -> Report:
     """Write a TensorFlow SavedModel, from any backend. Needs TensorFlow.
 
-    Example:
+    Examples:
         ```python
         gmp.export.saved_model("digits_gmp", "served")
         serve = tf.saved_model.load("served").signatures["serving_default"]
@@ -35,7 +35,7 @@ def saved_model(name: Model, folder: str | Path, *, overwrite: bool = False) -> 
 def onnx(name: Model, folder: str | Path, *, overwrite: bool = False) -> Report:
     """Write `model.onnx` and `class_names.json`. Needs the extra `onnx`.
 
-    Example:
+    Examples:
         ```python
         gmp.export.onnx("digits_gmp", "served")
         session = onnxruntime.InferenceSession("served/model.onnx")
@@ -57,7 +57,7 @@ def litert(
 ) -> Report:
     """Write `model.tflite` and `class_names.json`. Needs the extra `litert`.
 
-    Example:
+    Examples:
         ```python
         gmp.export.litert("digits_gmp", "served", int8=True)
         serve = Interpreter("served/model.tflite").get_signature_runner()

@@ -1,5 +1,6 @@
 """A model that is loaded once and asked often."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +32,7 @@ class Classifier:
 
     `Classifier.load` opens a stored model. The constructor wraps one of your own.
 
-    Example:
+    Examples:
         >>> digits = Classifier.load("digits_gmp")
         >>> digits.predict(np.pad(np.full((8, 2), 255), ((0, 0), (3, 3))))[0]["label"]
         '1'
@@ -222,10 +223,14 @@ class Classifier:
 
     def open(self, data: Data | None) -> Source:
         """Find labelled `data` for this model, or its recipe's data set, without decoding it."""
-        dataset = self.recipe.dataset if self.recipe else None
-        return open_source(
-            data, dataset, self.class_names, self.task.openers, self.spec.reads_scans
-        )
+        if self.recipe is None:
+            return open_source(
+                data, None, self.class_names, self.task.openers, self.spec.reads_scans
+            )
+        if self.recipe.file_column or self.recipe.label_column:
+            with contextlib.suppress(UserError):  # another label file need not have those columns
+                return self.recipe.open(data)
+        return self.recipe.replace(file_column=None, label_column=None).open(data)
 
     def _rows(self, pictures: Pictures, answer: Callable[[np.ndarray], list]) -> Iterator[Any]:
         for rows, images in queries.batches(pictures, self.spec, self.engine):

@@ -25,7 +25,7 @@ class InkCentering(FullPrecisionLayer):
 
     The layer has no weights. To batch scans of different sizes, pad them with -1.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> scans = np.full((1, 100, 160, 1), 255.0)
         >>> scans[:, 20:26, 30:90] = 0

@@ -1,7 +1,9 @@
 """Runs a Keras model for a `Classifier` or a task, from NumPy arrays to NumPy arrays."""
 
 import functools
+import json
 import threading
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import numpy as np
 from keras_gmpcaps import layers, store, tasks
 from keras_gmpcaps.layers.pixels import PixelScaling
 from keras_gmpcaps.layers.primary import StrokeCapsules
+from keras_gmpcaps.losses import CompetitiveCrossEntropy
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.models.fine_tuning import for_fine_tuning
 from keras_gmpcaps.models.network import Network
@@ -157,24 +160,36 @@ class VerifierEngine(KerasEngine):
 
 def engine_for(model: Any) -> KerasEngine:
     """Return the engine of a Keras model, a trained entry or the path of a `.keras` file."""
+    loss: Any = getattr(model, "loss", None)
     if isinstance(model, store.Entry):
         model = for_fine_tuning(Network.load(model))
     elif isinstance(model, Path):
-        model = _load_keras_file(model)
+        model, loss = _load_keras_file(model)
     if not (isinstance(model, keras.Model) and getattr(model, "inputs", None)):
         raise UserError(
             "Expected a functional or sequential Keras model that starts with a keras.Input. For "
             f"a stored model, call Classifier.load. Received: {type(model).__name__}"
         )
-    return (VerifierEngine if isinstance(model.layers[-1], StrokeCapsules) else KerasEngine)(model)
+    if isinstance(model.layers[-1], StrokeCapsules):
+        return VerifierEngine(model)
+    is_competitive = isinstance(loss, CompetitiveCrossEntropy) and probes.is_plain(model)
+    if is_competitive and (loss.num_prototypes or loss.from_logits):  # only it knows the classes
+        x = keras.layers.Softmax()(model.outputs[0]) if loss.from_logits else model.outputs[0]
+        x = layers.ClassProbabilities(loss.num_prototypes or 1, competition=0)(x)
+        model = keras.Model(model.inputs[0], x, name=model.name)
+    return KerasEngine(model)
 
 
-def _load_keras_file(path: Path) -> keras.Model:
-    """Open it in Keras's safe mode, so that it runs no code."""
+def _load_keras_file(path: Path) -> tuple[keras.Model, CompetitiveCrossEntropy | None]:
+    """Return its model, opened in Keras's safe mode, and its loss if that is ours."""
     path.stat()  # for the system's own word on a missing file
     try:
         # Compiled, it would need its loss, and a JAX model would have torch compile for minutes.
-        return keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+        model = keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+        config = json.loads(zipfile.Path(path, "config.json").read_bytes())
+        loss = (config.get("compile_config") or {}).get("loss")
+        is_ours = isinstance(loss, dict) and loss.get("class_name") == "CompetitiveCrossEntropy"
+        return model, CompetitiveCrossEntropy.from_config(loss["config"]) if is_ours else None
     except Exception as error:  # from Keras, zipfile, h5py and any layer's constructor
         cause = error
         while isinstance(cause.__context__, TypeError | ValueError):

@@ -53,7 +53,7 @@ def gmp_capsnet(
 
     It takes pixels from 0 to 255. Train it with `CompetitiveCrossEntropy`.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> import keras_gmpcaps as gmp
         >>> model = gmp.gmp_capsnet((8, 8, 1), num_classes=2, parts=[gmp.Parts(2, 2, 4)])

@@ -38,7 +38,7 @@ def capsule_head(
     Positions are averaged, and the result is cut into capsules that vote for the class prototypes.
     It learns from a few pictures a class. Train it with `CompetitiveCrossEntropy`.
 
-    Example:
+    Examples:
         >>> features = keras.Input((7, 7, 512))  # or a frozen backbone's output
         >>> keras.Model(features, capsule_head(features, num_classes=5)).output_shape
         (None, 5)

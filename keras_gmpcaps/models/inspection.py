@@ -55,7 +55,7 @@ def calibrate(model: keras.Model, images: np.ndarray, labels: np.ndarray) -> ker
 
     Of the answers that it then gives at 90%, about nine in ten are right. No label changes.
 
-    Example:
+    Examples:
         ```python
         model = gmp.calibrate(model, x_val, y_val)
         ```

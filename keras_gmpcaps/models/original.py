@@ -33,7 +33,7 @@ def capsnet(
 
     It takes pixels from 0 to 255. Train it with `MarginLoss`.
 
-    Example:
+    Examples:
         >>> capsnet((28, 28, 1), 10).count_params()
         6804224
 

@@ -17,7 +17,7 @@ PRETRAINED = "pretrained"  # the `backbone_weights` that are downloaded
 class Parts(NamedTuple):
     """One capsule layer below the class layer.
 
-    Example:
+    Examples:
         >>> Parts(num_parts=16, num_prototypes=2, capsule_dim=8)
         Parts(num_parts=16, num_prototypes=2, capsule_dim=8)
 

@@ -17,7 +17,7 @@ FORMAT_VERSION = 2
 # Of the keys up to the task's, those that trained weights do not depend on.
 _NOT_ARCHITECTURE = (
     *("white_level", "dataset", "protocol", "split", "class_names", "validation_fraction"),
-    *("backbone_weights", "start_from", "freeze_backbone"),
+    *("file_column", "label_column", "backbone_weights", "start_from", "freeze_backbone"),
     *("beta", "competition", "exact_gradients", "start_alike", "dropout", "remember"),
 )
 
@@ -28,7 +28,7 @@ class Recipe(sections.TrainingKeys, frozen=True, kw_only=True):
     Each network and backbone reads some of the keys. Setting another is an error, unless that
     only turns it off.
 
-    Example:
+    Examples:
         >>> import keras_gmpcaps as gmp
         >>> recipe = gmp.zoo.info("digits_gmp").recipe
         >>> recipe.replace(epochs=5).epochs
@@ -145,8 +145,9 @@ class Recipe(sections.TrainingKeys, frozen=True, kw_only=True):
 
     def open(self, data: Data | None = None) -> Source:
         """Find `data`, or the recipe's data set, without decoding it."""
+        arguments = self.dataset, self.class_names, self.task.openers, self.reads_scans
         return open_source(
-            data, self.dataset, self.class_names, self.task.openers, self.reads_scans
+            data, *arguments, file_column=self.file_column, label_column=self.label_column
         )
 
     @property

@@ -19,6 +19,8 @@ class DataKeys(InputSpec, frozen=True, kw_only=True):
     dataset: str | None = None
     protocol: Protocol | None = None
     split: Whole = 0
+    file_column: str | None = None
+    label_column: str | None = None
     class_names: tuple[str, ...] = ()
     validation_fraction: Fraction = 0.1
 

@@ -29,7 +29,7 @@ def draw_prototypes(
 ) -> None:
     """Draw what each class prototype has learned or, for the file `image`, why it gets its label.
 
-    Example:
+    Examples:
         ```python
         gmp.draw_prototypes("digits_gmp", "gallery.png")
         ```

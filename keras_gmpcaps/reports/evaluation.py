@@ -14,7 +14,7 @@ from keras_gmpcaps.inference import Classifier, Model
 def evaluate(model: Model, data: Data | None = None, *, skip_bad: bool = False) -> dict[str, Any]:
     """Measure a model on the data's test images or, if it has none, on all of it.
 
-    Example:
+    Examples:
         >>> evaluate("digits_gmp")["accuracy"] > 0.95
         True
 

@@ -46,7 +46,7 @@ class Entry:
 def names() -> list[str]:
     """Return the names of the zoo's entries.
 
-    Example:
+    Examples:
         >>> "mnist_gmp" in names()
         True
     """
@@ -56,7 +56,7 @@ def names() -> list[str]:
 def info(name: str | Path) -> Entry:
     """Return the recipe and the measured figures of a zoo entry or a model folder.
 
-    Example:
+    Examples:
         >>> info("mnist_gmp").recipe.input_shape
         (28, 28, 1)
 

@@ -35,7 +35,9 @@ _WRITTEN_IF_SET: dict[str, Any] = json.loads("""{
     "pretrain_rate": null, "discovery_epochs": 0, "finetune_epochs": 2, "finetune_rate": 2e-5,
     "balance_kinds": 0.0, "optimizer": "adam", "mixed_precision": false
 }""")
-_ADDED_SINCE = {"offset": 0.0, "start_alike": False, "dropout": 0.0, "guides": True}
+_ADDED_SINCE: dict[str, Any] = {"file_column": None, "label_column": None}
+_ADDED_SINCE |= {"offset": 0.0, "start_alike": False, "dropout": 0.0, "guides": True}
+_FORMER_EM = "keras_gmpcaps>LogisticEM"  # what "em" computed
 _DEFAULTS = _ALWAYS_WRITTEN | _WRITTEN_IF_SET | _ADDED_SINCE
 
 
@@ -63,6 +65,7 @@ def _is_format_1(fields: Any) -> bool:
 
 def _filled(fields: Mapping[str, Any], num_classes: int) -> dict[str, Any]:
     filled = _DEFAULTS | dict(fields)
+    filled["routing"] = _FORMER_EM if filled["routing"] == "em" else filled["routing"]
     if filled["parts"] is None and num_classes:
         width = 16 if num_classes <= 32 else 32
         first = (
@@ -76,6 +79,7 @@ def is_checkpoint_of(archive: Mapping[str, Any], run: Recipe, stage: Recipe, dat
     """Whether a checkpoint is of this stage: it has a hash of the recipe's text and `data`."""
     fields = _DEFAULTS | run.to_fields() | stage.to_fields()
     fields |= {"format_version": 1, "white_level": None, "calibrate": False}
+    fields |= {"routing": "em"} if fields["routing"] == _FORMER_EM else {}
     fields["augmentation"] = {k: x for k, x in fields["augmentation"].items() if x or k != "pen"}
     keys = [key for key, x in _DEFAULTS.items() if key in _ALWAYS_WRITTEN or fields[key] != x]
 
@@ -84,7 +88,7 @@ def is_checkpoint_of(archive: Mapping[str, Any], run: Recipe, stage: Recipe, dat
         return hashlib.sha256(("{\n" + ",\n".join(lines) + "\n}\n" + data).encode()).hexdigest()
 
     unsettled = fields | {"parts": None}
-    is_default = _filled(unsettled, len(run.class_names)) == fields
+    is_default = _filled(unsettled, len(run.class_names))["parts"] == fields["parts"]
     return str(archive["arr_0"]) in {digest(fields), digest(unsettled if is_default else fields)}
 
 

@@ -8,7 +8,6 @@ import keras
 import numpy as np
 
 from keras_gmpcaps.datasets import Dataset, Split, duplicates
-from keras_gmpcaps.datasets.arrays import joined
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.inference.unknowns import ClassStatistics, class_views
 from keras_gmpcaps.models import Network
@@ -82,8 +81,9 @@ def fit(
     for warning in warnings:
         progress.warn(warning)
     stages = [
-        (stage, fitted if stage.holds_out else joined(dataset.train, dataset.validation))
-        for stage in plan(recipe, bool(held_out), start is not None)
+        (stage, fitted if stage.holds_out else dataset.train)
+        # A last stage learns from the images that we held out, but never from the user's own.
+        for stage in plan(recipe, bool(held_out) and not dataset.validation, start is not None)
     ]
     state.begin(recipe, stages, held_out)
     trainer = Trainer(stages, held_out, state, progress)

@@ -37,7 +37,7 @@ def train(
 
     The same call resumes an interrupted run, with the recipe that it began with.
 
-    Example:
+    Examples:
         ```python
         entry = gmp.train("photos_gmp", "sorter", data="photos", epochs=10)
         print(entry.metrics["validation"]["accuracy"])

@@ -28,7 +28,7 @@ class HyperModel(keras_tuner.HyperModel):
 
     `tuner.search` takes the arguments of `model.fit`. Any that is left out comes from the recipe.
 
-    Example:
+    Examples:
         ```python
         hypermodel = gmp.tuning.HyperModel("digits_gmp", vary=["depth"], epochs=1)
         tuner = keras_tuner.RandomSearch(hypermodel, "val_accuracy", max_trials=2)

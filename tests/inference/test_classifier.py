@@ -118,6 +118,19 @@ def test_any_model_predicts_evaluates_and_draws_from_its_file(own_backbone, gmpc
 
 
 @once
+@pytest.mark.parametrize("activation", [None, "softmax"])
+def test_a_dense_layer_under_our_loss_answers_with_its_classes(activation, tmp_path):
+    inner = [keras.layers.Flatten(), keras.layers.Dense(6, activation)]
+    model = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Rescaling(1 / 255), *inner])
+    model.compile("adam", gmp.CompetitiveCrossEntropy(3, from_logits=not activation))
+    model.save(tmp_path / "own.keras")
+    outputs = numpy(model(images := pixels(9, 8, 8, 1)))
+    expected = (outputs if activation else np.exp(outputs)).reshape(9, 2, 3).sum(2).argmax(1)
+    for given in model, tmp_path / "own.keras":
+        assert [row["label"] for row in gmp.predict(given, images)] == list(map(str, expected))
+
+
+@once
 def test_a_keras_file_runs_no_code(gmpcaps, tmp_path):
     layer = keras.layers.Lambda(lambda x: open("ran", "w").close() or x, output_shape=(8, 8, 1))  # noqa: PTH123
     keras.Sequential([keras.Input((8, 8, 1)), layer, plain()]).save("code.keras")

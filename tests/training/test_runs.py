@@ -198,6 +198,25 @@ def test_the_summary_gives_each_stage_and_warns_of_a_setback(gmpcaps, monkeypatc
 
 
 @pytest.mark.once
+def test_no_stage_learns_from_the_users_own_validation_images(tmp_path, data):
+    entry = train(tmp_path, Dataset(data.train, validation=data.test), **BRIEF, finish_epochs=1)
+    assert (entry.metrics["training_images"], entry.metrics["validation"]["images"]) == (150, 30)
+    assert gmp.evaluate(tmp_path, data.test)["trained_on"] == 0
+
+
+@pytest.mark.once
+def test_a_run_with_dropout_resumes_to_the_same_weights(tmp_path, data, monkeypatch):
+    whole = train(tmp_path / "whole", data, epochs=2, dropout=0.5)
+    interrupt_checkpoints(monkeypatch, lambda checkpoint: len(checkpoint.history) == 1)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "cut", data, epochs=2, dropout=0.5)
+    resumed = train(tmp_path / "cut", data, epochs=2, dropout=0.5)
+    assert all(
+        map(np.array_equal, *(gmp.zoo.load(x.folder).get_weights() for x in (whole, resumed)))
+    )
+
+
+@pytest.mark.once
 def test_without_a_folder_nothing_is_written(tmp_path, data, monkeypatch):
     monkeypatch.chdir(tmp_path)
     recipe = store.find_recipe("digits_gmp").replace(**TINY, epochs=1, competition=0)

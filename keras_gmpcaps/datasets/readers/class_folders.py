@@ -48,17 +48,11 @@ class ClassFolders(Source):
         return check_skipped(read_files(splits, spec), skip_bad)
 
 
-def open_new_classes(
-    data: str | Path,
-    scans: bool = False,
-    *,
-    file_column: str | None = None,
-    label_column: str | None = None,
-) -> Source:
+def open_new_classes(data: str | Path, scans: bool = False) -> Source:
     """Open a folder or label file of classes to enrol. Its `class_names` are those to learn."""
     from keras_gmpcaps.datasets import open_source  # which imports this module
 
-    source = open_source(data, scans=scans, file_column=file_column, label_column=label_column)
+    source = open_source(data, scans=scans)
     if not (isinstance(source, ClassFolders) and source.layout.train):
         raise UserError(f"{data} must be a folder with a folder of pictures for each new class.")
     if only := layouts.wrapper(source.tree):
