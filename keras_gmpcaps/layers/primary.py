@@ -8,9 +8,11 @@ from keras import ops
 
 from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, Sides, check_axes, check_size, pair
 from keras_gmpcaps.layers.convolutional import WideConvolution
+from keras_gmpcaps.layers.routed import AlikePrototypes
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, fused, whole_batch
 from keras_gmpcaps.ops.vectors import squash, unit
+from keras_gmpcaps.regularizers import STDDEV
 from keras_gmpcaps.utils.errors import UserError
 
 _squash = fused(squash)

@@ -48,7 +48,7 @@ def search(
     is_chief, out = not tuners.is_remote_worker(num_workers, overwrite), out.expanduser()
     request = parsing.to_builtins({"recipe": _identity(recipe), "set": overrides, "vary": vary})
     if out.is_file():
-        raise NotADirectoryError(f"{out} is a file. Give --out the name of a folder.")
+        raise NotADirectoryError(f"{out} is a file. Choose an --out elsewhere.")
     # Workers on other machines share the folder that their chief holds.
     with files.held(out) if is_chief else contextlib.nullcontext(), stored.temporary() as images:
         if is_chief:  # refuse now what would be refused later

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from helpers import ROOT, TINY, check_order_of_batches, interrupt_checkpoints
+from helpers import BRIEF, ROOT, TINY, check_order_of_batches, interrupt_checkpoints
 from keras_gmpcaps import store, training
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.store import migration
