@@ -35,8 +35,14 @@ _WRITTEN_IF_SET: dict[str, Any] = json.loads("""{
     "pretrain_rate": null, "discovery_epochs": 0, "finetune_epochs": 2, "finetune_rate": 2e-5,
     "balance_kinds": 0.0, "optimizer": "adam", "mixed_precision": false
 }""")
-_ADDED_SINCE: dict[str, Any] = {"file_column": None, "label_column": None}
-_ADDED_SINCE |= {"offset": 0.0, "start_alike": False, "dropout": 0.0, "guides": True}
+_ADDED_SINCE: dict[str, Any] = {
+    "file_column": None,
+    "label_column": None,
+    "offset": 0.0,
+    "start_alike": False,
+    "dropout": 0.0,
+    "guides": True,
+}
 _FORMER_EM = "keras_gmpcaps>LogisticEM"  # what "em" computed
 _DEFAULTS = _ALWAYS_WRITTEN | _WRITTEN_IF_SET | _ADDED_SINCE
 
