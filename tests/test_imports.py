@@ -29,4 +29,8 @@ print(sorted({{"keras", "tensorflow", "jax", "torch"}} & sys.modules.keys()))
 def test_keras_opens_our_files_in_any_order_of_import(imports):
     hidden = "import sys; sys.modules['tensorflow'] = None"  # it takes seconds to import
     script = f"{hidden}\nimport {imports}\nprint(keras.saving.load_model({str(STORED)!r}).name)"
-    assert python("-c", script, backend="jax").stdout == "gmp_capsnet\n"
+    script += """
+registered = set(keras.saving.get_custom_objects())
+import keras_gmpcaps.backbones, keras_gmpcaps.decoder, keras_gmpcaps.models
+print(set(keras.saving.get_custom_objects()) - registered)"""
+    assert python("-c", script, backend="jax").stdout == "gmp_capsnet\nset()\n"

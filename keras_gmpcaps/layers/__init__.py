@@ -5,7 +5,7 @@ Equations and sections are those of Abbassi, Ghiasi-Shirazi and Harati, "Deep mu
 capsule networks".
 """
 
-from keras_gmpcaps.layers import pixels  # noqa: F401
+from keras_gmpcaps.layers import decoders, pixels, transformer  # noqa: F401 (to register them)
 from keras_gmpcaps.layers.competing import PrototypeSelection
 from keras_gmpcaps.layers.guides import AppearanceGuide, Texture
 from keras_gmpcaps.layers.outputs import CapsuleLength, ClassProbabilities, ClassScores
