@@ -12,8 +12,7 @@ from keras_gmpcaps.inference import Classifier, Model
 from keras_gmpcaps.layers.base import FullPrecisionLayer
 from keras_gmpcaps.layers.decoders import WEIGHT, Reconstruction, Separation
 from keras_gmpcaps.models import probes
-from keras_gmpcaps.ops.backend import Tensor
-from keras_gmpcaps.ops.running import Runner
+from keras_gmpcaps.ops.backend import Runner, Tensor
 from keras_gmpcaps.utils.errors import UserError
 
 __all__ = ["reconstruct", "vary", "with_labels"]
@@ -59,10 +58,12 @@ def vary(model: keras.Model, image: np.ndarray, offsets: Sequence[float] = OFFSE
 
 def draw(model: Model, out: Path, data: Data | None = None, *, skip_bad: bool = False) -> None:
     """Write the picture of `gmpcaps reconstruct`: a few test images, or else training images."""
-    from keras_gmpcaps.reports import drawings  # imports Matplotlib
-    from keras_gmpcaps.reports.plots import canvas, sheets
+    from keras_gmpcaps.reports import (
+        drawings,  # imports Matplotlib
+        sheets,
+    )
 
-    canvas.check_format(out)
+    sheets.check_format(out)
     classifier = Classifier.load(model)
     dataset, names = drawings.load_for_picture(classifier, data, skip_bad, out)
     images = (dataset.test or dataset.train).sample(len(OFFSETS)).images
@@ -72,7 +73,7 @@ def draw(model: Model, out: Path, data: Data | None = None, *, skip_bad: bool = 
         figure = sheets.separations(images, decoded, scores, names)
     else:
         figure = sheets.reconstructions(images, decoded, vary(classifier.model, images[0]), OFFSETS)
-    canvas.save(figure, out)
+    sheets.save(figure, out)
 
 
 def _decoder(model: keras.Model) -> Reconstruction:

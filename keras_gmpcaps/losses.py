@@ -5,9 +5,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_gmpcaps.ops import groups, matching
+from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, require, whole_batch
-from keras_gmpcaps.ops.vectors import unit
+from keras_gmpcaps.ops.vectors import chamfer_distances, unit
 from keras_gmpcaps.tasks.verification import EACH
 from keras_gmpcaps.utils.errors import UserError
 
@@ -164,7 +164,7 @@ class ForgeryLoss(keras.losses.Loss):
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         scans = ops.reshape(*whole_batch(y_pred), (-1, 2 * EACH, *y_pred.shape[1:]))
         rivals = ops.concatenate([scans[:, 1:], ops.roll(scans[:, :1], 1, axis=0)], axis=1)
-        logs = ops.log(matching.distances(scans[:, :EACH], rivals, tuple(self.grid)) + 1e-3)
+        logs = ops.log(chamfer_distances(scans[:, :EACH], rivals, tuple(self.grid)) + 1e-3)
         pairs = [logs[:, a, b - 1] for a in range(EACH) for b in range(a + 1, EACH)]
         near = ops.stack(pairs, axis=1)
         far = ops.reshape(logs[:, :, EACH - 1 :], (-1, EACH * (EACH + 1)))

@@ -6,8 +6,8 @@ import keras
 from keras import ops
 
 from keras_gmpcaps.ops import groups
-from keras_gmpcaps.ops.answers import PRESENT
 from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.tasks.multi_label import PRESENT
 
 __all__ = ["ClassAccuracy"]
 

@@ -13,7 +13,7 @@ import keras_gmpcaps as gmp
 from benchmarks.accuracy.architectures import routing_jobs
 from benchmarks.speed import backend, plain
 from keras_gmpcaps.models import Network
-from keras_gmpcaps.ops.routing import plain_routing
+from keras_gmpcaps.ops.dynamic import plain_routing
 from keras_gmpcaps.recipes import Recipe
 
 Step = Callable[[], Any]

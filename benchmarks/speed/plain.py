@@ -4,7 +4,7 @@ import keras
 
 from keras_gmpcaps import layers, ops
 from keras_gmpcaps.ops.backend import Tensor
-from keras_gmpcaps.ops.routing import plain_routing
+from keras_gmpcaps.ops.dynamic import plain_routing
 
 
 class _PlainCapsules(layers.DenseCapsules):

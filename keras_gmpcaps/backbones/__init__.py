@@ -1,10 +1,9 @@
 """Networks from pixels, 0 to 1, to the feature map that primary capsules are cut from."""
 
-from keras_gmpcaps.backbones.applications import application
-from keras_gmpcaps.backbones.densenets import densenet, densenet121
+from keras_gmpcaps.backbones.applications import application, densenet121
 from keras_gmpcaps.backbones.dinov2 import dinov2_small
 from keras_gmpcaps.backbones.resnets import resnet18, resnet50
-from keras_gmpcaps.backbones.stems import compact, detailed, paper_stem, residual
+from keras_gmpcaps.backbones.stems import compact, densenet, detailed, paper_stem, residual
 
 __all__ = [
     "application",

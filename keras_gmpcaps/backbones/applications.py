@@ -9,7 +9,8 @@ import keras
 import numpy as np
 
 from keras_gmpcaps.backbones import pretrained
-from keras_gmpcaps.backbones.pretrained import Weights
+from keras_gmpcaps.backbones.pretrained import MEAN, STD, Weights
+from keras_gmpcaps.backbones.stems import Halves
 from keras_gmpcaps.utils.errors import UserError
 
 NAMES = [name for name in dir(keras.applications) if name[0].isupper()]
@@ -44,7 +45,7 @@ def named(name: str, input_shape: tuple[int, ...], weights: Weights = None) -> k
     """The network `name` of `keras.applications` as a backbone, for grey or RGB images."""
     images = keras.Input(input_shape)
     x = pretrained.to_rgb(images)
-    network = without_top(name, x.shape[1:], weights)
+    network = _without_top(name, x.shape[1:], weights)
     if name.startswith("EfficientNetB"):
         # It scales the pixels itself, with a layer that it has only when it downloads its weights.
         # A trained model is built again without them, so that scaling is replaced by its equal.
@@ -55,7 +56,42 @@ def named(name: str, input_shape: tuple[int, ...], weights: Weights = None) -> k
     return keras.Model(images, network(x), name="backbone")
 
 
-def without_top(name: str, shape: tuple[int, ...], weights: Weights) -> keras.Model:
+def densenet121(input_shape: tuple[int, ...], weights: Weights = None) -> keras.Model:
+    """Builds the first two blocks of `keras.applications.DenseNet121`.
+
+    Examples:
+        >>> densenet121((32, 32, 3)).output_shape  # doctest: +SKIP
+        (None, 4, 4, 512)
+
+    Args:
+        input_shape: `(rows, columns, channels)`, grey or RGB, at least 32 pixels a side.
+        weights: `"pretrained"` or `"imagenet"`, which Keras downloads; or a weights file of
+            `DenseNet121(include_top=False)` that was trained with its `preprocess_input`; or `None`
+            for random ones.
+
+    Returns:
+        A model from pixels in 0 to 1 to 512 features for each square of 8 pixels.
+    """
+    return densenet121_halves(input_shape, weights).backbone
+
+
+def densenet121_halves(input_shape: tuple[int, ...], weights: Weights) -> Halves:
+    rows, columns, channels = input_shape
+    if min(rows, columns) < 32 or channels not in (1, 3):
+        raise UserError(
+            "DenseNet121 needs grey or RGB images of at least 32 pixels a side. "
+            f"Received: {tuple(input_shape)}"
+        )
+    whole = _without_top("DenseNet121", (rows, columns, 3), weights)
+    cut = whole.get_layer("pool3_relu").output  # the second block's features, normalised
+    images = keras.Input(input_shape)
+    scaling = keras.layers.Normalization(mean=MEAN, variance=[s**2 for s in STD])
+    x = keras.Model(whole.input, cut, name="two_blocks")(scaling(pretrained.to_rgb(images)))
+    rest = keras.Model(cut, whole.output, name="rest")
+    return Halves(keras.Model(images, x, name="backbone"), rest)
+
+
+def _without_top(name: str, shape: tuple[int, ...], weights: Weights) -> keras.Model:
     """Builds a network of `keras.applications`. "pretrained" and "imagenet" are downloaded."""
     source = None if weights is None else str(Path(weights).expanduser())
     source = "imagenet" if source == pretrained.PRETRAINED else source

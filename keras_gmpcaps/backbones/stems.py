@@ -1,9 +1,10 @@
-"""Plain stacks of convolutions."""
+"""The small convolutional backbones, which are trained from scratch."""
 
 import math
+from typing import NamedTuple
 
 import keras
-from keras import layers
+from keras import KerasTensor, layers
 
 from keras_gmpcaps.layers.base import check_size
 from keras_gmpcaps.layers.convolutional import BatchNormalization, WideConvolution
@@ -138,7 +139,58 @@ def paper_stem(input_shape: tuple[int, ...], width: int = 256, kernel_size: int 
     return keras.Model(images, x, name="backbone")
 
 
-def convolution(x: keras.KerasTensor, filters: int, size: int, stride: int) -> keras.KerasTensor:
+def densenet(input_shape: tuple[int, ...], width: int = 32, depth: int = 2) -> keras.Model:
+    """Builds the first two blocks of a small DenseNet, as in Figure 2 of Abbassi et al.
+
+    Examples:
+        >>> densenet((64, 64, 1)).output_shape
+        (None, 8, 8, 128)
+
+    Args:
+        input_shape: `(rows, columns, channels)`.
+        width: The channels that each convolution adds in the second block. The first adds half.
+        depth: Convolutions in each block.
+
+    Returns:
+        A model from pixels in 0 to 1 to a feature map of at most 8x8.
+    """
+    return densenet_halves(input_shape, width, depth).backbone
+
+
+class Halves(NamedTuple):
+    """A DenseNet up to the end of its second block, and from there to its last feature map."""
+
+    backbone: keras.Model
+    rest: keras.Model
+
+
+def densenet_halves(input_shape: tuple[int, ...], width: int, depth: int) -> Halves:
+    width, depth = positive("width", width), positive("depth", depth)
+    half = max(width // 2, 1)
+    x = images = keras.Input(input_shape)
+    while max(x.shape[1:3]) > 4 * LARGEST_MAP:
+        x = convolution(x, half, 5 if x is images else 3, 2)
+    x = convolution(x, width, 3, 2 if max(x.shape[1:3]) > 2 * LARGEST_MAP else 1)
+    x = _dense_block(x, half, depth)
+    x = _dense_block(_transition(x, 2 * width, max(x.shape[1:3]) > LARGEST_MAP), width, depth)
+    features = keras.Input(x.shape[1:])
+    last = _dense_block(_transition(features, 4 * width, True), 2 * width, depth)
+    return Halves(keras.Model(images, x, name="backbone"), keras.Model(features, last, name="rest"))
+
+
+def _dense_block(x: KerasTensor, growth: int, depth: int) -> KerasTensor:
+    # Each feature is normalised once, where it is made. The original does so again in every layer
+    # that reads it, which on a CPU costs more than the convolutions.
+    for _ in range(depth):
+        x = layers.Concatenate()([x, convolution(x, growth, 3, 1)])
+    return x
+
+
+def _transition(x: KerasTensor, filters: int, halve: bool) -> KerasTensor:
+    return convolution(layers.AveragePooling2D(2, padding="same")(x) if halve else x, filters, 1, 1)
+
+
+def convolution(x: KerasTensor, filters: int, size: int, stride: int) -> KerasTensor:
     """Applies a convolution, batch normalisation and a ReLU."""
     return _activation(layers.Conv2D(filters, size, stride, padding="same", use_bias=False)(x))
 
@@ -157,6 +209,6 @@ def _filters(width: int, stage: int) -> int:
     return positive("width", width) * min(stage + 1, 3)
 
 
-def _activation(x: keras.KerasTensor) -> keras.KerasTensor:
+def _activation(x: KerasTensor) -> KerasTensor:
     # Keras's momentum of 0.99 would leave the statistics unsettled after a short run.
     return layers.ReLU()(BatchNormalization(momentum=0.9)(x))

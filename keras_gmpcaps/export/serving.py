@@ -15,9 +15,9 @@ from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.layers.pixels import is_scaled
 from keras_gmpcaps.layers.preprocessing import LAYERS
 from keras_gmpcaps.models import probes
-from keras_gmpcaps.ops import matching
-from keras_gmpcaps.ops.answers import answer
 from keras_gmpcaps.ops.backend import Tensor
+from keras_gmpcaps.ops.groups import answer
+from keras_gmpcaps.ops.vectors import chamfer_distances
 from keras_gmpcaps.prototypes.surveys import by_group
 from keras_gmpcaps.tasks import verification
 
@@ -132,7 +132,7 @@ class ServedVerifier(Served):
         images, references = self._preprocess(images), self._preprocess(references)
         ours, theirs = (self.network(x, training=False)[None] for x in (images, references))
         grid = tuple(self._engine.strokes.grid)
-        to, among = (matching.distances(x, theirs, grid)[0] for x in (ours, theirs))
+        to, among = (chamfer_distances(x, theirs, grid)[0] for x in (ours, theirs))
         score = verification.scores(to, among, self._usual, xp=ops)
         accepted = (score >= self._threshold) & _has_ink(images) & ops.all(_has_ink(references))
         threshold = ops.zeros_like(score) + self._threshold

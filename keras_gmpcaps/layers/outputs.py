@@ -8,9 +8,9 @@ from keras import ops
 from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_axes, producer
 from keras_gmpcaps.layers.competing import CLASS_WEIGHT, SelfCompetingLayer
 from keras_gmpcaps.ops import groups
-from keras_gmpcaps.ops.answers import PRESENT
 from keras_gmpcaps.ops.backend import Tensor, fused, is_traced, require
 from keras_gmpcaps.ops.vectors import length
+from keras_gmpcaps.tasks.multi_label import PRESENT
 from keras_gmpcaps.utils.errors import UserError
 
 _NOT_LENGTHS = (

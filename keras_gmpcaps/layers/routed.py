@@ -10,9 +10,8 @@ from keras import ops
 from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_axes, check_size
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, fused
-from keras_gmpcaps.ops.routing import LogisticEM, Routing, get_routing, serialize_routing
+from keras_gmpcaps.ops.routing import LogisticEM, Routing, Votes, get_routing, serialize_routing
 from keras_gmpcaps.ops.vectors import normalize_lengths, widen
-from keras_gmpcaps.ops.votes import Votes
 from keras_gmpcaps.regularizers import STDDEV
 
 # Parents that may start mid-range. More would saturate before one could stand out from the rest.

@@ -11,8 +11,8 @@ from keras_gmpcaps.layers.base import Shape, Sides, check_axes, pair
 from keras_gmpcaps.layers.routed import RoutedLayer
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, fused
+from keras_gmpcaps.ops.routing import Votes
 from keras_gmpcaps.ops.vectors import widen
-from keras_gmpcaps.ops.votes import Votes
 from keras_gmpcaps.utils.errors import UserError
 
 

@@ -4,8 +4,7 @@ import keras
 from keras import KerasTensor
 
 from keras_gmpcaps import layers
-from keras_gmpcaps.backbones.densenets import Halves
-from keras_gmpcaps.backbones.stems import convolution
+from keras_gmpcaps.backbones.stems import Halves, convolution
 from keras_gmpcaps.models.inputs import features, image_input, pooled
 from keras_gmpcaps.recipes import Recipe
 

@@ -18,9 +18,9 @@ from keras_gmpcaps.losses import CompetitiveCrossEntropy
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.models.fine_tuning import for_fine_tuning
 from keras_gmpcaps.models.network import Network
-from keras_gmpcaps.ops import matching
-from keras_gmpcaps.ops.answers import answer
-from keras_gmpcaps.ops.running import Runner, compiled
+from keras_gmpcaps.ops.backend import Runner, compiled
+from keras_gmpcaps.ops.groups import answer
+from keras_gmpcaps.ops.vectors import chamfer_distances
 from keras_gmpcaps.prototypes.surveys import Survey
 from keras_gmpcaps.tasks.verification import NO_CLASSES
 from keras_gmpcaps.utils.errors import UserError
@@ -131,7 +131,7 @@ class VerifierEngine(KerasEngine):
         super().__init__(model)
         self._run, self.strokes = Runner(model), model.layers[-1]
         grid = tuple(self.strokes.grid)
-        self._compare = compiled(lambda a, b: matching.distances(a[None], b[None], grid)[0])
+        self._compare = compiled(lambda a, b: chamfer_distances(a[None], b[None], grid)[0])
 
     @property
     def threshold(self) -> float:

@@ -8,7 +8,7 @@ from keras_gmpcaps.models import probes
 from keras_gmpcaps.models.engine import engine_for
 from keras_gmpcaps.models.network import with_calibration
 from keras_gmpcaps.ops import groups
-from keras_gmpcaps.ops.running import Runner
+from keras_gmpcaps.ops.backend import Runner
 from keras_gmpcaps.prototypes.surveys import Survey
 from keras_gmpcaps.tasks.classification import fit_temperature
 from keras_gmpcaps.utils.errors import UserError

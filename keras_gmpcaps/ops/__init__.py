@@ -5,7 +5,7 @@ networks":
 
 | equation | function |
 |---|---|
-| 1 and 2 | `routing.plain_routing`, which `dynamic_routing` equals in less time and memory |
+| 1 and 2 | `dynamic.plain_routing`, which `dynamic_routing` equals in less time and memory |
 | 3 and 4 | `squash` |
 | 5 | `groups.shares` |
 | 6 to 8 | `losses.competitive_cross_entropy` |
@@ -16,8 +16,8 @@ Axes have one alphabet: `b` batch, `i` child, `j` parent, `d` and `e` the dimens
 and of a parent, `g` group (a part or a class), `k` prototype within its group, and `f` feature.
 """
 
-from keras_gmpcaps.ops.routing import Routing, dynamic_routing
+from keras_gmpcaps.ops.dynamic import dynamic_routing
+from keras_gmpcaps.ops.routing import Routing, Votes
 from keras_gmpcaps.ops.vectors import length, squash
-from keras_gmpcaps.ops.votes import Votes
 
 __all__ = ["Routing", "Votes", "dynamic_routing", "length", "squash"]

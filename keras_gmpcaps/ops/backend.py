@@ -1,13 +1,15 @@
-"""What `keras.ops` lacks, written for each backend: devices, replicas, loops and assertions."""
+"""What `keras.ops` lacks, written for each backend: devices, replicas, compiling and checks."""
 
 import contextlib
 import contextvars
 import functools
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_gmpcaps.utils.errors import UserError
@@ -15,6 +17,7 @@ from keras_gmpcaps.utils.errors import UserError
 Tensor: TypeAlias = Any  # of whichever backend is in use
 Step: TypeAlias = Callable[[Tensor, Sequence[Tensor]], tuple[Tensor, Sequence[Tensor]]]
 
+_PIXELS_A_BATCH = 200_000
 _portable = contextvars.ContextVar("portable", default=False)
 
 
@@ -78,18 +81,23 @@ def on_cpu() -> bool:
     return local_devices()[0].startswith("cpu")
 
 
+def _replica_context() -> Any:
+    """TensorFlow's, if this is one of several `tf.distribute` replicas."""
+    if keras.backend.backend() != "tensorflow":
+        return None
+    import tensorflow as tf
+
+    context = tf.distribute.get_replica_context()
+    return context if context and context.num_replicas_in_sync > 1 else None
+
+
 def whole_batch(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Under `tf.distribute`, each tensor joined over all replicas. Elsewhere, as it is."""
-    if keras.backend.backend() == "tensorflow":
-        import tensorflow as tf
+    if not (context := _replica_context()):
+        return tensors
+    import tensorflow as tf
 
-        context = tf.distribute.get_replica_context()
-        if context and context.num_replicas_in_sync > 1:
-            return tuple(
-                tf.ensure_shape(context.all_gather(x, axis=0), (None, *x.shape[1:]))
-                for x in tensors
-            )
-    return tensors
+    return tuple(tf.ensure_shape(context.all_gather(x, 0), (None, *x.shape[1:])) for x in tensors)
 
 
 def counted_once(loss: Tensor) -> Tensor:
@@ -98,15 +106,11 @@ def counted_once(loss: Tensor) -> Tensor:
     A machine's `tf.distribute` replicas share a layer's list of losses, and each sums all of it.
     So the first replica's loss carries the value, and the others' only their gradients.
     """
-    if keras.backend.backend() == "tensorflow":
-        import tensorflow as tf
-
-        context = tf.distribute.get_replica_context()
-        if context and context.num_replicas_in_sync > 1:
-            local = len(context.strategy.extended.worker_devices)
-            first = ops.cast(context.replica_id_in_sync_group % local == 0, loss.dtype)
-            return loss - (1 - first) * ops.stop_gradient(loss)
-    return loss
+    if not (context := _replica_context()):
+        return loss
+    local = len(context.strategy.extended.worker_devices)
+    first = ops.cast(context.replica_id_in_sync_group % local == 0, loss.dtype)
+    return loss - (1 - first) * ops.stop_gradient(loss)
 
 
 def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -129,11 +133,6 @@ def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return (function if is_portable() or tf.executing_eagerly() else compiled)(*args)
 
     return wrapper
-
-
-def recomputed(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """`function`, whose intermediates are made anew for the backward pass instead of being kept."""
-    return function if is_portable() else keras.remat(function)
 
 
 def scan(step: Step, carry: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
@@ -199,3 +198,61 @@ def require(condition: Tensor, message: str) -> None:
         tf.debugging.Assert(condition, [message])
     elif not getattr(condition, "is_meta", False) and not condition:  # on meta, torch infers shapes
         fail()
+
+
+def compiled(function: Callable) -> Callable:
+    """A function of arrays, compiled once for each of their shapes."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.jit(function)
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        function = tf.function(function, autograph=False)
+    return lambda *arrays: function(*map(ops.convert_to_tensor, arrays))
+
+
+class Runner:
+    """As `model.predict`, in batches that suit the images. It reads the weights at each call.
+
+    `then` is a function of the model's outputs, compiled with it. Keras's own prediction warns of
+    retracing once a program has a few models, and on JAX needs batches that the devices divide.
+    """
+
+    def __init__(self, model: keras.Model, then: Callable[[Any], Any] = lambda x: x) -> None:
+        self._model, self._then = model, then
+
+    def __call__(self, images: np.ndarray) -> Any:
+        largest = int(np.clip(_PIXELS_A_BATCH // images[0].size, 8, 256))
+        steps = math.ceil(len(images) / largest)
+        size = math.ceil(len(images) / steps)
+        if keras.backend.backend() == "jax":  # it compiles for each size
+            size = min(2 ** math.ceil(math.log2(size)), largest)
+        batches = np.resize(np.arange(len(images)), (steps, size))
+        outputs = [
+            keras.tree.map_structure(ops.convert_to_numpy, self._step(batch))
+            for batch in (images[indices].astype("float32") for indices in batches)
+        ]
+        return keras.tree.map_structure(lambda *x: np.concatenate(x)[: len(images)], *outputs)
+
+    @functools.cached_property
+    def _step(self) -> Callable[[np.ndarray], Any]:
+        model, then = self._model, self._then
+
+        def step(images: Tensor) -> Any:
+            return then(model(ops.convert_to_tensor(images), training=False))
+
+        if keras.backend.backend() == "torch":
+            import torch
+
+            return torch.no_grad()(step)
+        if keras.backend.backend() == "tensorflow":
+            import tensorflow as tf
+
+            spec = tf.TensorSpec((None, *model.inputs[0].shape[1:]))
+            traced = tf.function(step, autograph=False).get_concrete_function(spec)
+            return lambda images: traced(tf.constant(images))
+        pure = compiled(lambda state, x: then(model.stateless_call(*state, x, training=False)[0]))
+        variables = model.trainable_variables, model.non_trainable_variables
+        return lambda images: pure([[x.value for x in some] for some in variables], images)

@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_gmpcaps.ops.backend import Tensor, require
 from keras_gmpcaps.ops.vectors import length
+from keras_gmpcaps.tasks.multi_label import PRESENT
 from keras_gmpcaps.utils.errors import UserError
 
 Counts: TypeAlias = tuple[int, ...]
@@ -101,6 +102,31 @@ def shares(x: Tensor) -> Tensor:
 def class_probabilities(lengths: Tensor, counts: Counts) -> Tensor:
     """The `shares` of the classes' summed lengths: `(b, prototypes)` to `(b, classes)`."""
     return shares(ops.sum(by_group(lengths, counts), axis=2))
+
+
+def answer(readings: dict[str, Tensor], counts: Counts) -> dict[str, Tensor]:
+    """To the `lengths`, adds the likeliest class and its longest prototype.
+
+    It adds Eq. 5's `probabilities` `(b,g)` too, unless the model has calibrated ones. A model for
+    several labels has `scores` in their place, and then it adds which classes are `present`.
+    """
+    readings = dict(readings)
+    lengths, scores = readings["lengths"], readings.pop("scores", None)
+    probabilities = class_probabilities(lengths, counts) if scores is None else scores
+    chosen = first_largest(probabilities)
+    own = ops.sum(by_group(lengths, counts) * chosen[..., None], axis=1)
+    return {
+        "probabilities": probabilities,
+        "class_id": _place(chosen),
+        "prototype_id": _place(first_largest(own)),
+        **({} if scores is None else {"present": ops.cast(scores > PRESENT, "int32")}),
+    } | readings
+
+
+def _place(one_hot: Tensor) -> Tensor:
+    # Counted from one: LiteRT folds a product with zeros alone into an empty tensor.
+    places = ops.cast(np.arange(1, one_hot.shape[1] + 1), one_hot.dtype)
+    return ops.cast(ops.max(one_hot * places, axis=1) - 1, "int32")
 
 
 def check_predictions(y_pred: Tensor) -> None:

@@ -1,136 +1,90 @@
-"""Routing: how children's votes are summed into their parents."""
+"""Routing: what each child votes for, and how the votes are summed into the parents."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import keras
-import numpy as np
 from keras import ops
 
-from keras_gmpcaps.ops import chunked
-from keras_gmpcaps.ops.backend import Tensor, fused, is_portable, recomputed
-from keras_gmpcaps.ops.vectors import length, squash, squash_sums, unit, widen
-from keras_gmpcaps.ops.votes import Votes
+from keras_gmpcaps.ops.backend import Tensor, fused, is_portable
+from keras_gmpcaps.ops.dynamic import dynamic_routing
+from keras_gmpcaps.ops.vectors import length, squash, squash_sums, unit
 from keras_gmpcaps.utils.errors import UserError
 
 Learned = Mapping[str, Tensor]
 Gaussians = tuple[Tensor, Tensor, Tensor]  # means and variances `(b,j,e)`, and log-weights `(b,j)`
 
-_FEW_IMAGES, _FEW_PRODUCTS, _FEW_DIMENSIONS = 4, 2**24, 32
-
-
-def plain_routing(
-    children: Tensor,
-    kernel: Tensor,
-    num_iterations: int = 3,
-    *,
-    gain: float = 1.0,
-    exact_gradients: bool = True,
-    offset: float = 0.0,
-) -> tuple[Tensor, Tensor]:
-    """Eq. 1 and 2 as printed. Returns the parents `(b,j,e)` and the last couplings `(b,i,j)`."""
-    votes = ops.einsum("bid,ijde->bije", children, kernel)  # Eq. 1
-    logits = ops.zeros_like(votes[..., 0])
-    for remaining in reversed(range(num_iterations)):
-        couplings = ops.softmax(logits, axis=2)  # Eq. 2: a child shares itself among the parents
-        if not exact_gradients:
-            couplings = ops.stop_gradient(couplings)
-        parents = squash_sums(ops.einsum("bij,bije->bje", couplings, votes), gain, offset)
-        if remaining:
-            logits = logits + ops.einsum("bije,bje->bij", votes, parents)
-    return parents, couplings
-
-
-def dynamic_routing(
-    children: Tensor,
-    kernel: Tensor,
-    num_iterations: int = 3,
-    *,
-    gain: float = 1.0,
-    exact_gradients: bool = True,
-    offset: float = 0.0,
-) -> Tensor:
-    """Routes child capsules to parent capsules by agreement (Sabour, Frosst and Hinton 2017).
-
-    Child `i` casts the vote `û_ij = W_ij u_i` for parent `j`. Each round takes the couplings
-    `c_ij = softmax_j(b_ij)` and the parents `v_j = squash(gain * Σ_i c_ij û_ij)`, and adds
-    `û_ij · v_j` to `b_ij`, which starts at zero (Eq. 1 to 3 of Abbassi et al.). A large batch is
-    routed a few children at a time, so its votes are never all in memory.
-
-    Examples:
-        >>> tuple(dynamic_routing(ops.ones((2, 5, 4)), ops.ones((5, 3, 4, 6))).shape)
-        (2, 3, 6)
-
-    Args:
-        children: `(batch, children, child_dim)`.
-        kernel: `(children, parents, child_dim, parent_dim)`, a matrix for each pair.
-        num_iterations: Rounds of routing. With one, all couplings are equal.
-        gain: Multiplies each parent's weighted sum before the squash.
-        exact_gradients: `False` treats the couplings as constants, so that only the last round
-            carries gradients. The values stay the same.
-        offset: The length of a constant vector that is then added to that sum.
-
-    Returns:
-        The parents, `(batch, parents, parent_dim)`, in at least float32.
-    """
-    children, kernel = widen(children), widen(kernel)
-    shapes = tuple(children.shape), tuple(kernel.shape)
-    if tuple(map(len, shapes)) != (3, 4) or shapes[0][1:] != shapes[1][::2]:
-        raise UserError(
-            "Routing needs children (batch, i, d) and a kernel (i, j, d, e) with the same i and d. "
-            f"Received: children {shapes[0]}, kernel {shapes[1]}"
-        )
-    if num_iterations < 1:
-        raise UserError(f"`num_iterations` must be at least 1. Received: {num_iterations}")
-    route = _route_votes if _is_light(*shapes) else chunked.route
-    return route(children, kernel, num_iterations, float(gain), float(offset), exact_gradients)
-
-
-def _is_light(children: tuple, kernel: tuple) -> bool:
-    """Whether it pays to form the votes: for a few images, and in an export, which serves few."""
-    (batch, _, d), (i, j, _, e) = children, kernel
-    is_few = is_portable() or (isinstance(batch, int) and batch <= _FEW_IMAGES)
-    return is_few and i * j * j * e <= _FEW_PRODUCTS and d <= _FEW_DIMENSIONS
-
-
-@fused
-def _route_votes(
-    children: Tensor, kernel: Tensor, rounds: int, gain: float, offset: float, exact: bool
-) -> Tensor:
-    """One pass over the kernel, where `chunked.route` makes two in each round.
-
-    All parents' votes are one matrix, and `own` picks each one's columns. That is `j` times the
-    multiplications, but one large product is quicker than `j` thin ones.
-    """
-    i, j, _, e = kernel.shape
-    votes = _form_votes(children, kernel)
-    own = ops.cast(np.eye(j, dtype="float32").repeat(e, axis=1), votes.dtype)
-
-    def parents_of(sums: Tensor) -> Tensor:
-        return squash_sums(ops.reshape(sums, (-1, j, e)), gain, offset)
-
-    history = parents = parents_of(ops.full((1, 1, i), 1 / j, votes.dtype) @ votes)
-    for _ in range(rounds - 1):
-        logits = (own * ops.reshape(history, (-1, 1, j * e))) @ ops.transpose(votes, (0, 2, 1))
-        couplings = ops.softmax(logits if exact else ops.stop_gradient(logits), axis=1)
-        parents = parents_of(ops.sum(own * (couplings @ votes), axis=1))
-        history = history + parents
-    return parents
-
-
-def _form_votes(children: Tensor, kernel: Tensor) -> Tensor:
-    """`(b, i, j·e)`. For a few images, `einsum` would spend its time rearranging the kernel."""
-    i, j, d, e = kernel.shape
-    if is_portable():  # an export's kernel is constant, and is rearranged once
-        by_child = ops.reshape(ops.transpose(kernel, (0, 2, 1, 3)), (i, d, j * e))
-        return ops.transpose(ops.transpose(children, (1, 0, 2)) @ by_child, (1, 0, 2))
-    votes = sum(children[:, :, n, None, None] * kernel[:, :, n] for n in range(d))
-    return ops.reshape(votes, (-1, i, j * e))
-
-
 _FLOOR = 1e-2  # of a variance. With 1e-4, parents collapse onto single votes and never learn.
 _USUAL_VARIANCE = 0.02  # of a fresh layer's votes, with that floor; β_u counts from there
 _LAST_LAMBDA = 4.0
+
+
+class Votes(NamedTuple):
+    """The votes `û_ij = W_ij u_i` of a capsule layer (Eq. 1 of Abbassi et al.), for a `Routing`.
+
+    Only `tensor` forms them all in memory, so prefer the other methods. A child that is all zeros,
+    such as that of a masked step, casts no vote. The axes are `b` batch, `i` child, `j` parent,
+    and `d` and `e` the dimensions of a child and of a parent.
+
+    Examples:
+        >>> votes = Votes(children=ops.ones((2, 5, 4)), kernel=ops.ones((5, 3, 4, 6)))
+        >>> tuple(votes.tensor().shape), tuple(votes.summed(votes.even()).shape)
+        ((2, 5, 3, 6), (2, 3, 6))
+
+    Attributes:
+        children: `(b,i,d)`.
+        kernel: `(parts,j,d,e)`. With more children than parts, every position has those matrices.
+        gain: Brings an evenly coupled sum to a length of about one: a number, or `(b,1,1)`.
+        offset: The length of a constant vector that is added to such a sum.
+    """
+
+    children: Tensor
+    kernel: Tensor
+    gain: Tensor = 1.0
+    offset: float = 0.0
+
+    def tensor(self) -> Tensor:
+        """Returns all the votes, `(b,i,j,e)`."""
+        return _flat(ops.einsum("bpid,ijde->bpije", self._by_position(self.children), self.kernel))
+
+    def activations(self) -> Tensor:
+        """Returns each child's length, `(b,i)`."""
+        return length(self.children)
+
+    def even(self) -> Tensor:
+        """Returns the couplings `(b,i,j)` under which a child shares itself equally."""
+        j = self.kernel.shape[1]
+        return ops.zeros_like(self.children[:, :, :1]) + ops.full((j,), 1 / j, self.kernel.dtype)
+
+    def total(self) -> Tensor:
+        """Returns each parent's unweighted sum of votes, `(b,j,e)`."""
+        pooled = ops.sum(self._by_position(self.children), axis=1)
+        return ops.einsum("bid,ijde->bje", pooled, self.kernel)
+
+    def summed(self, couplings: Tensor = None) -> Tensor:
+        """Returns the sums `(b,j,e)` to squash, under `couplings` `(b,i,j)` or even ones."""
+        _, j, _, e = self.kernel.shape
+        if couplings is None:
+            sums = self.total() / j
+        else:
+            pair = self._by_position(couplings), self._by_position(self.children)
+            sums = ops.einsum("bijd,ijde->bje", ops.einsum("bpij,bpid->bijd", *pair), self.kernel)
+        return self.gain * sums + self.offset / e**0.5
+
+    def agreement(self, parents: Tensor) -> Tensor:
+        """Returns each vote's dot product `(b,i,j)` with its parent in `parents` `(b,j,e)`."""
+        expected = ops.einsum("bje,ijde->bijd", parents, self.kernel)
+        return _flat(ops.einsum("bpid,bijd->bpij", self._by_position(self.children), expected))
+
+    def _by_position(self, x: Tensor) -> Tensor:
+        """`(b,i,n)` as `(b, positions, parts, n)`."""
+        parts = self.kernel.shape[0]
+        return ops.reshape(x, (-1, ops.shape(x)[1] // parts, parts, x.shape[2]))
+
+
+def _flat(x: Tensor) -> Tensor:
+    """Positions and parts as one axis of children."""
+    return ops.reshape(x, (-1, ops.shape(x)[1] * x.shape[2], *x.shape[3:]))
 
 
 class Routing:
@@ -257,7 +211,7 @@ class EM(Routing):
         gaussians = m_step(*fixed, votes.even())
         for _ in range(num_iterations - 2):
             # Only the small Gaussians outlive a round. The backward pass makes the rest anew.
-            gaussians = recomputed(step)(*fixed, *gaussians)
+            gaussians = (step if is_portable() else keras.remat(step))(*fixed, *gaussians)
         return _e_step(fixed[0], *gaussians, power)
 
 

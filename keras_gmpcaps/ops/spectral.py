@@ -17,7 +17,6 @@ from keras_gmpcaps.ops.backend import Tensor, is_portable, on_cpu
 Pair = tuple[int, int]
 
 _MOST_NUMBERS = 2**28  # in the transformed kernel, or in a transform
-_MANY_CHANNELS = 64
 _MEMORY_COST = 64  # multiplications that take as long as writing and reading back one number
 
 
@@ -39,9 +38,7 @@ def convolve(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
         return direct()
     batch = ops.shape(images)[0]
     if isinstance(batch, int):
-        if batch >= threshold:
-            return spectral()
-        return patch_convolution(images, kernel, stride)
+        return spectral() if batch >= threshold else direct()
     if backend.backend() == "jax":  # a symbolic size, in shape inference or export
         return direct()
     return ops.cond(batch >= threshold, spectral, direct)
@@ -59,26 +56,6 @@ def break_even_batch(size: Pair, kernel_shape: tuple[int, ...], stride: int) -> 
     if direct < 2 * spectral:
         return None
     return math.ceil(products * phases * filters * (taps + _MEMORY_COST) / (direct - spectral))
-
-
-def patch_convolution(images: Tensor, kernel: Tensor, stride: int) -> Tensor:
-    """As matrix products. A backend's own would first rearrange the kernel."""
-    *window, channels, filters = kernel.shape
-    _, rows, columns, _ = images.shape
-    places = np.arange(rows * columns, dtype="int32").reshape(rows, columns)
-    places = np.lib.stride_tricks.sliding_window_view(places, window)[::stride, ::stride]
-    # JAX and torch share a product for each tap among their threads, but not one thin product.
-    by_tap = channels >= _MANY_CHANNELS and backend.backend() != "tensorflow"
-    count = math.prod(window) if by_tap else 1
-    indices = places.reshape(math.prod(places.shape[:2]), count, -1).transpose(1, 0, 2)
-    patches = ops.take(ops.reshape(images, (-1, rows * columns, channels)), indices, axis=1)
-    kernel = ops.reshape(kernel, (count, -1, filters))
-    patches = ops.reshape(ops.swapaxes(patches, 0, 1), (count, -1, kernel.shape[1]))
-    if by_tap:
-        outputs = ops.sum(patches @ kernel, axis=0)
-    else:
-        outputs = ops.squeeze(patches, 0) @ ops.squeeze(kernel, 0)
-    return ops.reshape(outputs, (-1, *places.shape[:2], filters))
 
 
 def spectral_convolution(images: Tensor, kernel: Tensor, stride: int) -> Tensor:

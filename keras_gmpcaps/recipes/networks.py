@@ -62,9 +62,9 @@ BACKBONES = {
     "detailed": Backbone(_IN + "stems:detailed", _SIZE),
     "fine": Backbone(_IN + "stems:fine", _SIZE),
     "paper": Backbone(_IN + "stems:paper_stem", ("stem_filters", "stem_kernel")),
-    "densenet": Backbone(_IN + "densenets:densenet", _SIZE, _IN + "densenets:compact_halves"),
+    "densenet": Backbone(_IN + "stems:densenet", _SIZE, _IN + "stems:densenet_halves"),
     "densenet121": Backbone(
-        _IN + "densenets:densenet121", _WEIGHTS, _IN + "densenets:keras_halves"
+        _IN + "applications:densenet121", _WEIGHTS, _IN + "applications:densenet121_halves"
     ),
     "dinov2_small": Backbone(_IN + "dinov2:dinov2_small", _WEIGHTS),
     "resnet18": Backbone(_IN + "resnets:resnet18", _WEIGHTS),

@@ -11,8 +11,7 @@ from keras_gmpcaps.datasets.readers.published import DATASETS, needs_files
 from keras_gmpcaps.images import PREPROCESSINGS
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.reports import drawings
-from keras_gmpcaps.reports.plots import canvas, sheets
+from keras_gmpcaps.reports import drawings, sheets
 from keras_gmpcaps.store import Entry, Metrics, cache, manifest
 from keras_gmpcaps.store.folder import DET, RECIPE
 from keras_gmpcaps.utils.text import visible
@@ -54,7 +53,7 @@ def write(
     with manifest.publish(out) as draft:
         (draft / CARD).write_text(page, encoding="utf-8")
         if figure:
-            canvas.save(figure, draft / GALLERY)
+            sheets.save(figure, draft / GALLERY)
 
 
 def text(entry: Entry, build: Builder, has_images: bool = True) -> str:

@@ -10,8 +10,8 @@ from keras_gmpcaps.datasets import Data, Dataset
 from keras_gmpcaps.images import decoding, pages, reading
 from keras_gmpcaps.inference import Classifier, Model, queries
 from keras_gmpcaps.prototypes.surveys import Survey
+from keras_gmpcaps.reports import sheets
 from keras_gmpcaps.reports.evaluation import load_labelled
-from keras_gmpcaps.reports.plots import canvas, sheets
 from keras_gmpcaps.store.folder import RECIPE
 from keras_gmpcaps.utils.errors import UserError
 
@@ -41,7 +41,7 @@ def draw_prototypes(
         image: A picture file to explain.
         skip_bad: Go on without the files of `data` that cannot be read.
     """
-    canvas.check_format(out := Path(out).expanduser())
+    sheets.check_format(out := Path(out).expanduser())
     classifier = Classifier.load(model)
     pixels = [reading.read(image, classifier.spec)] if image else []
     dataset, names = load_for_picture(classifier, data, skip_bad, out, [image] if image else [])
@@ -50,12 +50,12 @@ def draw_prototypes(
         figure = sheets.explanation(classifier.engine.survey(np.stack(pixels)), survey, names)
     else:
         figure = sheets.gallery(survey, names)
-    canvas.save(figure, out)
+    sheets.save(figure, out)
 
 
 def draw_previews(model: Model, files: Sequence[str], out: Path) -> list[str]:
     """Draw each file beside the model's input. Return the errors of those that it cannot take."""
-    canvas.check_format(out)
+    sheets.check_format(out)
     names = [name for file in files for name in queries.pages_of(file)]
     if not 1 <= len(names) <= _MOST_PAGES:
         raise UserError(f"A preview shows 1 to {_MOST_PAGES} pages. These are {len(names):,}.")
@@ -69,7 +69,7 @@ def draw_previews(model: Model, files: Sequence[str], out: Path) -> list[str]:
             rows.append(sheets.Preview(name, picture, reading.read(name, spec)))
         except UserError as error:
             rows.append(sheets.Preview(str(error), picture))
-    canvas.save(sheets.previews(rows), out)
+    sheets.save(sheets.previews(rows), out)
     return [row.caption for row in rows if row.given is None]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.models import Network
-from keras_gmpcaps.ops.running import Runner
+from keras_gmpcaps.ops.backend import Runner
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.store import cache
 from keras_gmpcaps.tasks.base import check_finite

@@ -88,7 +88,7 @@ def run(
     verbose: bool,
 ) -> store.Entry:
     """Train a resolved recipe into `out`. The data is loaded only once the folder is ours."""
-    from keras_gmpcaps.reports.plots.training import of_run  # imports Matplotlib
+    from keras_gmpcaps.reports.plots import of_run  # imports Matplotlib
 
     with files.held(out):
         store.ModelFolder(out).claim(recipe, FILES, overwrite)

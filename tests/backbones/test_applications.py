@@ -6,7 +6,7 @@ from keras import applications
 
 import keras_gmpcaps as gmp
 from helpers import assert_close, numpy, pixels
-from keras_gmpcaps.backbones import table
+from keras_gmpcaps.models import inputs
 
 pytestmark = pytest.mark.once
 
@@ -32,8 +32,7 @@ def test_a_bare_network_gets_a_warning():
 
 
 def backbone_of(name, weights=None, shape=SHAPE):
-    spec = table.BackboneSpec(input_shape=shape, backbone=f"applications:{name}")
-    return table.build(spec, weights)
+    return inputs.backbone(f"applications:{name}", shape, {"backbone_weights": weights})
 
 
 @pytest.mark.parametrize(

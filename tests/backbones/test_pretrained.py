@@ -15,7 +15,7 @@ import keras_gmpcaps as gmp
 from helpers import ROOT, TINY, assert_close, numpy, pixels, random
 from keras_gmpcaps import store
 from keras_gmpcaps.backbones import dinov2, pretrained, resnets
-from keras_gmpcaps.ops.running import Runner
+from keras_gmpcaps.ops.backend import Runner
 
 # Every 16th feature, by transformers 5.27.1 and timm 1.0.32, of the photograph below.
 PEERS = np.load(ROOT / "tests" / "fixtures" / "peers_features.npz")

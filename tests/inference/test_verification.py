@@ -10,7 +10,7 @@ from PIL import Image
 
 import keras_gmpcaps as gmp
 from helpers import assert_close, forgery, random, signature, write_signers
-from keras_gmpcaps.ops import matching
+from keras_gmpcaps.ops.vectors import chamfer_distances
 from keras_gmpcaps.tasks.verification import Trials, Writer, equal_error
 
 REFERENCES = [signature(1, attempt) for attempt in range(5)]
@@ -38,7 +38,7 @@ def test_distances_match_a_search_for_each_part():
         [[cost(a, b) for b in theirs] for a in ours]
         for ours, theirs in zip(first, second, strict=True)
     ]
-    assert_close(matching.distances(first, second, (2, 3)), wanted)
+    assert_close(chamfer_distances(first, second, (2, 3)), wanted)
 
 
 @pytest.mark.once

@@ -5,7 +5,7 @@ import pytest
 import keras_gmpcaps as gmp
 from helpers import assert_close, compiled, numpy, random
 from keras_gmpcaps.layers.primary import FeatureCapsules
-from keras_gmpcaps.ops.routing import dynamic_routing, plain_routing
+from keras_gmpcaps.ops.dynamic import dynamic_routing, plain_routing
 from keras_gmpcaps.tasks import classification
 
 once = pytest.mark.once

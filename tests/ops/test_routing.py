@@ -4,8 +4,8 @@ from keras import ops
 
 import reference
 from helpers import assert_close, numpy, random, value_and_gradients
-from keras_gmpcaps.ops import chunked, dynamic_routing
-from keras_gmpcaps.ops.routing import plain_routing
+from keras_gmpcaps.ops import dynamic, dynamic_routing
+from keras_gmpcaps.ops.dynamic import plain_routing
 
 B, I, J, D, E = 2, 5, 3, 4, 6  # noqa: E741
 CHILDREN, KERNEL = random(B, I, D), random(I, J, D, E, seed=1, scale=0.4)
@@ -46,7 +46,7 @@ def test_values_and_gradients_match_the_equations(routing, rounds, gain, exact):
 @pytest.mark.parametrize("exact", [True, False])
 def test_uneven_chunks_give_the_plain_result(exact):
     children, kernel = random(29, 307, 8, scale=0.3), random(307, 25, 8, 5, seed=1, scale=0.5)
-    chunks, size, _, _ = chunked.split(children, kernel)[0].shape
+    chunks, size, _, _ = dynamic.split(children, kernel)[0].shape
     assert chunks > 2
     assert chunks * size > 307
     probe = ops.array(random(29, 25, 5, seed=2))

@@ -9,8 +9,8 @@ from keras_gmpcaps.ops import spectral
     ("size", "window", "stride"),
     [((20, 20), (9, 9), 2), ((13, 18), (5, 7), 1), ((17, 22), (8, 4), 3), ((9, 9), (9, 9), 2)],
 )
-@pytest.mark.parametrize("method", [spectral.spectral_convolution, spectral.patch_convolution])
-def test_values_and_gradients_match_the_direct_convolution(method, size, window, stride):
+def test_values_and_gradients_match_the_direct_convolution(size, window, stride):
+    method = spectral.spectral_convolution
     images, kernel = random(2, *size, 3), random(*window, 3, 5, seed=1)
     expected = ops.convert_to_numpy(ops.conv(images, kernel, stride))
     assert_close(method(images, kernel, stride), expected)
@@ -27,9 +27,3 @@ def test_only_large_kernels_and_batches_take_the_spectral_path():
     assert 1 < spectral.break_even_batch((20, 20), (9, 9, 256, 256), 2) < 32
     assert spectral.break_even_batch((7, 7), (3, 3, 64, 64), 2) is None
     assert spectral.break_even_batch((200, 200), (9, 9, 256, 256), 2) is None  # too much memory
-
-
-def test_patches_of_many_channels_match_the_direct_convolution():
-    images, kernel = random(2, 7, 9, 64), random(3, 4, 64, 5, seed=1, scale=0.1)
-    expected = ops.convert_to_numpy(ops.conv(images, kernel, 2))
-    assert_close(spectral.patch_convolution(ops.array(images), ops.array(kernel), 2), expected)

@@ -3,7 +3,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from keras_gmpcaps.prototypes import Level, Survey
-from keras_gmpcaps.reports.plots import canvas, sheets
+from keras_gmpcaps.reports import sheets
 from keras_gmpcaps.tuning import summary
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("error")]  # as for a missing glyph
@@ -31,7 +31,7 @@ def test_no_caption_overlaps_or_leaves_the_sheet(classes, shape):
 
 def test_names_stay_text_and_stay_apart(tmp_path):
     figure = sheets.gallery(made_up(len(NAMES), (8, 8, 1)), NAMES)
-    canvas.save(figure, tmp_path / "gallery.png")
+    sheets.save(figure, tmp_path / "gallery.png")
     titles = [text.get_text() for text in figure.axes[0].texts if text.get_size() == 11]
     assert len(set(titles)) == len(NAMES)
     assert {r"$\frac{$", "<b>&", r"two\nlines", "Zoë"} <= set(titles)

@@ -5,7 +5,7 @@ import pytest
 import keras_gmpcaps as gmp
 from helpers import TINY, assert_close, interrupt_checkpoints, numpy, pixels
 from keras_gmpcaps import models, store, training
-from keras_gmpcaps.backbones import densenets
+from keras_gmpcaps.backbones import applications
 from keras_gmpcaps.datasets import Dataset
 from keras_gmpcaps.datasets.arrays import NOTHING
 from keras_gmpcaps.training import plan
@@ -77,7 +77,7 @@ def test_densenet121_takes_the_users_weights_and_needs_them_only_to_start(tmp_pa
     theirs.save_weights(path := tmp_path / "mine.weights.h5")
     grey = pixels(2, 32, 32, 1)
     expected = theirs(keras.applications.densenet.preprocess_input(grey.repeat(3, axis=3)))
-    halves = densenets.keras_halves((32, 32, 1), path)
+    halves = applications.densenet121_halves((32, 32, 1), path)
     assert halves.backbone.output_shape == (None, 4, 4, 512)
     assert_close(halves.rest(halves.backbone(grey / 255)), numpy(expected), 1e-3)
 

@@ -1,30 +1,133 @@
-"""Dynamic routing in bounded memory.
+"""Dynamic routing: as the paper prints it, and two faster ways to the same values and gradients.
 
-The votes are never formed: both of their uses are matrix products with the kernel. Children are
-taken a cache-sized chunk at a time, and the backward pass recomputes each chunk's couplings.
-The batch `b` is the last axis, so that all other arithmetic is vectorised however few children a
-chunk has, and the kernel is rearranged only a chunk at a time.
+In a batch the votes are never formed: both of their uses are matrix products with the kernel.
+Children are taken a cache-sized chunk at a time, and the backward pass recomputes each chunk's
+couplings. There the batch `b` is the last axis, so that all other arithmetic is vectorised however
+few children a chunk has, and the kernel is rearranged only a chunk at a time.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 from keras import ops
 
-from keras_gmpcaps.ops.backend import Tensor, fused, on_cpu, scan
-from keras_gmpcaps.ops.vectors import squash_sums
+from keras_gmpcaps.ops.backend import Tensor, fused, is_portable, on_cpu, scan
+from keras_gmpcaps.ops.vectors import squash_sums, widen
+from keras_gmpcaps.utils.errors import UserError
 
+_FEW_IMAGES, _FEW_PRODUCTS, _FEW_DIMENSIONS = 4, 2**24, 32
 # The most numbers in a chunk's (j,i,d,b) intermediates.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**19, 2**24
 _FEWEST_CHILDREN = 8  # in a chunk; with fewer, adding up its parents is most of the work
 _USUAL_BATCH = 64  # where its size is not known
 
 
-def route(
+def plain_routing(
+    children: Tensor,
+    kernel: Tensor,
+    num_iterations: int = 3,
+    *,
+    gain: float = 1.0,
+    exact_gradients: bool = True,
+    offset: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """Eq. 1 and 2 as printed. Returns the parents `(b,j,e)` and the last couplings `(b,i,j)`."""
+    votes = ops.einsum("bid,ijde->bije", children, kernel)  # Eq. 1
+    logits = ops.zeros_like(votes[..., 0])
+    for remaining in reversed(range(num_iterations)):
+        couplings = ops.softmax(logits, axis=2)  # Eq. 2: a child shares itself among the parents
+        if not exact_gradients:
+            couplings = ops.stop_gradient(couplings)
+        parents = squash_sums(ops.einsum("bij,bije->bje", couplings, votes), gain, offset)
+        if remaining:
+            logits = logits + ops.einsum("bije,bje->bij", votes, parents)
+    return parents, couplings
+
+
+def dynamic_routing(
+    children: Tensor,
+    kernel: Tensor,
+    num_iterations: int = 3,
+    *,
+    gain: float = 1.0,
+    exact_gradients: bool = True,
+    offset: float = 0.0,
+) -> Tensor:
+    """Routes child capsules to parent capsules by agreement (Sabour, Frosst and Hinton 2017).
+
+    Child `i` casts the vote `û_ij = W_ij u_i` for parent `j`. Each round takes the couplings
+    `c_ij = softmax_j(b_ij)` and the parents `v_j = squash(gain * Σ_i c_ij û_ij)`, and adds
+    `û_ij · v_j` to `b_ij`, which starts at zero (Eq. 1 to 3 of Abbassi et al.). A large batch is
+    routed a few children at a time, so its votes are never all in memory.
+
+    Examples:
+        >>> tuple(dynamic_routing(ops.ones((2, 5, 4)), ops.ones((5, 3, 4, 6))).shape)
+        (2, 3, 6)
+
+    Args:
+        children: `(batch, children, child_dim)`.
+        kernel: `(children, parents, child_dim, parent_dim)`, a matrix for each pair.
+        num_iterations: Rounds of routing. With one, all couplings are equal.
+        gain: Multiplies each parent's weighted sum before the squash.
+        exact_gradients: `False` treats the couplings as constants, so that only the last round
+            carries gradients. The values stay the same.
+        offset: The length of a constant vector that is then added to that sum.
+
+    Returns:
+        The parents, `(batch, parents, parent_dim)`, in at least float32.
+    """
+    children, kernel = widen(children), widen(kernel)
+    shapes = tuple(children.shape), tuple(kernel.shape)
+    if tuple(map(len, shapes)) != (3, 4) or shapes[0][1:] != shapes[1][::2]:
+        raise UserError(
+            "Routing needs children (batch, i, d) and a kernel (i, j, d, e) with the same i and d. "
+            f"Received: children {shapes[0]}, kernel {shapes[1]}"
+        )
+    if num_iterations < 1:
+        raise UserError(f"`num_iterations` must be at least 1. Received: {num_iterations}")
+    route = _route_votes if _is_light(*shapes) else _route_chunks
+    return route(children, kernel, num_iterations, float(gain), float(offset), exact_gradients)
+
+
+def _is_light(children: tuple, kernel: tuple) -> bool:
+    """Whether it pays to form the votes: for a few images, and in an export, which serves few."""
+    (batch, _, d), (i, j, _, e) = children, kernel
+    is_few = is_portable() or (isinstance(batch, int) and batch <= _FEW_IMAGES)
+    return is_few and i * j * j * e <= _FEW_PRODUCTS and d <= _FEW_DIMENSIONS
+
+
+@fused
+def _route_votes(
     children: Tensor, kernel: Tensor, rounds: int, gain: float, offset: float, exact: bool
 ) -> Tensor:
-    """The parents `(b,j,e)` that `routing.plain_routing` gives."""
+    """One pass over the kernel, where `_route_chunks` makes two in each round.
+
+    All parents' votes are one matrix, and `own` picks each one's columns. That is `j` times the
+    multiplications, but one large product is quicker than `j` thin ones.
+    """
+    i, j, d, e = kernel.shape
+    by_child = ops.reshape(ops.transpose(kernel, (0, 2, 1, 3)), (i, d, j * e))
+    votes = ops.transpose(ops.transpose(children, (1, 0, 2)) @ by_child, (1, 0, 2))
+    own = ops.cast(np.eye(j, dtype="float32").repeat(e, axis=1), votes.dtype)
+
+    def parents_of(sums: Tensor) -> Tensor:
+        return squash_sums(ops.reshape(sums, (-1, j, e)), gain, offset)
+
+    history = parents = parents_of(ops.full((1, 1, i), 1 / j, votes.dtype) @ votes)
+    for _ in range(rounds - 1):
+        logits = (own * ops.reshape(history, (-1, 1, j * e))) @ ops.transpose(votes, (0, 2, 1))
+        couplings = ops.softmax(logits if exact else ops.stop_gradient(logits), axis=1)
+        parents = parents_of(ops.sum(own * (couplings @ votes), axis=1))
+        history = history + parents
+    return parents
+
+
+def _route_chunks(
+    children: Tensor, kernel: Tensor, rounds: int, gain: float, offset: float, exact: bool
+) -> Tensor:
+    """The parents `(b,j,e)` that `plain_routing` gives."""
     children, kernel = split(children, kernel)
     _, _, j, _, e = kernel.shape
     zeros = ops.zeros((j, e, 1), kernel.dtype) * ops.stop_gradient(children[0, 0, 0])

@@ -1,9 +1,7 @@
 """The plots that a run leaves in its model folder."""
 
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +10,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.special import ndtri
 
 from keras_gmpcaps.datasets import Split
-from keras_gmpcaps.reports.plots.canvas import Canvas, save
+from keras_gmpcaps.reports.sheets import mistakes, save
 from keras_gmpcaps.store import Metrics, folder
 from keras_gmpcaps.tasks import Engine
 
 _DET_TICKS = np.array([0.002, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 0.8])
-_MOST, _COLUMNS = 40, 4  # of the mistakes that are shown
-_TILE, _LINE, _MARGIN = 120, 17, 20  # pixels
 
 
 def of_run(
@@ -84,28 +80,3 @@ def det_curve(figures: Mapping[str, Any]) -> Figure:
 def _deviates(points: list[Mapping[str, Any]]) -> np.ndarray:
     shares = [[point[key] or 0 for point in points] for key in ("false_accept", "false_reject")]
     return ndtri(np.clip(shares, 0.001, 0.999))
-
-
-def mistakes(split: Split, predicted: np.ndarray, train: Split, names: Sequence[str]) -> Figure:
-    """Show wrongly labelled images, each beside an image of the class that it was taken for."""
-    wrong = np.flatnonzero(predicted != split.labels)
-    shown = np.sort(np.random.default_rng(0).permutation(wrong)[:_MOST])
-    width, height = 2 * _TILE + 4 + _MARGIN, _TILE + 2 * _LINE + _MARGIN
-    canvas = Canvas(
-        _COLUMNS * width + _MARGIN, math.ceil(len(shown) / _COLUMNS) * height + 2 * _MARGIN
-    )
-    title = f"{len(wrong):,} of {len(split):,} unseen images are labelled wrongly."
-    if len(shown):
-        title += " Left: the image. Right: a training image of the class that it was taken for."
-    canvas.text(title + f" {_MOST} are shown." * (len(wrong) > _MOST), _MARGIN, _MARGIN, size=10)
-    for place, index in enumerate(shown):
-        x, y = _MARGIN + place % _COLUMNS * width, 2 * _MARGIN + place // _COLUMNS * height
-        right, below = x + _TILE + 4, y + _TILE + 10
-        canvas.image(split.images[index], x, y, _TILE)
-        for example in np.flatnonzero(train.labels == predicted[index])[:1]:
-            canvas.image(train.images[example], right, y, _TILE)
-        canvas.text(names[split.labels[index]], x, below, _TILE - 4)
-        canvas.text(names[predicted[index]], right, below, _TILE, color="firebrick")
-        if split.files is not None:
-            canvas.text(Path(split.files[index]).name, x, below + _LINE, 2 * _TILE, color="0.35")
-    return canvas.figure
