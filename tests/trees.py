@@ -16,4 +16,12 @@ def make(folder, paths):
 
 
 def survey(folder, known=()):
-    return layouts.find_layout(folders.Tree(folder), known)
+    return layouts.ClassFolders(folders.list_folder(folder), known)
+
+
+def classes(source, split="train"):
+    """The files of each class in a split."""
+    found = {}
+    for row in (row for row in source.rows if row.split == split):
+        found.setdefault(row.labels[0], []).append(row.path)
+    return found

@@ -6,7 +6,7 @@ from pathlib import Path
 from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Dataset
 from keras_gmpcaps.datasets.readers import folders
-from keras_gmpcaps.datasets.source import check_skipped, read_files
+from keras_gmpcaps.datasets.source import PictureFiles, Row
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.utils.errors import UserError
 
@@ -41,8 +41,8 @@ def load(recipe: Recipe, path: Path | None) -> Dataset:
 def load_omniglot(recipe: Recipe, folder: Path | None) -> Dataset:
     """Return the drawings in `ALPHABET/CHARACTER/`, labelled by character."""
     paths = folders.pictures(folder) if folder else []
-    if not paths:
+    if not (folder and paths):
         raise FileNotFoundError("Pass --data with the drawings of Omniglot, unpacked.")
-    labels: dict[Path, int] = {}
-    files = [(path, labels.setdefault(path.parent, len(labels))) for path in paths]
-    return check_skipped(read_files({"train": files}, recipe), skip_bad=False)
+    rows = [Row(path, (str(path.parent),)) for path in paths]
+    characters = list(dict.fromkeys(row.labels[0] for row in rows))
+    return PictureFiles(folder, rows).read(recipe, characters, skip_bad=False)

@@ -5,17 +5,16 @@ from pathlib import Path
 from typing import TypeAlias
 
 from keras_gmpcaps.datasets.arrays import Dataset, Split
-from keras_gmpcaps.datasets.readers import in_memory, label_files, published, tfds_catalog
-from keras_gmpcaps.datasets.readers.class_folders import ClassFolders
-from keras_gmpcaps.datasets.readers.folders import Tree
-from keras_gmpcaps.datasets.readers.label_columns import Sheet
+from keras_gmpcaps.datasets.readers import folders, in_memory, label_files, published, tfds_catalog
+from keras_gmpcaps.datasets.readers.layouts import ClassFolders
+from keras_gmpcaps.datasets.source import PictureFiles
 from keras_gmpcaps.datasets.source import Source as Source
 from keras_gmpcaps.utils.errors import UserError
 
 __all__ = ["Dataset", "Split"]
 
 Data: TypeAlias = str | Path | in_memory.InMemory | Source | None  # None: the recipe's data set
-Opener: TypeAlias = Callable[[object, str | None, Sequence[str]], Source | None]
+Opener: TypeAlias = Callable[[object, Sequence[str]], Source | None]
 
 
 def open_source(
@@ -35,8 +34,8 @@ def open_source(
         name: The recipe's data set, which is read if `data` is `None` or holds its files.
         known: The classes that the model has already.
         openers: A task's own readers, which are tried first. Each is called with `data` (a folder
-            as a `Tree`, a label file as a `Sheet`), `name` and `known`, and returns `None` for
-            data that it does not read.
+            as a `Folder`, a label file as a `Sheet`) and `known`, and returns `None` for data that
+            it does not read.
         scans: Whether the PDFs in a folder are pictures too.
         file_column: The column of a label file that names the pictures, if that is not evident.
         label_column: The one that has their labels.
@@ -45,21 +44,26 @@ def open_source(
         return data
     if isinstance(data, str) and data.startswith(tfds_catalog.PREFIX):
         return tfds_catalog.TfdsSource(data.removeprefix(tfds_catalog.PREFIX))
+    received = data if isinstance(data, str | Path) else type(data).__name__
     found: object = data
-    received = type(data).__name__
     if isinstance(data, str | Path):
-        if not (path := Path(data).expanduser()).exists():
+        found = path = Path(data).expanduser()
+        if not path.exists():
             raise FileNotFoundError(
                 f"There is no data at {path}. Check the path given with --data."
             )
-        found, received = Tree(path, scans) if path.is_dir() else path, str(path)
-        if isinstance(found, Path) and path.suffix.lower() in label_files.SUFFIXES:
-            found = Sheet(path, file_column, label_column)
-    usual = published.open_published, label_files.open_label_file, in_memory.open_arrays
-    for opener in (*openers, *usual):
-        if source := opener(found, name, known):
+        if path.is_dir():
+            found = folders.list_folder(path, scans)
+        elif path.suffix.lower() in label_files.SUFFIXES:
+            found = label_files.Sheet(path, file_column, label_column)
+    for opener in openers:
+        if source := opener(found, known):
             return source
-    if isinstance(found, Tree):
+    if source := published.open_published(found, name) or in_memory.open_arrays(found):
+        return source
+    if isinstance(found, label_files.Sheet):
+        return label_files.LabelFile(found, known)
+    if isinstance(found, folders.Folder):
         return ClassFolders(found, known)
     forms = "a folder with a folder of pictures for each class, a label file, an .npz file"
     if data is None:
@@ -68,3 +72,17 @@ def open_source(
         f"The data must be one of these: {forms}, tfds:NAME, (x, y), a Split, a Dataset, a "
         f"tf.data.Dataset or a PyDataset. Received: {received}"
     )
+
+
+def open_new_classes(data: str | Path, scans: bool = False) -> Source:
+    """Open a folder or label file of classes to enrol. Its `class_names` are those to learn."""
+    source = open_source(data, scans=scans)
+    if not isinstance(source, PictureFiles):
+        raise UserError(f"{data} must be a folder with a folder of pictures for each new class.")
+    if isinstance(source, ClassFolders) and source.wrapper:
+        raise UserError(
+            f"{source.wrapper.path} could be one class, or a folder of classes. Move the class's "
+            "pictures out of its subfolders, or pass that folder as --data."
+        )
+    source.class_names = source.training_classes()
+    return source

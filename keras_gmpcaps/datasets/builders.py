@@ -12,7 +12,6 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from keras_gmpcaps.datasets.readers import published
-from keras_gmpcaps.datasets.readers.folders import Tree
 from keras_gmpcaps.datasets.readers.published import DATASETS
 from keras_gmpcaps.images import InputSpec, decoding
 
@@ -41,12 +40,12 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
         )
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
-        tree = Tree(Path(dl_manager.manual_dir))
+        folder = Path(dl_manager.manual_dir)
         if self._name in published.SIGNATURES:  # raw scans, for which the publishers give no split
-            paths, labels = published.signature_files(self._name, tree)
+            paths, labels = published.signature_files(self._name, folder)
             scans = (np.asarray(decoding.decode(path, 1))[..., None] for path in paths)
             return {"train": self._generate_examples(zip(scans, labels, strict=True))}
-        data = DATASETS[self._name].read(tree, InputSpec(input_shape=self.shape))
+        data = DATASETS[self._name].read(folder, InputSpec(input_shape=self.shape))
         return {
             name: self._generate_examples(zip(split.images, split.labels, strict=True))
             for name, split in (("train", data.train), ("test", data.test))

@@ -115,12 +115,6 @@ def check_multi_hot(labels: np.ndarray, count: int, num_classes: int) -> np.ndar
     return labels.astype("int32")
 
 
-def _check_forged(forged: np.ndarray, count: int) -> np.ndarray:
-    if (forged := plain(forged)).shape != (count,) or not np.isin(forged, (0, 1)).all():
-        raise UserError(f"`forged` must be true or false for each of {count} images.")
-    return forged.astype(bool)
-
-
 def check_weights(weights: np.ndarray, count: int) -> np.ndarray:
     weights = plain(weights)
     numbers = weights.dtype.kind in "biuf" and weights.size == count
@@ -129,21 +123,19 @@ def check_weights(weights: np.ndarray, count: int) -> np.ndarray:
     return weights.reshape(count).astype("float32")
 
 
-def _check_groups(groups: np.ndarray, count: int) -> np.ndarray:
-    if (groups := plain(groups)).shape != (count,):
-        raise UserError(f"`groups` must be a name or a number for each of {count} images.")
-    return groups.astype(str).astype(object)
-
-
-def _check_subclasses(subclasses: np.ndarray, count: int) -> np.ndarray:
-    if (subclasses := plain(subclasses)).shape != (count,) or subclasses.dtype.kind not in "iu":
+def check_columns(columns: dict[str, Any], count: int) -> dict[str, Any]:
+    """Return those of a `Split`'s optional columns that are set, each in its usual type."""
+    checked = {k: plain(x) for k, x in columns.items() if k in ("forged", "groups", "subclasses")}
+    for name in (name for name, column in checked.items() if column.shape != (count,)):
+        raise UserError(f"`{name}` must have one value for each of {count} images.")
+    if "weights" in columns:
+        checked["weights"] = check_weights(columns["weights"], count)
+    if "groups" in checked:
+        checked["groups"] = checked["groups"].astype(str).astype(object)
+    if "forged" in checked:
+        if not np.isin(checked["forged"], (0, 1)).all():
+            raise UserError(f"`forged` must be true or false for each of {count} images.")
+        checked["forged"] = checked["forged"].astype(bool)
+    if "subclasses" in checked and checked["subclasses"].dtype.kind not in "iu":
         raise UserError(f"`subclasses` must be a whole number for each of {count} images.")
-    return subclasses
-
-
-OPTIONAL_COLUMNS = {
-    "weights": check_weights,
-    "forged": _check_forged,
-    "groups": _check_groups,
-    "subclasses": _check_subclasses,
-}
+    return checked

@@ -1,15 +1,16 @@
-"""The base class of all data sources, and the decoding of picture files that they share."""
+"""Data sources: their base class, and the table of picture files that most of them come to."""
 
 import abc
 import collections
 import dataclasses
+import difflib
+import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from keras_gmpcaps.datasets import checks
 from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
@@ -20,8 +21,10 @@ from keras_gmpcaps.utils.errors import BadFiles, UserError
 
 LabelCheck: TypeAlias = Callable[[np.ndarray, int, int], np.ndarray]  # labels, images, classes
 _MOST_LINES, _MOST_CAUSES, _EXAMPLES = 20, 6, 3  # of a message about bad files
+_FEWEST = 3  # pictures of a class to learn from
 
-# What users call a split, and what a `Dataset` calls it.
+# What a `Dataset` calls its splits, and what users call them.
+PARTS = "train", "validation", "test"
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation"), "validation")
 
@@ -70,39 +73,140 @@ class Source(abc.ABC):
             raise UserError(f"{out} is inside the data, {self.path}. Choose an --out elsewhere.")
 
 
-def read_files(splits: Mapping[str, Iterable[tuple[Path, ArrayLike]]], spec: InputSpec) -> Dataset:
-    """Decode every page of each split's `(file, label)`s. Bad ones go into `skipped`."""
-    bad: list[dict[str, str]] = []
-    found: dict[str, Any] = {}
-    for name, files in splits.items():
-        labelled = [(page, label) for path, label in files for page in pages.of(path)]
-        pending = ((page, label, reading.begun(page, spec)) for page, label in labelled)
-        found[name] = read_pictures(pending, len(labelled), spec, bad)
-    return Dataset(**found, skipped=tuple(bad))
+class Row(NamedTuple):
+    """A picture file, and what its folder or its row of a label file says of it."""
+
+    path: Path
+    labels: tuple[str, ...]
+    split: str = "train"
+    group: str = ""
+    forged: bool | None = None
+    number: int = 0  # of its row in a label file
+    problem: str = ""  # why it cannot be used
+
+
+class PictureFiles(Source):
+    """A table of picture files, which are read in its order. Each of their pages is an image."""
+
+    def __init__(self, path: Path, rows: list[Row], multi_label: bool = False) -> None:
+        self.path, self._multi_label = path, multi_label
+        self.rows, self._bad = [x for x in rows if not x.problem], [x for x in rows if x.problem]
+        self.class_names = tuple(sorted({name for row in self.rows for name in row.labels}))
+
+    def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
+        if len(found := self.training_classes()) < 2:
+            raise self.error(f"{self.path} has one class to learn. It needs two or more.")
+        return known if set(found) == set(known) else found
+
+    def training_classes(self) -> tuple[str, ...]:
+        """Return the classes that have training pictures, and refuse one that has too few."""
+        by_class = collections.defaultdict(list)
+        for row in (x for x in self.rows if x.split == "train" and x.labels):
+            by_class[row.labels[0]].append(row)
+        if not by_class:
+            raise self.error(f"{self.path} has no training pictures, only validation or test ones.")
+        counts = {k: sum(len(pages.of(x.path)) for x in v[:_FEWEST]) for k, v in by_class.items()}
+        count, name = min((count, name) for name, count in counts.items())
+        if count < _FEWEST:
+            places = " and ".join(dict.fromkeys(map(self._place, by_class[name])))
+            alike = difflib.get_close_matches(name, set(self.class_names) - {name}, 1)
+            raise self.error(
+                f"The class {name!r} has too few pictures: {count}, in {places}. It needs "
+                f"{_FEWEST} or more to train on." + "".join(f" Was {x!r} meant?" for x in alike)
+            )
+        return tuple(by_class)
+
+    def white_level(self, spec: InputSpec) -> float | None:
+        return reading.white_level((x.path for x in self.rows if x.split == "train"), spec)
+
+    def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
+        numbers = number_classes(self.places(), class_names)
+        by_page: dict[str, Row] = {}  # one row for each page, with the labels of all that name it
+        for row in self.rows:
+            for page in map(Path, pages.of(row.path)):
+                first = by_page.get(key := identify(page), row._replace(path=page, labels=()))
+                by_page[key] = first._replace(labels=first.labels + row.labels)
+        bad = list(self._bad)
+
+        def read_split(split: str) -> Split:
+            rows = [row for row in by_page.values() if row.split == split]
+            pending = ((row, reading.begun(str(row.path), spec)) for row in rows)
+            images, rows = read_pictures(pending, len(rows), spec, bad)
+            return self._tabulate(images, rows, numbers, spec) if rows else NOTHING
+
+        splits: dict[str, Any] = {split: read_split(split) for split in PARTS}
+        data = Dataset(**splits, skipped=self._describe(bad))
+        return check_skipped(data, skip_bad, "rows" if self.rows[0].number else "files")
+
+    def places(self) -> Iterator[tuple[str, str]]:
+        """Yield each label, and where a user will find it."""
+        return ((name, self._place(row)) for row in self.rows for name in row.labels)
+
+    def error(self, message: str) -> BadFiles:
+        """Return an error that lists the bad rows too, since they may be its cause."""
+        return BadFiles(message, *_summarize(self._describe(self._bad)))
+
+    def _tabulate(
+        self, images: np.ndarray, rows: list[Row], numbers: dict[str, int], spec: InputSpec
+    ) -> Split:
+        labels = [
+            [name in row.labels for name in numbers]
+            if self._multi_label
+            else numbers[row.labels[0]]
+            for row in rows
+        ]
+        return Split(
+            images,
+            np.array(labels, "int32"),
+            np.array([str(row.path) for row in rows], object),
+            preprocessing=spec.preprocessing,
+            forged=None if rows[0].forged is None else np.array([row.forged for row in rows]),
+            groups=np.array([row.group for row in rows]) if any(x.group for x in rows) else None,
+        )
+
+    def _place(self, row: Row) -> str:
+        return f"row {row.number} of {self.path}" if row.number else str(row.path.parent)
+
+    def _describe(self, bad: list[Row]) -> tuple[dict[str, str], ...]:
+        return describe_bad(
+            row._replace(problem=f"Row {row.number} of {self.path}: {row.problem}")
+            if row.number
+            else row
+            for row in sorted(bad, key=lambda row: row.number)
+        )
+
+
+def identify(path: Path) -> str:
+    """Return a name that is the same for every spelling of a path."""
+    return os.path.normcase(os.path.normpath(path.absolute()))
+
+
+def number_classes(found: Iterable[tuple[str, str]], class_names: Sequence[str]) -> dict[str, int]:
+    """Return each class's number, and refuse a `(label, place)` that is of no class."""
+    numbers = {name: number for number, name in enumerate(class_names)}
+    for name, place in (x for x in found if x[0] not in numbers):
+        raise UserError(f"The model is not trained on the class {name!r}, in {place}.")
+    return numbers
 
 
 def read_pictures(
-    pictures: Iterable[tuple[str, ArrayLike, reading.Pending]],
-    most: int,
-    spec: InputSpec,
-    bad: list[dict[str, str]],
-) -> Split:
-    """Decode at `most` so many `(name, label, pixels)`. Those that fail are added to `bad`."""
+    pictures: Iterable[tuple[Row, reading.Pending]], most: int, spec: InputSpec, bad: list[Row]
+) -> tuple[np.ndarray, list[Row]]:
+    """Decode at `most` so many pictures, and return them with their rows. Others go to `bad`."""
     images = mapped.allocate((most, *spec.input_shape), "uint8")
-    names: list[str] = []
-    labels = []
-    for (name, label), pixels in reading.together(((x[:2], x[2]) for x in pictures), spec):
+    good: list[Row] = []
+    for row, pixels in reading.together(pictures, spec):
         try:
-            images[len(names)] = pixels()
+            images[len(good)] = pixels()
+            good.append(row)
         except UserError as error:
-            bad.append({"file": name, "error": str(error)})
-        else:
-            names.append(name)
-            labels.append(label)
-    if not names:
-        return NOTHING
-    columns = np.array(labels, "int32"), np.array(names, object)
-    return Split(images[: len(names)], *columns, preprocessing=spec.preprocessing)
+            bad.append(row._replace(problem=str(error)))
+    return images[: len(good)], good
+
+
+def describe_bad(rows: Iterable[Row]) -> tuple[dict[str, str], ...]:
+    """Return bad rows as a `Dataset`'s `skipped`."""
+    return tuple({"file": str(row.path), "error": row.problem} for row in rows)
 
 
 def check_skipped(data: Dataset, skip_bad: bool, things: str = "files") -> Dataset:
@@ -111,11 +215,11 @@ def check_skipped(data: Dataset, skip_bad: bool, things: str = "files") -> Datas
     if bad and not (skip_bad and good):
         cure = " Mend them, or pass --skip-bad (skip_bad=True) to go on without them."
         heading = f"{bad:,} of the {good + bad:,} {things} cannot be used." + cure * (good > 0)
-        raise BadFiles(heading, *summarize(data.skipped))
+        raise BadFiles(heading, *_summarize(data.skipped))
     return data
 
 
-def summarize(bad: Sequence[dict[str, str]]) -> list[str]:
+def _summarize(bad: Sequence[dict[str, str]]) -> list[str]:
     """Return a line for each bad file or, of many, a few for each cause with the commonest last."""
     if len(bad) <= _MOST_LINES:
         return [problem["error"] for problem in bad]
@@ -138,11 +242,9 @@ def _prepare(split: Split, spec: InputSpec, num_classes: int, check_labels: Labe
             raise UserError(f"Image {index} of the data is blank: it has no ink.")
         split = dataclasses.replace(split, images=cleaned, preprocessing=spec.preprocessing)
     count = len(images := checks.check_images(split.images, spec.input_shape))
-    columns: dict[str, Any] = {"labels": check_labels(split.labels, count, num_classes)}
-    for name, check in checks.OPTIONAL_COLUMNS.items():
-        if (column := getattr(split, name)) is not None:
-            columns[name] = check(column, count)
-    return dataclasses.replace(split, images=images, **columns)
+    labels = check_labels(split.labels, count, num_classes)
+    columns = checks.check_columns(split.columns(), count)
+    return dataclasses.replace(split, images=images, labels=labels, **columns)
 
 
 def _check_any_size(images: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.augmentation import augment, warp
-from keras_gmpcaps.datasets.readers.forgeries import open_forgeries
+from keras_gmpcaps.datasets.readers.layouts import open_forgeries
 from keras_gmpcaps.tasks.base import Score, Table, Task, check_finite, percents
 from keras_gmpcaps.tasks.batches import Batches
 from keras_gmpcaps.utils.errors import UserError

@@ -8,8 +8,7 @@ import keras
 import numpy as np
 
 from keras_gmpcaps import store
-from keras_gmpcaps.datasets import Split
-from keras_gmpcaps.datasets.readers.class_folders import open_new_classes
+from keras_gmpcaps.datasets import Split, open_new_classes
 from keras_gmpcaps.inference import Classifier
 from keras_gmpcaps.inference.unknowns import ClassStatistics, class_views
 from keras_gmpcaps.layers import CapsuleLength, ClassProbabilities

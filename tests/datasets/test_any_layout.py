@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from keras_gmpcaps.datasets.readers import folders, layouts
 from keras_gmpcaps.utils.errors import UserError
-from trees import make, survey
+from trees import classes, make, survey
 
 pytestmark = pytest.mark.once
 quiet = pytest.mark.filterwarnings("error::UserWarning")
@@ -40,11 +40,11 @@ CLUTTER = st.sampled_from(["@eaDir/", "$RECYCLE.BIN/a/", "#recycle/", "._1.png",
 def plans(draw):
     """The paths to make, and the files that each training and test class is meant to have."""
     above = "".join(draw(st.lists(st.sampled_from(["archive/", "données/"]), max_size=2)))
-    classes, splits = draw(CLASSES), draw(SPLITS)
+    names, splits = draw(CLASSES), draw(SPLITS)
     depth = draw(st.integers(1, 2)) if all(splits) else 1
     paths, meant = [], ({}, {})
     for split, part in zip(splits, meant, strict=True):
-        for name in classes if split or part is meant[0] else []:
+        for name in names if split or part is meant[0] else []:
             folder = f"{above}{f'{split}/' * depth if split else ''}{name}/"
             files = ["2.png", "10.JPG", *draw(st.sampled_from([[], ["gone.png!"], ["gone!"]]))]
             paths += [folder + file for file in files]
@@ -64,7 +64,7 @@ def test_any_layout_is_read_as_it_was_meant(plan, linked, stored):
             first = (root / paths[0]).parent
             first.symlink_to(first.rename(Path(scratch, "elsewhere")))
         layout = survey(root, meant[0] if stored else ())
-    assert (layout.train, layout.test) == tuple(
+    assert (classes(layout), classes(layout, "test")) == tuple(
         {c: [root / f for f in part[c]] for c in part} for part in meant
     )
 
@@ -74,13 +74,14 @@ def test_each_folder_is_listed_once(plan):
     with tempfile.TemporaryDirectory() as scratch:
         root = make(Path(scratch), plan[0])
         with mock.patch("os.scandir", wraps=os.scandir) as scandir:
-            tree = folders.Tree(root)
+            tree = folders.list_folder(root)
     listed = [call.args[0] for call in scandir.call_args_list]
-    inside = {parent for path in tree.files for parent in path.parents} - set(root.parents)
+    inside = {parent for path in tree.all_files() for parent in path.parents} - set(root.parents)
     assert sorted(listed) == sorted(inside)
     # The folder is gone by now, so these have only the tree to go by.
-    assert layouts.find_layout(tree).train.keys() == plan[1][0].keys()
-    assert (layouts.wrapper(tree) is not None) == plan[0][0].startswith(("archive", "données"))
+    layout = layouts.ClassFolders(tree)
+    assert classes(layout).keys() == plan[1][0].keys()
+    assert (layout.wrapper is not None) == plan[0][0].startswith(("archive", "données"))
 
 
 NAMES = st.sampled_from(["a", "b", "train", "val", "test", "test_set", "images", "seg_pred"])
@@ -89,12 +90,14 @@ NAMES = st.sampled_from(["a", "b", "train", "val", "test", "test_set", "images",
 @given(st.lists(st.lists(NAMES, min_size=1, max_size=3), min_size=1, max_size=5))
 def test_no_picture_is_dropped_in_silence(parts):
     with tempfile.TemporaryDirectory() as scratch:
-        tree = folders.Tree(make(Path(scratch), ["/".join([*path, "1.png"]) for path in parts]))
+        tree = folders.list_folder(
+            make(Path(scratch), ["/".join([*path, "1.png"]) for path in parts])
+        )
     with warnings.catch_warnings(record=True, action="always") as said:
         try:
-            layout = layouts.find_layout(tree)
+            layout = layouts.ClassFolders(tree)
         except UserError:
             return
-    read = [path for part in layout for files in part.values() for path in files]
+    read = [row.path for row in layout.rows]
     assert len(read) == len(set(read))
-    assert set(read) == set(tree.files) or any("Passing over" in str(w.message) for w in said)
+    assert set(read) == set(tree.all_files()) or any("Passing over" in str(w.message) for w in said)

@@ -32,7 +32,7 @@ def test_named_splits_give_their_classes(tmp_path):
     ("paths", "message"),
     [
         (["a/"], "one class"),
-        (["train/a/", "train/b/", "test/c/"], "class 'c', which the model is not trained on"),
+        (["train/a/", "train/b/", "test/c/"], "not trained on the class 'c', in .*test.c"),
     ],
 )
 def test_classes_that_cannot_be_learned_are_named(tmp_path, paths, message):

@@ -11,7 +11,6 @@ import keras_gmpcaps as gmp
 from helpers import TINY, needs_tensorflow, read_picture, run_snippets, scan, write_mnist
 from keras_gmpcaps.datasets import Dataset, Split, protocols
 from keras_gmpcaps.datasets.readers import published
-from keras_gmpcaps.datasets.readers.folders import Tree
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore:.*genuine scans")]
 
@@ -54,7 +53,7 @@ def write(layout, folder):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_genuine_scans_come_in_numerical_order(tmp_path, layout):
-    paths, labels = published.signature_files(layout.split()[0], Tree(write(layout, tmp_path)))
+    paths, labels = published.signature_files(layout.split()[0], write(layout, tmp_path))
     assert paths == [
         tmp_path / LAYOUTS[layout][0].format(w=w, n=n) for w in WRITERS for n in NUMBERS
     ]
@@ -65,6 +64,14 @@ def test_svhn_has_its_axes_and_its_zero_right(tmp_path):
     train = published.load_svhn(write("svhn", tmp_path)).train
     assert np.array_equal(train.images[3], DIGITS[..., 3])
     assert train.labels.tolist() == [1, 2, 3, 4, 5, 6, 7, 8, 9, 0]
+
+
+def test_a_lost_link_is_no_rival_of_a_file(tmp_path):
+    for name in "new", "old":
+        (tmp_path / name).mkdir()
+    write("svhn", tmp_path / "new")
+    (tmp_path / "old/train_32x32.mat").symlink_to("nowhere")
+    assert len(published.load_svhn(tmp_path).train) == 10
 
 
 def test_ccube_keeps_case_and_proportions(tmp_path):

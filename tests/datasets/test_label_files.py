@@ -7,8 +7,7 @@ import pytest
 import keras_gmpcaps as gmp
 from helpers import BRIEF, contents, tree
 from keras_gmpcaps import store
-from keras_gmpcaps.datasets import open_source
-from keras_gmpcaps.datasets.readers.class_folders import open_new_classes
+from keras_gmpcaps.datasets import open_new_classes, open_source
 from keras_gmpcaps.datasets.readers.label_files import open_multi_label
 from keras_gmpcaps.images import InputSpec
 
@@ -183,7 +182,7 @@ def test_a_class_that_bad_rows_leave_too_small_comes_with_them():
 
 
 def test_a_label_that_the_model_lacks_is_named_with_its_row():
-    with pytest.raises(ValueError, match=r"Row 3 of labels\.csv has the label '07'"):
+    with pytest.raises(ValueError, match=r"the class '07', in row 3 of labels\.csv"):
         gmp.evaluate("digits_gmp", written("file,label\nin/a.png,7\nin/b.png,07"))
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from keras_gmpcaps.datasets.readers import folders, layouts
+from keras_gmpcaps.datasets.readers import folders
 from keras_gmpcaps.utils.errors import UserError
-from trees import make, survey
+from trees import classes, make, survey
 
 pytestmark = pytest.mark.once
 quiet = pytest.mark.filterwarnings("error::UserWarning")
@@ -19,7 +19,7 @@ def under(parents, children):
 def counts(folder, known=()):
     """The training and test classes in their order, each with its number of files."""
     layout = survey(folder, known)
-    parts = layout.train.items(), layout.test.items()
+    parts = classes(layout).items(), classes(layout, "test").items()
     return tuple(" ".join(f"{name}:{len(files)}" for name, files in part) for part in parts)
 
 
@@ -89,7 +89,7 @@ def test_doubts_are_said_aloud(tmp_path, paths, train, message):
 @pytest.mark.parametrize(
     ("paths", "message"),
     [
-        ("", "no folders of pictures"),
+        ("", "has no folder for each class"),
         ("a/ b/ loose.png", r"loose\.png is in no class's folder"),
         ("a/ b/Thumbs.db", "b is empty"),
         ("a/ b/1.psd", r"b is empty.*1\.psd is not named as a picture"),
@@ -97,14 +97,14 @@ def test_doubts_are_said_aloud(tmp_path, paths, train, message):
         ("train/a/ train/b/ more/a/", "more is beside a training folder"),
         ("train_set/a/ test_set/a/ more/", "more is beside a training folder"),
         ("a/ Val/old/", "If 'Val' is a class"),
-        ("train/a/ train/b/ train/1.png", "both pictures and folders"),
+        ("train/a/ train/b/ train/1.png", r"train.1\.png is in no class's folder"),
         ("a/ b/ test/", "test has no folder for each class"),
         ("train/a/ train/b/ test/", "test has no folder for each class"),
         ("train_images/a/ train_images/b/ test_images/", "test_images has no folder for each"),
         ("train_images/ test_images/ train.csv", "has no folder for each class"),
         ("train/train/ test/test/", "test has no folder for each class"),
         ("train/n1/images/ train/n2/images/ val/images/", "images has no folder for each class"),
-        ("train/good/ test/good/ test/crack/ ground_truth/crack/", "anomaly detection.*'crack'"),
+        ("train/good/ test/good/ test/crack/ ground_truth/crack/", "one class to learn"),
         ("train/Ada/ train/b/ val/ada/", "'Ada' in .* and 'ada' in .* nearly the same"),
         ("1/ 1.0/ 2/", "'1' in .* and '1.0' in .* nearly the same"),
         (["cat/", "cat\xa0/"], "nearly the same"),
@@ -117,7 +117,7 @@ def test_doubts_are_said_aloud(tmp_path, paths, train, message):
 )
 def test_bad_layouts_are_named(tmp_path, paths, message):
     with pytest.raises(UserError, match=message):
-        survey(make(tmp_path, paths)).names_to_learn()
+        survey(make(tmp_path, paths)).classes_to_learn(())
 
 
 @quiet
@@ -159,17 +159,17 @@ def test_omniglots_two_sets_are_not_two_classes(tmp_path):
 
 @pytest.mark.parametrize(
     ("paths", "expected"),
-    [("zip/a/ zip/b/", "zip"), ("a/", None), ("a/x/ b/x/", None), ("train/a/ train/b/", None)],
+    [("zip/a/ zip/b/", "zip"), ("a/", None), ("a/x/ b/y/", None), ("train/a/ train/b/", None)],
 )
 def test_wrapper(tmp_path, paths, expected):
-    found = layouts.wrapper(folders.Tree(make(tmp_path, paths)))
-    assert found == (expected and tmp_path / expected)
+    found = survey(make(tmp_path, paths)).wrapper
+    assert (found and found.path) == (expected and tmp_path / expected)
 
 
 def test_the_order_is_that_of_stored_sweeps(tmp_path):
     names = ["01/b.png", "1/b.png", "01/c.png", "2.png", "10.png", "B.png", "a/1.png", "a.png"]
     make(tmp_path, [f"x/{name}" for name in reversed(names)] + ["y/"])
-    assert survey(tmp_path).train["x"] == [tmp_path / "x" / name for name in names]
+    assert classes(survey(tmp_path))["x"] == [tmp_path / "x" / name for name in names]
 
 
 def test_linked_folders_are_read_and_loops_are_not(tmp_path):
@@ -184,15 +184,8 @@ def test_lost_links_stay_among_the_files(tmp_path):
     make(tmp_path, "a/ a/3.png! a/old! b/1.png!")
     (tmp_path / "b/self.png").symlink_to("self.png")
     assert counts(tmp_path) == ("a:5 b:2", "")
-    assert folders.pictures(tmp_path) == folders.Tree(tmp_path).files
-    assert tmp_path / "a/old" in folders.Tree(tmp_path).files
-
-
-def test_find_prefers_a_file_to_a_lost_link(tmp_path):
-    make(tmp_path, "new/x.mat old/x.mat!")
-    assert folders.find(tmp_path, "x.mat", "") == tmp_path / "new/x.mat"
-    with pytest.raises(FileNotFoundError, match=r"has no x\.mat"):
-        folders.find(tmp_path / "missing", "x.mat", "")
+    assert len(folders.pictures(tmp_path)) == 7
+    assert tmp_path / "a/old" in folders.pictures(tmp_path)
 
 
 def test_unreadable_folders_are_named(tmp_path, monkeypatch):
@@ -203,14 +196,14 @@ def test_unreadable_folders_are_named(tmp_path, monkeypatch):
 
     make(tmp_path, "a/ a/locked/ b/")
     monkeypatch.setattr(os, "scandir", scandir)
-    assert survey(tmp_path).train["a"][-1] == tmp_path / "a/locked"
+    assert classes(survey(tmp_path))["a"][-1] == tmp_path / "a/locked"
     for folder in (make(tmp_path, "locked/"), tmp_path / "locked"):
         with pytest.raises(UserError, match="locked: Permission denied"):
             survey(folder)
 
 
 @quiet
-@pytest.mark.parametrize(("name", "classes", "files"), [("flowers", 5, 3670), ("steel", 6, 1800)])
-def test_published_folders(data_folder, name, classes, files):
-    layout = survey(data_folder(name))
-    assert (len(layout.train), sum(map(len, layout.train.values()))) == (classes, files)
+@pytest.mark.parametrize(("name", "count", "files"), [("flowers", 5, 3670), ("steel", 6, 1800)])
+def test_published_folders(data_folder, name, count, files):
+    found = classes(survey(data_folder(name)))
+    assert (len(found), sum(map(len, found.values()))) == (count, files)

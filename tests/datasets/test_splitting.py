@@ -8,10 +8,16 @@ import pytest
 from PIL import Image, ImageDraw
 
 from helpers import pixels, signature, tree
-from keras_gmpcaps.datasets import Dataset, Split, duplicates, open_source, protocols
+from keras_gmpcaps.datasets import (
+    Dataset,
+    Split,
+    duplicates,
+    open_new_classes,
+    open_source,
+    protocols,
+)
 from keras_gmpcaps.datasets.arrays import find_groups
-from keras_gmpcaps.datasets.readers.class_folders import open_new_classes
-from keras_gmpcaps.datasets.readers.forgeries import open_forgeries
+from keras_gmpcaps.datasets.readers.layouts import open_forgeries
 from keras_gmpcaps.images import InputSpec
 
 pytestmark = pytest.mark.once

@@ -13,7 +13,7 @@ from PIL import Image, PngImagePlugin
 import keras_gmpcaps as gmp
 from helpers import ROOT, contents, pixels
 from keras_gmpcaps import store
-from keras_gmpcaps.datasets.readers.class_folders import ClassFolders
+from keras_gmpcaps.datasets.readers.layouts import ClassFolders
 from keras_gmpcaps.store import catalogue
 from keras_gmpcaps.tuning import space
 from keras_gmpcaps.utils import files

@@ -11,7 +11,6 @@ import pins
 from helpers import contents, read_picture, tree
 from keras_gmpcaps.datasets import Dataset, Split, protocols
 from keras_gmpcaps.datasets.readers import generated, published
-from keras_gmpcaps.datasets.readers.folders import Tree
 from keras_gmpcaps.tasks import multi_label
 
 
@@ -27,7 +26,7 @@ def held_out(recipe, data_folder):
             data_folder(recipe.dataset.removeprefix("affine_")) if downloaded else None
         ).test
     # The split is drawn on the files' numbers, so that only the test scans need cleaning.
-    paths, labels = published.signature_files("cedar", Tree(data_folder("cedar")))
+    paths, labels = published.signature_files("cedar", data_folder("cedar"))
     numbers = Dataset(Split(np.arange(len(paths)), np.array(labels)))
     test = protocols.divide(numbers, "75-25", recipe.split).test
     images = [read_picture(paths[number], recipe.input_shape, "ink") for number in test.images]

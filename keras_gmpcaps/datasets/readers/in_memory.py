@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from keras_gmpcaps.datasets import checks
 from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
-from keras_gmpcaps.datasets.source import SPLITS, Source
+from keras_gmpcaps.datasets.source import SPLITS, Source, number_classes
 from keras_gmpcaps.images import InputSpec
 from keras_gmpcaps.utils import mapped
 from keras_gmpcaps.utils.errors import UserError
@@ -80,7 +80,7 @@ class Arrays(Source):
         return self._data.map(lambda split: _number_labels(split, class_names))
 
 
-def open_arrays(data: Any, *_: object) -> Source | None:
+def open_arrays(data: Any) -> Source | None:
     """Open an `.npz` file or any form of `InMemory`. A stream is read once, into a mapped file."""
     if isinstance(data, Path) and data.suffix.lower() == ".npz":
         return Arrays(_read_npz(data), path=data)
@@ -127,10 +127,8 @@ def _number_labels(split: Split, class_names: Sequence[str]) -> Split:
     if split.labels.dtype.kind != "U":
         return split
     names, places = np.unique(split.labels, return_inverse=True)
-    for name in sorted(set(names.tolist()) - set(class_names)):
-        raise UserError(f"The data has the class {name!r}, which the model is not trained on.")
-    numbers = np.array([class_names.index(name) for name in names.tolist()])
-    return dataclasses.replace(split, labels=numbers[places])
+    numbers = number_classes(((name, "the data") for name in names.tolist()), class_names)
+    return dataclasses.replace(split, labels=np.array([numbers[x] for x in names])[places])
 
 
 def _read_npz(path: Path) -> Dataset:

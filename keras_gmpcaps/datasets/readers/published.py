@@ -18,8 +18,8 @@ from PIL import Image
 from keras_gmpcaps.datasets.arrays import Dataset, Split
 from keras_gmpcaps.datasets.protocols import Protocol
 from keras_gmpcaps.datasets.readers import generated, tfds_catalog
-from keras_gmpcaps.datasets.readers.folders import Tree, find
-from keras_gmpcaps.datasets.source import Source, check_skipped, read_files
+from keras_gmpcaps.datasets.readers.folders import Folder, list_folder
+from keras_gmpcaps.datasets.source import PictureFiles, Row, Source, check_skipped
 from keras_gmpcaps.images import InputSpec
 from keras_gmpcaps.utils.errors import UserError
 
@@ -30,7 +30,7 @@ class Published(NamedTuple):
     """A data set with a name.
 
     Attributes:
-        read: Returns its images, given the folder of `--data` (or `None`) and an `InputSpec`.
+        read: Returns its images, given the path of `--data` (or `None`) and an `InputSpec`.
         terms: Who made it, and how it may be used.
         pattern: How the path of one of its files ends, in lower case, if it has files.
         advice: How to obtain them, if only the user can.
@@ -45,25 +45,26 @@ class Published(NamedTuple):
 
 
 class PublishedSource(Source):
-    """One of `DATASETS`, read from `tree` or, without one, downloaded or generated."""
+    """One of `DATASETS`, read from the folder `path` or, without one, downloaded or generated."""
 
     is_own = False
 
-    def __init__(self, dataset: Published, tree: Tree | None) -> None:
-        self._dataset, self._tree, self.protocol = dataset, tree, dataset.protocol
-        self.path = None if tree is None else tree.folder
+    def __init__(self, dataset: Published, path: Path | None) -> None:
+        self._dataset, self.path, self.protocol = dataset, path, dataset.protocol
 
     def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
-        if (advice := self._dataset.advice) and self._tree is None:
+        if (advice := self._dataset.advice) and self.path is None:
             raise FileNotFoundError(f"This data cannot be downloaded for you. {advice}")
-        data = check_skipped(self._dataset.read(self._tree, spec), skip_bad)
+        data = check_skipped(self._dataset.read(self.path, spec), skip_bad)
         return dataclasses.replace(data, terms=self._dataset.terms)
 
 
-def open_published(data: object, name: str | None, _: Sequence[str]) -> Source | None:
+def open_published(data: object, name: str | None) -> Source | None:
     """Open the data set `name`, unless `data` is the user's own."""
-    if name and (data is None or (isinstance(data, Tree) and _holds(data, DATASETS[name]))):
-        return PublishedSource(DATASETS[name], data)
+    if name and data is None:
+        return PublishedSource(DATASETS[name], None)
+    if name and isinstance(data, Folder) and _holds(data, DATASETS[name]):
+        return PublishedSource(DATASETS[name], data.path)
     return None
 
 
@@ -72,16 +73,29 @@ def needs_files(name: str | None) -> bool:
     return name is None or bool(DATASETS[name].advice)
 
 
-def _holds(tree: Tree, dataset: Published) -> bool:
-    """Return whether `tree` is meant as the data set's files, and not as a user's own pictures."""
-    if not dataset.pattern or (dataset.protocol and (tree.folder / "test").is_dir()):
+def _holds(root: Folder, dataset: Published) -> bool:
+    """Return whether `root` is meant as the data set's files, and not as a user's own pictures."""
+    if not dataset.pattern or (dataset.protocol and (root.path / "test").is_dir()):
         return False  # publishers who give no split make no such folder
-    theirs = any(_match(dataset.pattern, path) for path in tree.files)
-    return theirs or not any(inner.pictures() for inner in tree.root.descend())
+    return bool(_search(root, dataset.pattern)) or not any(x.pictures for x in root.descend())
 
 
-def _match(pattern: str, path: Path) -> re.Match[str] | None:
-    return re.search(f"(?:{pattern})$", path.absolute().as_posix().lower())
+def _search(root: Folder, pattern: str) -> dict[Path, re.Match[str]]:
+    """Return the files at any depth whose paths, in lower case, end in `pattern`."""
+    paths = {path: path.absolute().as_posix().lower() for path in root.all_files()}
+    return {path: x for path, text in paths.items() if (x := re.search(f"(?:{pattern})$", text))}
+
+
+def _find(folder: Path, name: str, advice: str) -> Path:
+    """Return the file `name` in `folder`, or else below it. It may be packed, or have . for -."""
+    pattern = "/" + re.escape(name).replace(r"\-", "[-.]") + r"(\.gz)?"
+    found = [path for path in _search(list_folder(folder), pattern) if path.is_file()]
+    found = [path for path in found if path.parent == folder] or found
+    if not found:
+        raise FileNotFoundError(f"{folder} has no {name}. {advice}")
+    for other in (path for path in found if path.parent != found[0].parent):
+        raise UserError(f"Both {found[0]} and {other} could be meant. Pass the folder of one.")
+    return found[0]
 
 
 def load_digits() -> Dataset:
@@ -106,8 +120,8 @@ def load_mnist(folder: Path | None, name: str = "mnist") -> Dataset:
 
 
 def _read_mnist(folder: Path, prefix: str) -> Split:
-    images = _read_idx(_find_idx(folder, f"{prefix}-images", 3), 3)
-    labels = _read_idx(_find_idx(folder, f"{prefix}-labels", 1), 1)
+    images = _read_idx(folder, f"{prefix}-images", 3)
+    labels = _read_idx(folder, f"{prefix}-labels", 1)
     if len(images) != len(labels):
         raise UserError(
             f"The '{prefix}' files in {folder} hold {len(images)} images but {len(labels)} labels."
@@ -115,22 +129,11 @@ def _read_mnist(folder: Path, prefix: str) -> Split:
     return Split(images[..., None], labels)
 
 
-def _find_idx(folder: Path, stem: str, rank: int) -> Path:
-    # Unpacking the originals gives `-idx3-ubyte` or, with the name stored inside, `.idx3-ubyte`.
-    pattern = f"{stem}[-.]idx{rank}-ubyte*"
-    found = [p for p in sorted(folder.glob(pattern)) if p.is_file()]
-    found = found or [p for p in Tree(folder).files if p.match(pattern)]
-    if not found:
-        raise FileNotFoundError(
-            f"{folder} has no {stem}-idx{rank}-ubyte.gz. Put the four original files there, "
-            "packed or not, or leave out --data to download them."
-        )
-    if found[0].parent != found[-1].parent:  # in one folder, they are one file packed and unpacked
-        raise UserError(f"Both {found[0]} and {found[-1]} could be meant. Pass the folder of one.")
-    return found[0]
-
-
-def _read_idx(path: Path, rank: int) -> np.ndarray:
+def _read_idx(folder: Path, stem: str, rank: int) -> np.ndarray:
+    advice = (
+        "Put the four original files there, packed or not, or leave out --data to download them."
+    )
+    path = _find(folder, f"{stem}-idx{rank}-ubyte", advice)
     try:
         raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         magic, *shape = np.frombuffer(raw, ">u4", 1 + rank).tolist()
@@ -144,13 +147,13 @@ def _read_idx(path: Path, rank: int) -> np.ndarray:
 
 def load_svhn(folder: Path) -> Dataset:
     """Read SVHN's cropped digits from its two MATLAB files."""
-    paths = [find(folder, f"{x}_32x32.mat", DATASETS["svhn"].advice) for x in ("train", "test")]
-    return Dataset(_read_svhn(paths[0]), _read_svhn(paths[1]))
+    return Dataset(_read_svhn(folder, "train"), _read_svhn(folder, "test"))
 
 
-def _read_svhn(path: Path) -> Split:
+def _read_svhn(folder: Path, split: str) -> Split:
     from scipy.io import loadmat
 
+    path = _find(folder, f"{split}_32x32.mat", DATASETS["svhn"].advice)
     try:
         arrays = loadmat(path)
         images, labels = arrays["X"].transpose(3, 0, 1, 2), arrays["y"].ravel()
@@ -163,11 +166,11 @@ def _read_svhn(path: Path) -> Split:
 
 def load_ccube(folder: Path, size: tuple[int, ...] = (32, 32)) -> Dataset:
     """Read C-Cube's letters. Each is centred in `size` and keeps its proportions. Ink is 255."""
-    paths = [find(folder, f"{x}.chr", DATASETS["ccube"].advice) for x in ("training", "test")]
-    return Dataset(_read_ccube(paths[0], size), _read_ccube(paths[1], size))
+    return Dataset(_read_ccube(folder, "training", size), _read_ccube(folder, "test", size))
 
 
-def _read_ccube(path: Path, size: tuple[int, ...]) -> Split:
+def _read_ccube(folder: Path, split: str, size: tuple[int, ...]) -> Split:
+    path = _find(folder, f"{split}.chr", DATASETS["ccube"].advice)
     images, labels = [], []
     try:
         for bitmap, label in _parse_letters(path.read_text("utf-8-sig").rstrip().splitlines()):
@@ -207,20 +210,19 @@ def _centre_letter(bitmap: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 SIGNATURES = {"cedar": ("CEDAR", 55, 24), "mcyt": ("MCYT-75", 75, 15), "utsig": ("UTSig", 115, 27)}
 
 
-def signature_files(name: str, tree: Tree) -> tuple[list[Path], list[int]]:
-    """Return the genuine scans anywhere in `tree`, by writer and number, and their labels.
+def signature_files(name: str, folder: Path) -> tuple[list[Path], list[int]]:
+    """Return the genuine scans anywhere in `folder`, by writer and number, and their labels.
 
     A label is the writer's number less one. MCYT's numbers have gaps, so there it is their rank.
     """
     dataset, (title, count, _) = DATASETS[name], SIGNATURES[name]
     found: dict[tuple[int, ...], Path] = {}
-    for path in tree.files:
-        if match := _match(str(dataset.pattern), path):
-            key = tuple(int(number) for number in match.groups() if number)
-            if found.setdefault(key, path) != path:
-                raise UserError(f"{found[key]} and {path} are the same scan. Keep one of them.")
+    for path, match in _search(list_folder(folder), str(dataset.pattern)).items():
+        key = tuple(int(number) for number in match.groups() if number)
+        if found.setdefault(key, path) != path:
+            raise UserError(f"{found[key]} and {path} are the same scan. Keep one of them.")
     if not found:
-        raise FileNotFoundError(f"{tree.folder} has no genuine {title} scans. {dataset.advice}")
+        raise FileNotFoundError(f"{folder} has no genuine {title} scans. {dataset.advice}")
     keys = sorted(found)
     writers = sorted({key[0] for key in keys})
     labels = [writers.index(key[0]) if name == "mcyt" else key[0] - 1 for key in keys]
@@ -230,15 +232,16 @@ def signature_files(name: str, tree: Tree) -> tuple[list[Path], list[int]]:
     return [found[key] for key in keys], labels
 
 
-def _load_signatures(name: str, tree: Tree, spec: InputSpec) -> Dataset:
-    (title, writers, per_writer), (paths, labels) = SIGNATURES[name], signature_files(name, tree)
+def _load_signatures(name: str, folder: Path, spec: InputSpec) -> Dataset:
+    (title, writers, per_writer), (paths, labels) = SIGNATURES[name], signature_files(name, folder)
     if len(paths) != writers * per_writer:
         warnings.warn(
-            f"{tree.folder} has {len(paths):,} genuine scans, and {title} has {per_writer} for "
+            f"{folder} has {len(paths):,} genuine scans, and {title} has {per_writer} for "
             f"each of {writers} writers. Its splits are not those of the whole.",
             stacklevel=1,
         )
-    data = read_files({"train": zip(paths, labels, strict=True)}, spec)
+    rows = [Row(path, (str(label),)) for path, label in zip(paths, labels, strict=True)]
+    data = PictureFiles(folder, rows).read(spec, [*map(str, range(writers))], skip_bad=True)
     # With their files' names, a run would put a picture of people's signatures into a zoo entry.
     return data.map(lambda split: dataclasses.replace(split, files=None))
 
@@ -253,16 +256,14 @@ def _signatures(name: str, pattern: str, example: str, terms: str) -> Published:
 
 
 def _mnist(name: str, terms: str, change: Callable[[Dataset], Dataset] = lambda x: x) -> Published:
-    return Published(
-        lambda tree, _: change(load_mnist(tree and tree.folder, name)), terms, r"ubyte(\.gz)?"
-    )
+    return Published(lambda folder, _: change(load_mnist(folder, name)), terms, r"ubyte(\.gz)?")
 
 
 _MNIST = "MNIST, by Yann LeCun and Corinna Cortes: CC BY-SA 3.0."
 DATASETS: dict[str, Published] = {
     "affine_mnist": _mnist("mnist", f"Generated from {_MNIST}", generated.affine),
     "ccube": Published(
-        lambda tree, spec: load_ccube(tree.folder, spec.input_shape[:2]),
+        lambda folder, spec: load_ccube(folder, spec.input_shape[:2]),
         "C-Cube, the Cursive Character Challenge, by Camastra, Spinetti and Vinciarelli.",
         r"\.chr",
         "Obtain the C-Cube cursive characters, training.chr and test.chr, from their publishers, "
@@ -294,7 +295,7 @@ DATASETS: dict[str, Published] = {
     "mnist": _mnist("mnist", _MNIST),
     "multi_mnist": _mnist("mnist", f"Generated from {_MNIST}", generated.multi),
     "svhn": Published(
-        lambda tree, _: load_svhn(tree.folder),
+        lambda folder, _: load_svhn(folder),
         "Street View House Numbers, by Netzer et al.: for non-commercial use.",
         r"_32x32\.mat",
         "Obtain SVHN's cropped digits, train_32x32.mat and test_32x32.mat, from "

@@ -2,20 +2,21 @@
 
 import collections
 import contextlib
-import dataclasses
 import difflib
 import io
 import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from keras_gmpcaps.datasets import source
 from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
-from keras_gmpcaps.datasets.source import SPLITS, Source, check_skipped, read_pictures
+from keras_gmpcaps.datasets.source import PARTS, SPLITS, Row, Source
 from keras_gmpcaps.images import InputSpec, reading
 from keras_gmpcaps.utils.errors import UserError
 
@@ -40,39 +41,35 @@ class TfdsSource(Source):
     def white_level(self, spec: InputSpec) -> float | None:
         if self._builder.info.features[self._image].np_dtype == np.uint8:
             return None
-        files = (io.BytesIO(encoded) for _, encoded, _ in self._examples("train"))
+        files = (file for _, file in self._examples("train"))
         return reading.white_level(map(Image.open, files), spec)
 
     def read(self, spec: InputSpec, class_names: Sequence[str], skip_bad: bool) -> Dataset:
-        places = {name: place for place, name in enumerate(class_names)}
-        for name in (name for name in self.class_names if name not in places):
-            raise UserError(
-                f"{self._title} has the class {name!r}, which the model is not trained on."
-            )
-        labels, info = [places[name] for name in self.class_names], self._builder.info
-        bad: list[dict[str, str]] = []
+        numbers = source.number_classes(((x, self._title) for x in self.class_names), class_names)
+        info = self._builder.info
+        bad: list[Row] = []
 
-        def split(part: str) -> Split:
-            pending = (
-                (name, labels[label], _pixels(encoded, spec, name))
-                for name, encoded, label in self._examples(part)
-            )
+        def read_split(part: str) -> Split:
+            pending = ((row, _begin(file, spec, row)) for row, file in self._examples(part))
             most = sum(info.splits[name].num_examples for name in self._splits[part])
-            found = read_pictures(pending, most, spec, bad)
-            return dataclasses.replace(found, files=None) if found else NOTHING
+            images, rows = source.read_pictures(pending, most, spec, bad)
+            labels = np.array([numbers[row.labels[0]] for row in rows], "int32")
+            return Split(images, labels, preprocessing=spec.preprocessing) if rows else NOTHING
 
-        terms = f"{info.full_name} of TensorFlow Datasets. For its terms, see {info.homepage}"
-        data = Dataset(split("train"), split("test"), terms, split("validation"), tuple(bad))
-        if not (bad or any(data.splits().values())):
+        train, test, validation = map(read_split, ("train", "test", "validation"))
+        if not (bad or train or test or validation):
             raise UserError(f"{self._title} has no image with a label.")
-        return check_skipped(data, skip_bad, "images")
+        terms = f"{info.full_name} of TensorFlow Datasets. For its terms, see {info.homepage}"
+        data = Dataset(train, test, terms, validation, source.describe_bad(bad))
+        return source.check_skipped(data, skip_bad, "images")
 
-    def _examples(self, part: str) -> Iterator[tuple[str, bytes, int]]:
-        """Yield a name, the file's bytes and the label of each, always in the same order."""
+    def _examples(self, part: str) -> Iterator[tuple[Row, io.BytesIO]]:
+        """Yield each example with its undecoded file, always in the same order."""
         for split in self._splits[part]:
             for index, example in enumerate(self._records(split)):
                 if (label := int(example[self._label])) >= 0:  # a secret label is -1
-                    yield f"{split}/{index}", example[self._image], label
+                    row = Row(Path(split, str(index)), (self.class_names[label],))
+                    yield row, io.BytesIO(example[self._image])
 
     def _records(self, split: str) -> Any:
         tfds = _import_tfds()
@@ -165,7 +162,7 @@ def _prepare(builder: Any, title: str) -> None:
 
 def _assign_splits(names: list[str], title: str) -> dict[str, list[str]]:
     """Return the splits for train, validation and test. If none is so named, all train."""
-    parts = {part: [x for x in names if SPLITS.get(x) == part] for part in SPLITS.values()}
+    parts = {part: [x for x in names if SPLITS.get(x) == part] for part in PARTS}
     if not any(parts.values()):
         return parts | {"train": names}
     if others := [name for name in names if name not in SPLITS]:
@@ -179,12 +176,12 @@ def _make_distinct(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(f"{x} ({number})" if counts[x] > 1 else x for number, x in enumerate(names))
 
 
-def _pixels(encoded: bytes, spec: InputSpec, name: str) -> reading.Pending:
+def _begin(file: io.BytesIO, spec: InputSpec, row: Row) -> reading.Pending:
     try:
-        image = Image.open(io.BytesIO(encoded))
+        image = Image.open(file)
     except (OSError, Image.DecompressionBombError):
-        return reading.failing(UserError(f"Cannot read {name}: it is damaged, or too large."))
-    return reading.begun(image, spec, name)
+        return reading.failing(UserError(f"Cannot read {row.path}: it is damaged, or too large."))
+    return reading.begun(image, spec, str(row.path))
 
 
 def _reason(error: BaseException) -> str:
