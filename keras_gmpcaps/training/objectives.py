@@ -115,9 +115,11 @@ def with_subclass_output(model: keras.Model, start: keras.KerasTensor) -> keras.
     for layer in (*guides, *probes.of_type(model, layers.ClassProbabilities)):
         layer.trainable = False
     shares = layers.ClassProbabilities(1, competition=0, name=SUBCLASSES)
+    # The identity hides the lengths' groups, which `shares` would otherwise insist on.
+    ungrouped = keras.layers.Identity(dtype="float32")(probes.class_lengths(model)[0])
     outputs = {
         CLASSES: keras.layers.Identity(name=CLASSES, dtype="float32")(model.outputs[0]),
-        SUBCLASSES: shares(probes.class_lengths(model)[0]),
+        SUBCLASSES: shares(ungrouped),
     }
     return keras.Model(start, outputs, name=model.name)
 

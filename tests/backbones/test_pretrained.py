@@ -81,7 +81,7 @@ def test_a_step_moves_every_weight_of_dinov2(narrow, policy):
 
 @pytest.mark.once
 def test_a_saved_model_needs_no_download(narrow, offline, tmp_path):
-    settings = TINY | {"backbone": "dinov2_small", "input_shape": (14, 28, 1)}
+    settings = {"backbone": "dinov2_small", "input_shape": (14, 28, 1), "parts": TINY["parts"]}
     recipe = store.find_recipe("digits_gmp").replace(**settings)
     model, images = gmp.zoo.build(recipe), pixels(2, 14, 28, 1)
     gmp.zoo.save(model, recipe.replace(backbone_weights="pretrained"), tmp_path / "model")

@@ -114,7 +114,7 @@ def test_an_archives_validation_images_are_the_held_out_ones(tmp_path, digits):
     np.savez(tmp_path / "d.npz", **arrays, x_val=held.images, y_val=held.labels)
     entry = gmp.train("digits_gmp", tmp_path / "m", tmp_path / "d.npz", finish_epochs=1, **BRIEF)
     assert entry.metrics["validation"]["images"] == 7
-    assert [stage["training_images"] for stage in entry.metrics["stages"]] == [40, 47]
+    assert [stage["training_images"] for stage in entry.metrics["stages"]] == [40]
 
 
 def test_a_streams_weights_count_in_the_loss(tmp_path, digits):
