@@ -40,6 +40,9 @@ Data = Annotated[
     str | None,  # a Path would alter tfds:NAME/config
     Option(metavar="PATH", help="A folder, a label file (.csv), an .npz file or tfds:NAME."),
 ]
+Decisions = Annotated[
+    Path | None, Option(metavar="FILE", help="Apply the decisions that were saved from an audit.")
+]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe.")
 ]
@@ -98,6 +101,7 @@ def train(
         Path | None, Option(help="The model folder to write. [default: runs/RECIPE]")
     ] = None,
     data: Data = None,
+    decisions: Decisions = None,
     settings: Settings = None,
     skip_bad: SkipBad = False,
     overwrite: Overwrite = False,
@@ -106,9 +110,8 @@ def train(
     from keras_gmpcaps import training
 
     out, values = out or Path("runs", Path(recipe).resolve().stem), _parse_settings(settings)
-    printing.run(
-        training.train(recipe, out, data, skip_bad=skip_bad, overwrite=overwrite, **values)
-    )
+    values |= {"decisions": decisions, "skip_bad": skip_bad, "overwrite": overwrite}
+    printing.run(training.train(recipe, out, data, **values))
     print(f"Saved {out}")
 
 
@@ -117,6 +120,7 @@ def search(
     recipe: RecipeName,
     out: Annotated[Path, Option(help="The sweep's folder.")],
     data: Data = None,
+    decisions: Decisions = None,
     settings: Settings = None,
     trials: Annotated[
         int | None, Option(min=1, help="With the control. [default: 20, or all of Hyperband]")
@@ -145,6 +149,7 @@ def search(
         recipe,
         out,
         data,
+        decisions=decisions,
         method=method,
         num_trials=trials,
         repeats=repeats,

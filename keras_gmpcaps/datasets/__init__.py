@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from keras_gmpcaps.datasets import decisions
 from keras_gmpcaps.datasets.arrays import Dataset, Split
 from keras_gmpcaps.datasets.readers import folders, in_memory, label_files, published, tfds_catalog
 from keras_gmpcaps.datasets.readers.layouts import ClassFolders
@@ -72,6 +73,13 @@ def open_source(
         f"The data must be one of these: {forms}, tfds:NAME, (x, y), a Split, a Dataset, a "
         f"tf.data.Dataset or a PyDataset. Received: {received}"
     )
+
+
+def decided(source: Source, path: str | Path | None) -> Source:
+    """Return `source`, after applying the decisions file at `path` to it, if there is one."""
+    if path is not None:
+        source.decide(decisions.read(path))
+    return source
 
 
 def open_new_classes(data: str | Path, scans: bool = False) -> Source:

@@ -12,7 +12,9 @@ import numpy as np
 from keras_gmpcaps.datasets import duplicates
 from keras_gmpcaps.utils import mapped
 
-_COLUMNS = "labels", "files", "weights", "forged", "groups", "subclasses"  # one for each image
+# These have a value for each image. Where only some of several splits have one, the rest get this.
+_FILLERS = {"weights": np.float32(1), "groups": "", "kinds": "", "reviewed": False}
+_COLUMNS = "labels", "files", "forged", "subclasses", *_FILLERS
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,6 +37,8 @@ class Split:
         groups: A name or number shared by images that belong together, such as one patient's, and
             must stay on one side of a split. `""` is no group.
         subclasses: Each image's subclass within its class, as an integer.
+        kinds: The name of each image's subclass, or `""` where it is not known.
+        reviewed: Whether someone has confirmed or corrected each image's label.
     """
 
     images: np.ndarray
@@ -45,6 +49,8 @@ class Split:
     forged: np.ndarray | None = None
     groups: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
     subclasses: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
+    kinds: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
+    reviewed: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -118,8 +124,8 @@ class Split:
             digest.update(self.weights.astype("float32").tobytes())
         if self.forged is not None:
             digest.update(self.forged.tobytes())
-        if self.groups is not None:
-            digest.update(np.asarray(self.groups, str).tobytes())
+        for column in (x for x in (self.groups, self.kinds, self.reviewed) if x is not None):
+            digest.update(np.asarray(column, str).tobytes())
         return digest.hexdigest()
 
     def content_hashes(self) -> np.ndarray:
@@ -171,7 +177,7 @@ class Dataset:
 
 
 def joined(*splits: Split) -> Split:
-    """Concatenate splits. A column is kept if all have it; weights and groups are filled in."""
+    """Concatenate splits. A column is kept if all have it, or if it can be filled in."""
     first, *others = present = [split for split in splits if split] or [NOTHING]
     if not others:
         return first
@@ -179,9 +185,9 @@ def joined(*splits: Split) -> Split:
     images = mapped.allocate((sum(map(len, present)), *first.images.shape[1:]), dtype)
     np.concatenate([split.images for split in present], out=images)
     tables = [split.columns() for split in present]
-    for name, usual, column_type in ("weights", 1, "float32"), ("groups", "", "object"):
+    for name, usual in _FILLERS.items():
         if any(name in table for table in tables):
-            tables = [{name: np.full(len(x["labels"]), usual, column_type)} | x for x in tables]
+            tables = [{name: np.full(len(x["labels"]), usual)} | x for x in tables]
     shared = set.intersection(*map(set, tables))
     columns = {name: np.concatenate([table[name] for table in tables]) for name in shared}
     return Split(images, preprocessing=first.preprocessing, **columns)

@@ -125,17 +125,17 @@ def check_weights(weights: np.ndarray, count: int) -> np.ndarray:
 
 def check_columns(columns: dict[str, Any], count: int) -> dict[str, Any]:
     """Return those of a `Split`'s optional columns that are set, each in its usual type."""
-    checked = {k: plain(x) for k, x in columns.items() if k in ("forged", "groups", "subclasses")}
+    checked = {k: plain(x) for k, x in columns.items() if k not in ("labels", "files", "weights")}
     for name in (name for name, column in checked.items() if column.shape != (count,)):
         raise UserError(f"`{name}` must have one value for each of {count} images.")
     if "weights" in columns:
         checked["weights"] = check_weights(columns["weights"], count)
-    if "groups" in checked:
-        checked["groups"] = checked["groups"].astype(str).astype(object)
-    if "forged" in checked:
-        if not np.isin(checked["forged"], (0, 1)).all():
-            raise UserError(f"`forged` must be true or false for each of {count} images.")
-        checked["forged"] = checked["forged"].astype(bool)
+    for name in checked.keys() & {"groups", "kinds"}:
+        checked[name] = checked[name].astype(str).astype(object)
+    for name in checked.keys() & {"forged", "reviewed"}:
+        if not np.isin(checked[name], (0, 1)).all():
+            raise UserError(f"`{name}` must be true or false for each of {count} images.")
+        checked[name] = checked[name].astype(bool)
     if "subclasses" in checked and checked["subclasses"].dtype.kind not in "iu":
         raise UserError(f"`subclasses` must be a whole number for each of {count} images.")
     return checked

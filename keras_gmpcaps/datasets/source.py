@@ -14,6 +14,7 @@ import numpy as np
 
 from keras_gmpcaps.datasets import checks
 from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
+from keras_gmpcaps.datasets.decisions import Decision, match, name_of, sha256
 from keras_gmpcaps.datasets.protocols import Protocol
 from keras_gmpcaps.images import PREPROCESSINGS, InputSpec, pages, reading
 from keras_gmpcaps.utils import mapped
@@ -37,12 +38,23 @@ class Source(abc.ABC):
         path: Where the data is, if it is on a disk.
         is_own: Whether it is the user's data, and not the data set that the recipe names.
         protocol: How it is divided if the recipe does not say.
+        decisions: A reviewer's, which `load` applies.
     """
 
     class_names: tuple[str, ...] = ()
     path: Path | None = None
     is_own: bool = True
     protocol: Protocol | None = None
+    decisions: tuple[Decision, ...] = ()
+
+    @property
+    def root(self) -> Path | None:
+        """The folder from which its pictures are named, if they are files."""
+        return None
+
+    def decide(self, decisions: tuple[Decision, ...]) -> None:
+        """Drop and relabel pictures, and name their kinds. No file is touched."""
+        self.decisions = decisions
 
     def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
         """Return the classes of a model trained on this data. `known` are its recipe's."""
@@ -65,7 +77,10 @@ class Source(abc.ABC):
     ) -> Dataset:
         """Return the images as a model of `spec` takes them: checked, and preprocessed once."""
         data = self.read(spec, class_names, skip_bad)
-        return data.map(lambda split: _prepare(split, spec, len(class_names), check_labels))
+        data = data.map(lambda split: _prepare(split, spec, len(class_names), check_labels))
+        if self.decisions and self.root is None:
+            return _decide_arrays(data, self.decisions, class_names)
+        return data
 
     def check_apart(self, out: Path) -> None:
         """Refuse to write a model where the next run would take it for a class."""
@@ -83,6 +98,8 @@ class Row(NamedTuple):
     forged: bool | None = None
     number: int = 0  # of its row in a label file
     problem: str = ""  # why it cannot be used
+    kind: str = ""
+    reviewed: bool = False
 
 
 class PictureFiles(Source):
@@ -92,6 +109,37 @@ class PictureFiles(Source):
         self.path, self._multi_label = path, multi_label
         self.rows, self._bad = [x for x in rows if not x.problem], [x for x in rows if x.problem]
         self.class_names = tuple(sorted({name for row in self.rows for name in row.labels}))
+
+    @property
+    def root(self) -> Path:
+        assert self.path
+        return self.path if self.path.is_dir() else self.path.parent
+
+    def decide(self, decisions: tuple[Decision, ...]) -> None:
+        by_page = collections.defaultdict(list)
+        for row in self.rows:
+            for page in map(Path, pages.of(row.path)):
+                by_page[name_of(page, self.root)].append(row._replace(path=page))
+        same = list(by_page.values())
+        found = match(decisions, list(by_page), lambda place: sha256(same[place][0].path))
+        for place, decision in found.items():
+            first, labels = same[place][0], _labels(decision, self._multi_label)
+            relabelled = [first._replace(labels=(name,)) for name in labels]
+            rows = {"drop": [], "relabel": relabelled}.get(decision.action, same[place])
+            # A kind belongs to its class, so a new label does not keep the label file's.
+            kind = decision.kind or ("" if decision.action == "relabel" else first.kind)
+            same[place] = [x._replace(kind=kind, reviewed=bool(decision.action)) for x in rows]
+        self.rows = [row for rows in same for row in rows]
+        if not self.rows:
+            raise UserError(f"The decisions drop every picture of {self.path}.")
+        checks.check_spelling(self.places(), self.class_names)
+        self.class_names = tuple(sorted({name for row in self.rows for name in row.labels}))
+        # Under their present names, for whoever saves them again.
+        names, placed = list(by_page), set(found.values())
+        self.decisions = (
+            *(x for x in decisions if x not in placed and x.file not in by_page),
+            *(decision._replace(file=names[place]) for place, decision in found.items()),
+        )
 
     def classes_to_learn(self, known: tuple[str, ...]) -> tuple[str, ...]:
         if len(found := self.training_classes()) < 2:
@@ -155,16 +203,25 @@ class PictureFiles(Source):
             else numbers[row.labels[0]]
             for row in rows
         ]
+
+        def optional(field: str) -> np.ndarray | None:
+            values = [getattr(row, field) for row in rows]
+            return np.array(values) if any(values) else None
+
         return Split(
             images,
             np.array(labels, "int32"),
             np.array([str(row.path) for row in rows], object),
             preprocessing=spec.preprocessing,
             forged=None if rows[0].forged is None else np.array([row.forged for row in rows]),
-            groups=np.array([row.group for row in rows]) if any(x.group for x in rows) else None,
+            groups=optional("group"),
+            kinds=optional("kind"),
+            reviewed=optional("reviewed"),
         )
 
     def _place(self, row: Row) -> str:
+        if row.reviewed:
+            return f"the decision on {name_of(row.path, self.root)}"
         return f"row {row.number} of {self.path}" if row.number else str(row.path.parent)
 
     def _describe(self, bad: list[Row]) -> tuple[dict[str, str], ...]:
@@ -232,6 +289,37 @@ def _summarize(bad: Sequence[dict[str, str]]) -> list[str]:
         more = len(errors) - _EXAMPLES
         lines += [*errors[:_EXAMPLES], *[f"... and {more:,} more like these."] * (more > 0)]
     return lines
+
+
+def _labels(decision: Decision, multi_label: bool) -> list[str]:
+    return [x.strip() for x in decision.label.split(";")] if multi_label else [decision.label]
+
+
+def _decide_arrays(
+    data: Dataset, decisions: tuple[Decision, ...], class_names: Sequence[str]
+) -> Dataset:
+    """Images without files are named by their places, as `train/17`, which `files` then keeps."""
+    names = [f"{part}/{n}" for part, split in data.splits().items() for n in range(len(split))]
+    found = {names[place]: x for place, x in match(decisions, names, lambda _: "").items()}
+    parts: dict[str, Any] = {}
+    for part, split in (x for x in data.splits().items() if x[1]):
+        own = [found.get(name := f"{part}/{n}") or Decision(name) for n in range(len(split))]
+        labels, actions = split.labels.copy(), np.array([x.action for x in own])
+        for n in np.flatnonzero(actions == "relabel"):
+            new = _labels(own[n], labels.ndim > 1)
+            numbers = number_classes(((x, f"the decision on {own[n].file}") for x in new), class_names)
+            labels[n] = np.isin(class_names, new) if labels.ndim > 1 else numbers[new[0]]
+        kinds = np.array([x.kind for x in own], object)
+        if split.kinds is not None:
+            kinds = np.where((kinds == "") & (actions != "relabel"), split.kinds, kinds)
+        parts[part] = dataclasses.replace(
+            split,
+            labels=labels,
+            files=np.array([x.file for x in own], object),
+            kinds=kinds if any(kinds) else None,
+            reviewed=actions != "",
+        ).take(actions != "drop")
+    return dataclasses.replace(data, **parts)
 
 
 def _prepare(split: Split, spec: InputSpec, num_classes: int, check_labels: LabelCheck) -> Split:

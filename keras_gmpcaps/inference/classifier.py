@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from keras_gmpcaps import store
-from keras_gmpcaps.datasets import Data, Source, open_source
+from keras_gmpcaps.datasets import Data, Source, decided, open_source
 from keras_gmpcaps.images import InputSpec
 from keras_gmpcaps.inference import queries
 from keras_gmpcaps.inference.queries import Pictures
@@ -221,8 +221,11 @@ class Classifier:
             return None
         return store.ModelFolder(self.entry.folder).trained_on(self.entry.metrics)
 
-    def open(self, data: Data | None) -> Source:
+    def open(self, data: Data | None, decisions: str | Path | None = None) -> Source:
         """Find labelled `data` for this model, or its recipe's data set, without decoding it."""
+        return decided(self._open(data), decisions)
+
+    def _open(self, data: Data | None) -> Source:
         if self.recipe is None:
             return open_source(
                 data, None, self.class_names, self.task.openers, self.spec.reads_scans

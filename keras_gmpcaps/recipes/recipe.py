@@ -3,10 +3,11 @@
 import json
 import math
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from keras_gmpcaps import tasks
-from keras_gmpcaps.datasets import Data, Dataset, Source, open_source, protocols
+from keras_gmpcaps.datasets import Data, Dataset, Source, decided, open_source, protocols
 from keras_gmpcaps.datasets.readers.published import DATASETS
 from keras_gmpcaps.images import PREPROCESSINGS
 from keras_gmpcaps.recipes import networks, parsing, sections
@@ -143,12 +144,11 @@ class Recipe(sections.TrainingKeys, frozen=True, kw_only=True):
         protocol = self.protocol or source.protocol
         return protocols.divide(data, protocol, self.split) if protocol else data
 
-    def open(self, data: Data | None = None) -> Source:
-        """Find `data`, or the recipe's data set, without decoding it."""
+    def open(self, data: Data | None = None, decisions: str | Path | None = None) -> Source:
+        """Find `data`, or the recipe's data set, without decoding it. Apply a `decisions` file."""
         arguments = self.dataset, self.class_names, self.task.openers, self.reads_scans
-        return open_source(
-            data, *arguments, file_column=self.file_column, label_column=self.label_column
-        )
+        columns = {"file_column": self.file_column, "label_column": self.label_column}
+        return decided(open_source(data, *arguments, **columns), decisions)
 
     @property
     def head(self) -> Head:

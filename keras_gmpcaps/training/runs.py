@@ -27,6 +27,7 @@ def train(
     out: str | Path,
     data: Data | None = None,
     *,
+    decisions: str | Path | None = None,
     callbacks: Callbacks = (),
     skip_bad: bool = False,
     overwrite: bool = False,
@@ -48,6 +49,7 @@ def train(
         out: The folder to write.
         data: A path as for `--data`, `(x, y)`, a `Split`, a `Dataset`, a `tf.data.Dataset` or a
             `PyDataset`, with pixels from 0 to 255. By default the recipe's own data set.
+        decisions: A decisions file, as the audit's page saves it.
         callbacks: Keras callbacks. They watch the main stage: that of the recipe's `epochs`.
         skip_bad: Go on without the files that cannot be read.
         overwrite: Replace a finished run, or an unfinished one with other settings or data.
@@ -62,7 +64,7 @@ def train(
     if request and not overwrite and (stored := stored_run(out)).get("request") == request:
         recipe, overrides = stored["recipe"], {}
     recipe = store.find_recipe(recipe).replace(**overrides)
-    source = recipe.open(data)
+    source = recipe.open(data, decisions)
     source.check_apart(out)
     recipe = store.resolve(recipe, source)
     load = functools.partial(recipe.load_data, source, skip_bad=skip_bad)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib.util
 import shlex
 import warnings
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_gmpcaps import export, store
-from keras_gmpcaps.datasets import Data, stored
+from keras_gmpcaps.datasets import Data, Source, stored
 from keras_gmpcaps.datasets.arrays import NOTHING
 from keras_gmpcaps.ops.backend import local_devices, on_cpu
 from keras_gmpcaps.recipes import Recipe, parsing
@@ -30,6 +31,7 @@ def search(
     out: Path,
     data: Data = None,
     *,
+    decisions: Path | None = None,
     method: tuners.Method = "random",
     num_trials: int | None = None,
     repeats: int | None = None,
@@ -56,12 +58,13 @@ def search(
         earlier = None if overwrite else folder.read_settings(out)
         if is_chief and not earlier:
             folder.claim_all(out)
-        given, resolved, ranges = _recipe_and_space(recipe, request, data, earlier, out, announce)
+        find = functools.partial(Recipe.open, data=data, decisions=decisions)
+        given, resolved, ranges = _recipe_and_space(recipe, request, find, earlier, out, announce)
         if method == "hyperband" and not earlier:
             tuners.check_hyperband(ranges, resolved.epochs)
         wanted = Settings(resolved, method, ranges, max_parameters, request)
         # Even counting the GPUs would hold their memory in this process.
-        job = given, data, skip_bad, wanted, earlier, images
+        job = given, find, skip_bad, wanted, earlier, images
         wanted, devices, num_gpus = Call(_store_images, *job).result()
         environments = tuners.worker_environments(num_workers, num_gpus)
         if not is_chief:
@@ -99,7 +102,7 @@ def _identity(recipe: str | Path) -> Any:
 def _recipe_and_space(
     name: str | Path,
     request: dict[str, Any],
-    data: Data,
+    find: Callable[[Recipe], Source],
     earlier: Settings | None,
     out: Path,
     announce: Announce,
@@ -109,7 +112,7 @@ def _recipe_and_space(
         return earlier.recipe, earlier.recipe, earlier.vary
     overrides, vary = request["set"], request["vary"]
     given = store.find_recipe(name).replace(**overrides)
-    (source := given.open(data)).check_apart(out)
+    (source := find(given)).check_apart(out)
     recipe = store.resolve(given, source)
     if earlier and not given.white_level:  # it comes from the data, which is compared anyway
         recipe = recipe.replace(white_level=earlier.recipe.white_level)
@@ -125,7 +128,7 @@ def _recipe_and_space(
 
 def _store_images(
     given: Recipe,
-    data: Data,
+    find: Callable[[Recipe], Source],
     skip_bad: bool,
     wanted: Settings,
     earlier: Settings | None,
@@ -133,7 +136,7 @@ def _store_images(
 ) -> tuple[Settings, list[str], int]:
     """Store all but the test images. Return `wanted` with their fingerprints, devices and GPUs."""
     with warnings.catch_warnings(action="ignore"):  # the caller has warned
-        source = given.open(data)
+        source = find(given)
     dataset = dataclasses.replace(wanted.recipe.load_data(source, skip_bad=skip_bad), test=NOTHING)
     if dataset.validation and earlier and not earlier.validation:
         warnings.warn("This sweep began without validation images, and goes on so.", stacklevel=1)

@@ -84,7 +84,8 @@ def _read_rows(sheet: Sheet, known: Sequence[str], multi_label: bool) -> list[Ro
     usual = _matching(columns, sheet.label_column, _LABEL)
     splits = _pop_splits(columns, usual) or ["train"] * len(lines)
     ours = [x for x in columns if _key(x) in ("group", "kind") and x not in usual]
-    groups = {_key(name): columns.pop(name) for name in ours}.get("group", [""] * len(lines))
+    further = {_key(name): columns.pop(name) for name in ours}
+    groups, kinds = (further.get(key, [""] * len(lines)) for key in ("group", "kind"))
     labels = _read_flags(sheet, columns, usual, list(lines))
     if labels is None:
         filled = [x for x in columns if any(columns[x]) and not sheet.label_column]
@@ -95,7 +96,8 @@ def _read_rows(sheet: Sheet, known: Sequence[str], multi_label: bool) -> list[Ro
     bad, by_file = [], collections.defaultdict(list)
     for n, (number, line) in enumerate(lines.items()):
         names = tuple(unicodedata.normalize("NFC", name) for name in labels[n])
-        row = Row(found[n][0], names, splits[n], groups[n], number=number)
+        kind = "" if checks.MISSING.fullmatch(kinds[n]) else unicodedata.normalize("NFC", kinds[n])
+        row = Row(found[n][0], names, splits[n], groups[n], number=number, kind=kind)
         if any(line[len(header) :]):
             problem = "It has more cells than the header. Quote a cell that holds a comma."
         elif not files[n]:
@@ -157,7 +159,7 @@ def _read_lines(sheet: Sheet) -> tuple[list[str], dict[int, list[str]]]:
         raise UserError(f"{path} needs a header row such as file,label. It is empty.")
     delimiter, first, header = max(candidates, key=lambda x: _rate_header(x[2], sheet))
     keys = [*map(_key, header)]
-    for key in (x for x in ("file", "label", "split", "group") if keys.count(x) > 1):
+    for key in (x for x in ("file", "label", "split", "group", "kind") if keys.count(x) > 1):
         raise UserError(f"{path} has more than one column called {key}. Keep one.")
     lines = {
         number: cells + [""] * (len(header) - len(cells))
