@@ -168,14 +168,23 @@ def search(
 
 @command
 def evaluate(
-    model: Model, data: Data = None, as_json: Json = False, skip_bad: SkipBad = False
+    model: Model,
+    data: Data = None,
+    decisions: Decisions = None,
+    against: Annotated[
+        str | None, Option(metavar="MODEL", help="Say what was fixed and broken since this model.")
+    ] = None,
+    as_json: Json = False,
+    skip_bad: SkipBad = False,
 ) -> None:
     """Measure accuracy, each class's figures and the prototypes on the test images."""
     from keras_gmpcaps.inference import Classifier
     from keras_gmpcaps.reports import evaluation
 
     classifier = Classifier.load(model)
-    result = evaluation.evaluate(classifier, data, skip_bad=skip_bad)
+    result = evaluation.evaluate(
+        classifier, data, decisions=decisions, against=against, skip_bad=skip_bad
+    )
     if as_json:
         print(json.dumps(result))
     else:
@@ -191,15 +200,20 @@ def predict(
     ] = False,
     threshold: Threshold = None,
     top_k: Annotated[int, Option(min=1, help="Give this many labels, likeliest first.")] = 1,
+    sort_into: Annotated[
+        Path | None, Option(metavar="DIR", help="Copy each file into DIR/LABEL. None is replaced.")
+    ] = None,
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:
     """Label pictures. A bad file gets an error, and the rest still get answers."""
-    from keras_gmpcaps.inference import Classifier
+    from keras_gmpcaps.inference import Classifier, sorting
 
     refuse((as_json and as_csv, "Choose one of --json and --csv."))
     classifier = Classifier.load(model)
     rows = classifier.iter_predict(files, reject_unknown, top_k, threshold)
+    if sort_into:
+        rows = sorting.sort_into(sort_into, rows, classifier.class_names, files)
     columns = classifier.columns(top_k, reject_unknown or threshold is not None)
     sys.exit(printing.answers(rows, classifier.task, columns, as_json, as_csv))
 

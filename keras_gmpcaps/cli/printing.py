@@ -117,6 +117,10 @@ def evaluation(result: Mapping[str, Any], task: "Task") -> None:
         print(f"The model was trained on {share}, so that is not its accuracy on new ones.")
     elif seen is None and result["split"] != "test":
         print("If the model was trained on these images, that is not its accuracy on new ones.")
+    if "against" in result:
+        from keras_gmpcaps.reports import comparison
+
+        show([*comparison.describe(result["against"]), ""])
     show(details)
 
 

@@ -307,7 +307,9 @@ def _decide_arrays(
         labels, actions = split.labels.copy(), np.array([x.action for x in own])
         for n in np.flatnonzero(actions == "relabel"):
             new = _labels(own[n], labels.ndim > 1)
-            numbers = number_classes(((x, f"the decision on {own[n].file}") for x in new), class_names)
+            numbers = number_classes(
+                ((x, f"the decision on {own[n].file}") for x in new), class_names
+            )
             labels[n] = np.isin(class_names, new) if labels.ndim > 1 else numbers[new[0]]
         kinds = np.array([x.kind for x in own], object)
         if split.kinds is not None:

@@ -194,6 +194,10 @@ class Task(abc.ABC):
     def describe_run(self, metrics: "Metrics") -> list[str | Table]:
         """Return the figures that a run recorded, as lines and tables."""
 
+    def predicted(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return the answers in the form of targets."""
+        return probabilities.argmax(axis=1)
+
     def verifier(self, engine: Any, title: str) -> Any:
         """Return `engine` if it compares signatures. `title` is the model's name in an error."""
         raise UserError(

@@ -142,10 +142,6 @@ class Classification(Task):
                     lines.append("  Confused {} and {}: {}".format(*pair["classes"], pair["count"]))
         return [*lines, *_usage(metrics.usage or {})]
 
-    def predicted(self, probabilities: np.ndarray) -> np.ndarray:
-        """Return the answers in the form of targets."""
-        return probabilities.argmax(axis=1)
-
     def score(self, probabilities: np.ndarray, labels: np.ndarray) -> Score:
         wrong = self.predicted(probabilities) != labels
         return Score.of(wrong.reshape(len(labels), -1).any(axis=1))
