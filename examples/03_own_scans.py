@@ -26,7 +26,7 @@ def made_up(folder: Path) -> Path:
 
 scans = Path(sys.argv[1]) if sys.argv[1:] else made_up(Path("runs/scans"))
 # Made-up signers are easy, so a short run on small pictures will do.
-short = {"pretrain_epochs": 0, "epochs": 1, "finish_epochs": 0, "input_shape": (32, 32, 1)}
+short = {"epochs": 1, "finish_epochs": 0, "input_shape": (32, 32, 1)}
 quick: dict = {} if sys.argv[1:] else short
 
 entry = gmp.train("signatures_gmp", "runs/signers", scans, overwrite=True, **quick)
@@ -34,7 +34,7 @@ assert entry.metrics is not None
 print(f"Accuracy: {entry.metrics['validation']['accuracy']:.1%} of the held-out scans")
 
 signers = gmp.Classifier.load(entry.folder)
-for row in signers.predict(scans, reject_unknown=True)[:3]:
+for row in signers.predict(scans)[:3]:
     print(row)
 
 gmp.export.saved_model(entry.folder, "runs/signers_served", overwrite=True)

@@ -38,7 +38,7 @@ NAMES = {
     "one_prototype": "one prototype",
     "one_round": "one routing round",
     "no_augmentation": "no augmentation",
-    "wide": "wide_signatures_gmp",
+    "wide": "signatures_gmp",
     "wide_averaging_head": "its averaging head",
 }
 # Training images where the publishers give a split, and otherwise all genuine signatures.

@@ -15,7 +15,9 @@ from benchmarks.accuracy.results import Job, Metrics
 from benchmarks.accuracy.subclasses import Predictions
 from keras_gmpcaps import Classifier, store, training
 from keras_gmpcaps.datasets import Dataset
+from keras_gmpcaps.images import reading
 from keras_gmpcaps.models.engine import KerasEngine
+from keras_gmpcaps.prototypes.neighbours import sample
 from keras_gmpcaps.prototypes.surveys import by_group
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.tasks.classification import calibration_error
@@ -27,13 +29,17 @@ from keras_gmpcaps.utils.progress import Progress
 METRICS = "accuracy", "calibration_error", "kinds_recovered"
 OPEN_SET_METRICS = (
     *("accuracy", "known_refused", "strangers_refused"),
-    *("earlier_right", "enrolled_right"),
+    *("drawings_refused", "other_sets_refused", "small_right", "small_refused"),
+    *("earlier_right", "enrolled_right", "enrolled_refused"),
 )
 PATHS = {"flowers": "flowers", "steel": "steel", "cifar": "cifar100-subset/cifar100.npz"}
+OPEN_SET_PATHS = {"flowers": "flowers", "steel": "steel", "birds": "birds-whole/images"}
 
 _SIZES = {"10": 10, "50": 50, "all": None}  # training images of each class
 _FINE = 5  # classes in each of CIFAR's superclasses
 _TRAINED, _ENROLLED = 100, 10  # images of each class, in the open set
+_OPEN_SET_SIZES = {"100": (_TRAINED, _TRAINED), "10": (10, 10), "70-4": (70, 4)}  # usual, one class
+_DRAWN, _FOREIGN = ("cartoon", "sketch"), 200  # styles of PACS; pictures of each other world
 
 
 def jobs(seed: int, folder: Path | None) -> Iterator[Job]:
@@ -50,15 +56,17 @@ def jobs(seed: int, folder: Path | None) -> Iterator[Job]:
 
 
 def open_set_jobs(seed: int, folder: Path | None) -> Iterator[Job]:
-    for name, path in _find(folder).items():
-        recipe = inputs.recipe("photo_strangers", seed)
-        yield Job(name, "gmp", recipe, functools.partial(_measure_open_set, path))
+    recipe = inputs.recipe("photo_strangers", seed)
+    for name, path in _find(folder, OPEN_SET_PATHS).items():
+        for protocol in _OPEN_SET_SIZES:
+            measure = functools.partial(_measure_open_set, folder or Path(), path, protocol)
+            yield Job(f"{name}_{protocol}", "gmp", recipe, measure, protocol)
 
 
-def _find(folder: Path | None) -> dict[str, Path]:
-    found = {name: folder / x for name, x in PATHS.items() if folder and (folder / x).exists()}
+def _find(folder: Path | None, paths: dict[str, str] = PATHS) -> dict[str, Path]:
+    found = {name: folder / x for name, x in paths.items() if folder and (folder / x).exists()}
     if not found:
-        raise UserError(f"This table needs --data, with any of {', '.join(PATHS.values())} in it.")
+        raise UserError(f"This table needs --data, with any of {', '.join(paths.values())} in it.")
     return found
 
 
@@ -81,7 +89,7 @@ def draw(recipe: Recipe, path: Path, per_class: int | None) -> tuple[Recipe, Dat
     )
 
 
-@functools.lru_cache(1)
+@functools.lru_cache(len(OPEN_SET_PATHS))
 def _load(recipe: Recipe, path: Path) -> tuple[tuple[str, ...], Dataset]:
     resolved = store.resolve(recipe, source := recipe.open(path))
     return resolved.class_names, resolved.load_data(source)
@@ -128,26 +136,49 @@ def _kmeans(recipe: Recipe, data: Dataset) -> Predictions:
     return subclasses.kmeans(data, lambda x: normalize(features(x) - origin), counts, recipe.seed)
 
 
-def _measure_open_set(path: Path, recipe: Recipe) -> Metrics:
+def _measure_open_set(folder: Path, path: Path, protocol: str, recipe: Recipe) -> Metrics:
     """Train without the last quarter of the classes, refuse them, and then enrol them."""
     recipe, data = draw(recipe, path, _TRAINED)
     names, train, test = recipe.class_names, data.train, data.test
     first = len(names) - len(names) // 4
+    usual, least = _OPEN_SET_SIZES[protocol]
+    small = (first - 1 - recipe.seed) % first
+    sizes = [least if x == small else usual if x < first else _ENROLLED for x in range(len(names))]
+    own = [np.flatnonzero(train.labels == label)[:size] for label, size in enumerate(sizes)]
     known = recipe.replace(class_names=names[:first])
-    result = training.fit(known, Dataset(train.take(train.labels < first)))
+    result = training.fit(known, Dataset(train.take(np.concatenate(own[:first]))))
     network, features = result.network, FeatureCache(recipe, Progress(False))
-    before = KerasEngine(network.model, (network.cached_features, features)).outputs(test.images)
-    refused, is_known = methods.refuses(result.memory, before), test.labels < first
+    engine = KerasEngine(network.model, (network.cached_features, features))
+    before, is_known = engine.outputs(test.images), test.labels < first
+    right, refused = before.class_id == test.labels, methods.refuses(result.memory, before)
+    shares = {
+        "accuracy": right[is_known],
+        "known_refused": refused[is_known],
+        "strangers_refused": refused[~is_known],
+    }
+    for metric, images in _other_worlds(folder, path, recipe).items():
+        shares[metric] = methods.refuses(result.memory, engine.outputs(images))
+    if least < usual:
+        is_small = test.labels == small
+        shares |= {"small_right": right[is_small], "small_refused": refused[is_small]}
+    elif usual == _TRAINED:
+        unaugmented = network.recipe.replace(augmentation={})
+        old = Classifier(network.model, recipe=unaugmented, memory=result.memory)
+        larger, memory = add_classes(old, names[first:], train.take(np.concatenate(own[first:])))
+        after = KerasEngine(larger.model, (larger.cached_features, features)).outputs(test.images)
+        right = after.class_id == test.labels
+        shares |= {"earlier_right": right[is_known], "enrolled_right": right[~is_known]}
+        shares["enrolled_refused"] = methods.refuses(memory, after)[~is_known]
+    return {name: float(x.mean()) for name, x in shares.items()}
 
-    few = [np.flatnonzero(train.labels == x)[:_ENROLLED] for x in range(first, len(names))]
-    unaugmented = network.recipe.replace(augmentation={})
-    old = Classifier(network.model, recipe=unaugmented, memory=result.memory)
-    larger, _ = add_classes(old, names[first:], train.take(np.concatenate(few)))
-    after = KerasEngine(larger.model, (larger.cached_features, features)).outputs(test.images)
-    right = after.class_id == test.labels
-    shares = (
-        (before.class_id == test.labels)[is_known],
-        *(refused[is_known], refused[~is_known]),
-        *(right[is_known], right[~is_known]),
-    )
-    return {name: float(x.mean()) for name, x in zip(OPEN_SET_METRICS, shares, strict=True)}
+
+def _other_worlds(folder: Path, path: Path, recipe: Recipe) -> dict[str, np.ndarray]:
+    """Return cartoons and sketches, and some pictures of each other set, where there are any."""
+    found, recipe = {}, recipe.replace(class_names=[], seed=0)
+    if drawings := [x for style in _DRAWN for x in sorted(folder.glob(f"styles/*/{style}/*"))]:
+        chosen = [drawings[n] for n in sample(np.arange(len(drawings)), _FOREIGN)]
+        found["drawings_refused"] = np.array([reading.read(x, recipe) for x in chosen])
+    if others := [x for x in _find(folder, OPEN_SET_PATHS).values() if x != path]:
+        tested = (draw(recipe, x, 1)[1].test.sample(_FOREIGN).images for x in others)
+        found["other_sets_refused"] = np.concatenate(list(tested))
+    return found

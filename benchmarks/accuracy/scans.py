@@ -1,5 +1,6 @@
 """Identification from a few scans a class: of signers, of characters, and among unknown signers."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -19,14 +20,16 @@ from keras_gmpcaps.training.enrolment import add_classes
 
 OPEN_SET_METRICS = {
     "accuracy": "known signers, right",
-    "kept": "known signers, kept and right",
+    "known_refused": "known signers refused",
     "refused": "strangers refused",
+    "foreign_refused": "the other set's scans refused",
     "auc_resemblance": "area under the ROC curve: resemblance",
     "auc_probability": "area under the ROC curve: probability",
     "auc_length": "area under the ROC curve: the class's summed lengths",
     "enrolled": "enrolled signers, right",
     "earlier": "earlier signers, right after enrolment",
-    "kept_after": "all signers, kept and right after enrolment",
+    "known_refused_after": "all signers refused after enrolment",
+    "enrolled_refused": "enrolled signers refused",
     "refused_after": "remaining strangers refused after enrolment",
 }
 KNOWN, ENROLLED = 40, 10  # signers; the others stay unknown
@@ -61,18 +64,37 @@ def _beside_hog(
 
 
 def open_set_jobs(seed: int, folder: Path | None) -> Iterator[Job]:
-    measure = functools.partial(_measure_open_set, inputs.inside(folder, "cedar"))
-    yield Job("cedar", "gmp", inputs.recipe("strangers", seed), measure, "25-75")
+    """Yield a run on CEDAR and, if `folder` has them, one on the Hindi scans."""
+    names = ["cedar", "hindi"] if folder and (folder / "hindi").is_dir() else ["cedar"]
+    paths = {name: inputs.inside(folder, name) for name in names}
+    for name in names:
+        measure = functools.partial(_measure_open_set, paths, name)
+        yield Job(name, "gmp", inputs.recipe("strangers", seed), measure, "25-75")
 
 
 def open_set_summary(results: Results) -> str:
-    lines = ([text, cell("accuracy", results.values(x))] for x, text in OPEN_SET_METRICS.items())
-    return markdown([["", f"percent, {len(results.rows)} splits"], *lines])
+    runs = collections.Counter(row["dataset"] for row in results.rows)
+    lines = (
+        [text, *(cell("accuracy", results.values(metric, dataset=name)) for name in runs)]
+        for metric, text in OPEN_SET_METRICS.items()
+    )
+    return markdown([["percent", *(f"{name}, {n} splits" for name, n in runs.items())], *lines])
 
 
-def _measure_open_set(path: Path | None, recipe: Recipe) -> Metrics:
+def _genuine(name: str, path: Path | None, recipe: Recipe) -> Split:
+    """Return a set's genuine scans. The Hindi ones come among forgeries, as a verifier's do."""
+    if name == "cedar":
+        return joined(*inputs.load(recipe.replace(seed=0), path).splits().values())
+    scans = inputs.load(
+        inputs.recipe("forgeries").replace(input_shape=recipe.input_shape), path
+    ).train
+    assert scans.forged is not None
+    return dataclasses.replace(scans.take(~scans.forged), forged=None)
+
+
+def _measure_open_set(paths: dict[str, Path | None], name: str, recipe: Recipe) -> Metrics:
     """The seed also draws which signers are known, which are enrolled, and which stay unknown."""
-    scans = joined(*inputs.load(recipe.replace(seed=0), path).splits().values())
+    scans = _genuine(name, paths[name], recipe)
     labels = np.random.default_rng(recipe.seed).permutation(scans.labels.max() + 1)[scans.labels]
     scans = dataclasses.replace(scans, labels=labels)
     data = protocols.divide(Dataset(scans.take(labels < KNOWN)), "25-75", recipe.seed)
@@ -80,6 +102,9 @@ def _measure_open_set(path: Path | None, recipe: Recipe) -> Metrics:
     classifier = training.fit(recipe, Dataset(data.train)).classifier
     known, unknown = data.test, scans.take(labels >= KNOWN)
     before = _refusal(classifier, joined(known, unknown))
+    for other in paths.keys() - {name}:
+        outputs = classifier.engine.outputs(_genuine(other, paths[other], recipe).images)
+        before["foreign_refused"] = methods.refuses(classifier.memory, outputs).mean()
     return before | _enrolment(classifier, known, unknown, recipe.seed)
 
 
@@ -94,7 +119,7 @@ def _refusal(classifier: Classifier, scans: Split) -> Metrics:
     predicted = np.arange(len(scans)), outputs.class_id
     return {
         "accuracy": right[is_known].mean(),
-        "kept": (right & ~refused)[is_known].mean(),
+        "known_refused": refused[is_known].mean(),
         "refused": refused[~is_known].mean(),
         **{name: roc_auc_score(is_known, score[predicted]) for name, score in scores.items()},
     }
@@ -111,6 +136,7 @@ def _enrolment(classifier: Classifier, known: Split, unknown: Split, seed: int) 
     return {
         "enrolled": right[~earlier & ~remaining].mean(),
         "earlier": right[earlier].mean(),
-        "kept_after": (right & ~refused)[~remaining].mean(),
+        "known_refused_after": refused[~remaining].mean(),
+        "enrolled_refused": refused[~earlier & ~remaining].mean(),
         "refused_after": refused[remaining].mean(),
     }

@@ -196,8 +196,12 @@ def predict(
     model: Model,
     files: Files,
     reject_unknown: Annotated[
-        bool, Option("--reject-unknown", help="Give no label to a picture of an unknown class.")
-    ] = False,
+        bool | None,
+        Option(
+            "--reject-unknown/--no-reject-unknown",
+            help="Give no label to a picture of an unknown class. [default: if the model can]",
+        ),
+    ] = None,
     threshold: Threshold = None,
     top_k: Annotated[int, Option(min=1, help="Give this many labels, likeliest first.")] = 1,
     sort_into: Annotated[
@@ -209,12 +213,17 @@ def predict(
     """Label pictures. A bad file gets an error, and the rest still get answers."""
     from keras_gmpcaps.inference import Classifier, sorting
 
-    refuse((as_json and as_csv, "Choose one of --json and --csv."))
+    is_torn = reject_unknown is False and threshold is not None
+    refuse(
+        (as_json and as_csv, "Choose one of --json and --csv."),
+        (is_torn, "Choose one of --no-reject-unknown and --threshold."),
+    )
     classifier = Classifier.load(model)
-    rows = classifier.iter_predict(files, reject_unknown, top_k, threshold)
+    threshold = classifier.refusal_threshold(reject_unknown, threshold)
+    rows = classifier.iter_predict(files, False, top_k, threshold)
     if sort_into:
         rows = sorting.sort_into(sort_into, rows, classifier.class_names, files)
-    columns = classifier.columns(top_k, reject_unknown or threshold is not None)
+    columns = classifier.columns(top_k, threshold is not None)
     sys.exit(printing.answers(rows, classifier.task, columns, as_json, as_csv))
 
 

@@ -2,7 +2,6 @@
 
 import abc
 import timeit
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -84,10 +83,7 @@ class ServedClassifier(Served):
 
     def __init__(self, classifier: Classifier) -> None:
         super().__init__(classifier)
-        memory = classifier.memory
-        if classifier.recipe and classifier.recipe.remember and not memory:
-            warnings.warn("memory.npz is missing: the export will refuse nothing.", stacklevel=1)
-        self._memory = memory if memory and memory.threshold is not None else None
+        self._memory = None if classifier.refusal_threshold() is None else classifier.memory
         pick = probes.readings_and_features if self._memory else probes.readings
         self.network = probes.probe(classifier.model, pick)
 
@@ -100,6 +96,7 @@ class ServedClassifier(Served):
             known = similarity >= self._memory.threshold
             known = known & _has_ink(images) if self.classifier.spec.reads_scans else known
             answers |= {"resemblance": similarity, "accepted": ops.cast(known, "int32")}
+            answers["threshold"] = ops.zeros_like(similarity) + self._memory.threshold
         return {name: x for name, x in answers.items() if name not in ("lengths", "features")}
 
     def gaps(self, run: Runtime, images: np.ndarray) -> Iterator[np.ndarray]:

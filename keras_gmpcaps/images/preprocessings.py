@@ -121,13 +121,20 @@ def _centre_crop(image: Image.Image, shape: Shape) -> np.ndarray:
     return np.asarray(fitted).reshape(shape)
 
 
-def _letterbox(image: Image.Image, shape: Shape) -> np.ndarray:
-    """Resize all of the picture in its own proportions, and pad it with grey."""
+def _letterbox(image: Image.Image, shape: Shape, padding: int | np.ndarray = PADDING) -> np.ndarray:
+    """Resize all of the picture in its own proportions, and pad it, by default with grey."""
     left, top, width, height = letterbox_area(image.size, shape)
-    bicubic, padded = Image.Resampling.BICUBIC, np.full(shape, PADDING, "uint8")
+    bicubic, padded = Image.Resampling.BICUBIC, np.full(shape, padding, "uint8")
     fitted = image.resize((width, image.height), bicubic).resize((width, height), bicubic)
     padded[top : top + height, left : left + width] = np.atleast_3d(np.asarray(fitted))
     return padded
+
+
+def _on_own_background(image: Image.Image, shape: Shape) -> np.ndarray:
+    """Letterbox a picture in the median colour of its edge, so that a glyph gains no frame."""
+    pixels = np.atleast_3d(np.asarray(image))
+    edge = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    return _letterbox(image, shape, np.median(edge, axis=0).round())
 
 
 def letterbox_area(size: tuple[int, int], shape: Shape) -> tuple[int, int, int, int]:
@@ -201,6 +208,7 @@ PREPROCESSINGS = {
     "resize": Preprocessing(_resize),
     "photo": _one_by_one(_centre_crop, drafts=True),
     "whole": _one_by_one(_letterbox, drafts=True),
+    "padded": Preprocessing(_on_own_background),
     "ink": _for_scans(ink.stretch),
     "strokes": _for_scans(ink.scale),
     "signature": _for_scans(ink.scale_and_deskew),

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -41,9 +42,9 @@ class Classifier:
         keras_model: Any functional or sequential model from pixels in 0 to 255 to class
             probabilities, or to the lengths of class capsules.
         class_names: By default those that the model carries, or else "0", "1" and so on.
-        preprocessing: How a picture is fitted to the model: "resize", "whole", "photo", "ink",
-            "strokes", "signature" or "digit". By default the one that the model carries, or else
-            "resize".
+        preprocessing: How a picture is fitted to the model: "resize", "whole", "padded", "photo",
+            "ink", "strokes", "signature" or "digit". By default the one that the model carries, or
+            else "resize".
         recipe: The one that built the model. It supplies the names and the preprocessing.
         memory: The class statistics by which it refuses unknowns.
         entry: The model folder that it came from.
@@ -98,7 +99,7 @@ class Classifier:
     def predict(
         self,
         files_or_images: Pictures,
-        reject_unknown: bool = False,
+        reject_unknown: bool | None = None,
         top_k: int = 1,
         *,
         threshold: float | None = None,
@@ -109,6 +110,7 @@ class Classifier:
             files_or_images: One or more files, folders, PIL images or arrays with pixels from 0
                 to 255; a batch as one array; or a `Split`.
             reject_unknown: Give the label None to a picture that resembles its class too little.
+                By default, a model does so if it can. True is an error if it cannot.
             top_k: Add the runners-up, as `label_2`, `probability_2` and so on.
             threshold: Refuse unknowns by this least resemblance, in place of the model's own.
 
@@ -156,20 +158,14 @@ class Classifier:
         return np.concatenate([np.zeros((0, *self.spec.input_shape), "uint8"), *batches])
 
     def iter_predict(
-        self, pictures: Pictures, reject_unknown: bool, top_k: int, threshold: float | None
+        self, pictures: Pictures, reject_unknown: bool | None, top_k: int, threshold: float | None
     ) -> Iterator[Prediction]:
         """Yield the rows of `predict` as they come."""
         if not self.task.has_classes:
             raise UserError(verification.NO_CLASSES)
         if isinstance(top_k, bool) or not isinstance(top_k, int | np.integer) or top_k < 1:
             raise UserError(f"`top_k` must be a positive integer. Received: {top_k!r}")
-        if reject_unknown or threshold is not None:
-            threshold = _finite(threshold, self.statistics().threshold)
-        if reject_unknown and threshold is None:
-            raise UserError(
-                f"{self._title} cannot refuse strangers, since it had no held-out images to set a "
-                "threshold on. Give --threshold, or train it with a validation_fraction above 0."
-            )
+        threshold = self.refusal_threshold(reject_unknown, threshold)
 
         def answer(images: np.ndarray) -> list[Prediction]:
             outputs = self.engine.outputs(images)
@@ -197,6 +193,23 @@ class Classifier:
         """Return all keys that one of its rows can have."""
         further = ["nearest", "resemblance", "threshold"] * rejects
         return self.task.columns(min(top_k, len(self.class_names))) + further
+
+    def refusal_threshold(
+        self, reject_unknown: bool | None = None, threshold: float | None = None
+    ) -> float | None:
+        """Return the least resemblance that `predict` accepts, or None if it refuses nothing."""
+        if reject_unknown or threshold is not None:
+            threshold = _finite(threshold, self.statistics().threshold)
+        elif reject_unknown is None and self.memory:
+            threshold = self.memory.threshold
+        elif reject_unknown is None and self.recipe and self.recipe.remember:
+            warnings.warn(f"{self._title} lacks {MEMORY}, so it refuses no stranger.", stacklevel=1)
+        if reject_unknown and threshold is None:
+            raise UserError(
+                f"{self._title} cannot refuse strangers, since it had no held-out images to set a "
+                "threshold on. Give --threshold, or train it with a validation_fraction above 0."
+            )
+        return threshold
 
     def statistics(self) -> ClassStatistics:
         """Return its `memory`, or raise an error that says why there is none."""
@@ -245,13 +258,16 @@ class Classifier:
         return f"'{self.entry.name if self.entry else self.model.name}'"
 
 
-def predict(model: Model, files: Pictures, *, reject_unknown: bool = False) -> list[Prediction]:
+def predict(
+    model: Model, files: Pictures, *, reject_unknown: bool | None = None
+) -> list[Prediction]:
     """Load a model and label pictures. To ask more than once, keep a `Classifier`.
 
     Args:
         model: Whatever `Classifier.load` takes.
         files: Files, folders, PIL images or arrays, as for `Classifier.predict`.
         reject_unknown: Give the label None to a picture that resembles its class too little.
+            By default, a model does so if it can.
 
     Returns:
         A dictionary for each picture or page, in the order given.

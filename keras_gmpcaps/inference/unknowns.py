@@ -1,24 +1,35 @@
 """Class statistics, by which a model refuses unknowns and enrols classes without their images.
 
-They summarise the features that the class layer reads: the mean of each class, and the main
-directions in which features vary within a class.
+They summarise the features that the class layer reads: the mean of each class, and how features
+vary within a class.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
 
 from keras_gmpcaps.datasets import Split
+from keras_gmpcaps.datasets.arrays import find_groups
 from keras_gmpcaps.datasets.augmentation import Augmentation, augment
+from keras_gmpcaps.prototypes.neighbours import sample, unit
+from keras_gmpcaps.utils.progress import Progress
+
+SAMPLE = 2048  # images, of all classes together, that show how features vary
 
 _ARRAYS = "means", "origin", "variation"
-_VIEWS = 32  # augmented images of each class
-_DIRECTIONS = 192
+_VIEWS = 8, 32  # augmented images of each class: at least, and at most
+_DIRECTIONS, _FOLDS = 192, 5
+_SHRINKAGE = 0.3  # of each feature's variance, towards that of all
+_FAR = -3  # the second origin, as a multiple of the first
 _EXAGGERATION = 1.5  # of the variation in training images, since unseen ones vary more
-_TOWARDS_OWN = 0.5  # where the threshold lies, from other classes' similarity to a class's own
+_REFUSED = 0.02  # the share of known images that the threshold is meant to refuse, at most
+_ODD = 3, 0.1  # the lowest scores, which may be flukes: so many, but at most this share
+_TOWARDS_OWN = 0.4  # the highest threshold, from other classes' similarity to a class's own
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,34 +38,48 @@ class ClassStatistics:
 
     Attributes:
         means: `(classes, f)`.
-        origin: `(f,)`, from which similarity is measured.
-        variation: `(directions, f)`, orthogonal, each as long as the standard deviation along it.
-        noise: The variance of one number within a class, on average.
+        origin: `(origins, f)` or `(f,)`, the points from which angles are measured.
+        variation: `(directions, f)`, the main directions within a class, each as long as the
+            standard deviation along it. They are orthogonal in units of the noise.
+        noise: The variance within a class: of each feature, or one for all.
         threshold: The least similarity of an image to its class, if it has been calibrated.
     """
 
     means: np.ndarray
     origin: np.ndarray
     variation: np.ndarray
-    noise: float
+    noise: np.ndarray
     threshold: float | None = None
 
     @classmethod
-    def of(cls, views: np.ndarray) -> Self:
+    def of(cls, features: np.ndarray, labels: np.ndarray, pretrained: bool = False) -> Self:
+        """Summarise `features`, among whose `labels` every class occurs.
+
+        An angle at the classes' centre tells which class an image leans towards. `pretrained`
+        features also describe pictures of other things, which can lean either way. So they get a
+        second origin, far off, where the angle tells how far from a class an image lies.
+        """
         from sklearn.utils.extmath import randomized_svd
 
-        means = views.mean(axis=1)
-        residuals = (views - means[:, None]).reshape(-1, views.shape[2])
-        _, sizes, directions = randomized_svd(residuals, _DIRECTIONS, n_iter=2, random_state=0)
-        variation = directions * sizes[:, None] / len(residuals) ** 0.5
-        return cls(means, means.mean(axis=0), variation, float(residuals.var()) + 1e-12)
+        means = class_means(features, labels)
+        some = sample(np.arange(len(labels)), SAMPLE)
+        residuals = features[some] - means[labels[some]]
+        noise = (1 - _SHRINKAGE) * residuals.var(axis=0) + _SHRINKAGE * residuals.var() + 1e-12
+        _, sizes, axes = randomized_svd(
+            residuals / noise**0.5, _DIRECTIONS, n_iter=2, random_state=0
+        )
+        variation = axes * sizes[:, None] * (noise / len(residuals)) ** 0.5
+        centre = means.mean(axis=0)
+        return cls(
+            means, np.stack([centre, _FAR * centre]) if pretrained else centre, variation, noise
+        )
 
     @classmethod
     def read(cls, path: Path) -> Self:
         with np.load(path) as stored:
-            means, origin, variation = (stored[key].astype("float32") for key in _ARRAYS)
+            arrays = {key: stored[key].astype("float32") for key in (*_ARRAYS, "noise")}
             threshold = float(stored["threshold"]) if "threshold" in stored else None
-            return cls(means, origin, variation, float(stored["noise"]), threshold)
+            return cls(**arrays, threshold=threshold)
 
     def write(self, path: Path) -> None:
         stored = {key: getattr(self, key).astype("float16") for key in _ARRAYS}
@@ -63,38 +88,42 @@ class ClassStatistics:
         np.savez(path, noise=self.noise, **stored)
 
     def similarities(self, features: Any, xp: Any = np) -> Any:
-        """`(images, classes)`: cosines with the means, discounting what varies within a class.
+        """Return `(images, classes)`: cosines with the means, discounting variation in a class.
 
+        With two origins, one less the result is the geometric mean of one less each cosine.
         An export passes a tensor, and `keras.ops` as `xp`.
         """
-        variances = np.square(self.variation).sum(axis=1)
-        discount = (1 - (1 + variances / self.noise) ** -0.5) / (variances + 1e-12)
-
-        def whitened(x: Any, xp: Any) -> Any:
-            x = x - self.origin
-            x = x - (x @ self.variation.T * discount) @ self.variation
-            return x / (xp.sqrt(xp.sum(x * x, axis=1, keepdims=True)) + 1e-12)
-
-        return whitened(features, xp) @ whitened(self.means, np).T
+        whitened, distance = self._whiten(features), 1.0
+        for origin, directions in self._directions:
+            x = whitened - origin
+            cosines = x / (xp.sqrt(xp.sum(x * x, axis=1, keepdims=True)) + 1e-12) @ directions.T
+            distance = distance * xp.maximum(1 - cosines, 0.0)
+        return 1 - distance ** (1 / len(self._directions))
 
     def similarity(self, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return each image's similarity to the class in `labels`."""
         return self.similarities(features)[np.arange(len(labels)), labels]
 
-    def with_threshold(self, features: np.ndarray, labels: np.ndarray) -> Self:
-        """With a threshold from held-out images. Without its class, each stands for an unknown."""
-        scores = self.similarities(features)
-        own = labels[:, None] == np.arange(len(self.means))
-        known, strange = np.median(scores[own]), np.median(np.where(own, -1, scores).max(axis=1))
-        return dataclasses.replace(
-            self, threshold=float(strange + _TOWARDS_OWN * (known - strange))
-        )
+    def with_threshold(self, similarities: np.ndarray, answers: np.ndarray) -> Self:
+        """Return a copy with a threshold, from the similarities and answers of unseen images.
+
+        It is a low quantile of their similarity to the answer. Where they are too few to show it,
+        it is extrapolated from a higher one, as in a normal distribution. Where classes lie well
+        apart, it is lowered into the gap between a class and the nearest other.
+        """
+        own = answers[:, None] == np.arange(len(self.means))
+        known, other = similarities[own], np.where(own, 0, similarities).max(axis=1)
+        share = max(_REFUSED, np.clip(_ODD[1] * len(known), 1, _ODD[0]) / (len(known) + 2))
+        usual, low = np.quantile(known, [0.5, share], method="weibull")
+        tail = usual - (usual - low) * NormalDist().inv_cdf(_REFUSED) / NormalDist().inv_cdf(share)
+        gap = np.median(other) + _TOWARDS_OWN * (usual - np.median(other))
+        return dataclasses.replace(self, threshold=float(min(tail, gap)))
 
     def with_classes(self, means: np.ndarray) -> Self:
         return dataclasses.replace(self, means=np.concatenate([self.means, means]))
 
     def lookalikes(self, first: int) -> list[tuple[int, int]]:
-        """Each class from `first` on that looks just like an earlier one, with that one."""
+        """Return each class from `first` on that looks just like an earlier one, with that one."""
         if self.threshold is None:
             return []
         scores = enumerate(self.similarities(self.means[first:]), first)
@@ -104,16 +133,65 @@ class ClassStatistics:
     def sample_features(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw features like those of images of `labels`, `(images, f)`."""
         along = rng.standard_normal((len(labels), len(self.variation)), "float32")
-        rest = max(self.noise - np.square(self.variation).sum(axis=0).mean(), 0)
-        grain = rest**0.5 * rng.standard_normal((len(labels), len(self.origin)), "float32")
+        grain = self._grain * rng.standard_normal((len(labels), self.means.shape[1]), "float32")
         return self.means[labels] + _EXAGGERATION * (along @ self.variation + grain)
+
+    @functools.cached_property
+    def _grain(self) -> np.ndarray:
+        """The standard deviation of each feature that the main directions leave over."""
+        return np.maximum(self.noise - np.square(self.variation).sum(axis=0), 0) ** 0.5
+
+    @functools.cached_property
+    def _axes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The main directions in units of the noise, and how much of each whitening removes."""
+        axes = self.variation / self.noise**0.5
+        variances = np.square(axes).sum(axis=1)
+        return axes, (1 - (1 + variances) ** -0.5) / (variances + 1e-12)
+
+    @functools.cached_property
+    def _directions(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each origin, with the unit vectors from there to the means, after whitening."""
+        origins, means = self._whiten(np.atleast_2d(self.origin)), self._whiten(self.means)
+        return [(origin, unit(means - origin)) for origin in origins]
+
+    def _whiten(self, x: Any) -> Any:
+        (axes, discount), x = self._axes, (x - self.means[0]) / self.noise**0.5
+        return x - (x @ axes.T * discount) @ axes
+
+
+def cross_validated(
+    features: Callable[[np.ndarray], np.ndarray], split: Split, progress: Progress
+) -> ClassStatistics:
+    """Return the statistics of frozen `features`, with a threshold from out-of-fold similarities.
+
+    Such features never learned from `split`, so each of its images can stand for an unseen one.
+    """
+    members = [np.flatnonzero(split.labels == label) for label in np.unique(split.labels)]
+    most = max(SAMPLE // len(members), _VIEWS[1])
+    split = split.take(np.concatenate([sample(own, most) for own in members]))
+    x, labels, folds, found = features(split.images), split.labels, find_groups(split) % _FOLDS, []
+    for fold in progress.track(range(_FOLDS), "Class statistics"):
+        unseen = (folds == fold) & np.isin(labels, labels[folds != fold])  # no class may vanish
+        found.append(ClassStatistics.of(x[~unseen], labels[~unseen], True).similarities(x[unseen]))
+    whole, scores = ClassStatistics.of(x, labels, True), np.concatenate(found)
+    return whole.with_threshold(scores, scores.argmax(axis=1)) if len(scores) else whole
+
+
+def class_means(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return the mean features of each class that occurs in `labels`."""
+    return np.stack([features[labels == label].mean(axis=0) for label in np.unique(labels)])
 
 
 def class_views(
-    features: Callable[[np.ndarray], np.ndarray], split: Split, limits: Augmentation
-) -> np.ndarray:
-    """`features` of augmented images, `(classes, views, f)`, for the classes that `split` has."""
-    rng = np.random.default_rng(0)
-    members = (rng.permutation(np.flatnonzero(split.labels == n)) for n in np.unique(split.labels))
-    images = (augment(split.images[np.resize(own, _VIEWS)], limits, rng) for own in members)
-    return np.stack([features(x) for x in images])
+    features: Callable[[np.ndarray], np.ndarray],
+    split: Split,
+    limits: Augmentation,
+    progress: Progress,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `features` and labels of as many augmented images of each class in `split`."""
+    rng, classes = np.random.default_rng(0), np.unique(split.labels)
+    count, views = np.clip(SAMPLE // len(classes), *_VIEWS), []
+    for label in progress.track(classes.tolist(), "Class statistics"):
+        own = np.resize(rng.permutation(np.flatnonzero(split.labels == label)), count)
+        views.append(features(augment(split.images[own], limits, rng)))
+    return np.concatenate(views), classes.repeat(count)

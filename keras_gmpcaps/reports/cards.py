@@ -128,7 +128,7 @@ def _forgeries(entry: Entry, metrics: Metrics) -> str:
     counts = metrics.forgeries or {}
     if counts.get("images") and "accepted" in counts:
         share = f"{counts['accepted'] / counts['images']:.0%} of {counts['images']:,}"
-        sentences.append(f"It accepts {share} skilled forgeries, even with `--reject-unknown`.")
+        sentences.append(f"It accepts {share} skilled forgeries.")
     return " ".join(sentences)
 
 

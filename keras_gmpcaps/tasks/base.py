@@ -85,13 +85,14 @@ class Prediction(TypedDict, total=False):
 
 
 class Score(msgspec.Struct, frozen=True, omit_defaults=True):
-    """An accuracy with its counts and, for pictures from files, what was wrong."""
+    """An accuracy with its counts, its worst class and, for pictures from files, what was wrong."""
 
     accuracy: float
     errors: int
     images: int
     confused: list[dict[str, Any]] | None = None
     mistakes: list[dict[str, str]] | None = None
+    worst_class: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, wrong: np.ndarray) -> "Score":

@@ -80,10 +80,10 @@ class Classification(Task):
         probabilities = engine.outputs(split.images).probabilities
         check_finite(probabilities)
         score = self.score(probabilities, split.labels)
-        if split.files is None:
-            return score, {}
-        mistakes = self._mistakes(self.predicted(probabilities), split, names)
-        return msgspec.structs.replace(score, **mistakes), {}
+        predicted = self.predicted(probabilities)
+        mistakes = {} if split.files is None else self._mistakes(predicted, split, names)
+        worst = _worst_class(predicted, split.labels, names)
+        return msgspec.structs.replace(score, worst_class=worst, **mistakes), {}
 
     def evaluate(self, engine: Engine, split: Split, names: Sequence[str]) -> dict[str, Any]:
         survey = engine.survey(split.images, split.labels)
@@ -138,6 +138,9 @@ class Classification(Task):
         ):
             if score:
                 lines.append(score.describe(title, remark))
+                if score.worst_class:
+                    text = "  Worst class: {label}, with {errors:,} of {images:,} images wrong"
+                    lines.append(text.format(**score.worst_class))
                 for pair in (score.confused or [])[:5]:
                     lines.append("  Confused {} and {}: {}".format(*pair["classes"], pair["count"]))
         return [*lines, *_usage(metrics.usage or {})]
@@ -182,6 +185,16 @@ def _by_class(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -
     keys = "label", "images", "precision", "recall", "f1"
     rows = zip(names, counts.astype(int).tolist(), precision, recall, f1, strict=True)
     return [dict(zip(keys, row, strict=True)) for row in rows]
+
+
+def _worst_class(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> dict | None:
+    """Return the class that is missed most often, and among equals the one with fewest images."""
+    missed = labels[predicted != labels] if labels.ndim == 1 else np.nonzero(labels > predicted)[1]
+    images = collections.Counter((labels if labels.ndim == 1 else np.nonzero(labels)[1]).tolist())
+    errors = collections.Counter(missed.tolist())
+    for x in sorted(images, key=lambda x: (-errors[x] / images[x], images[x], x))[:1]:
+        return {"label": names[x], "errors": errors[x], "images": images[x]}
+    return None
 
 
 def _usage(layers: Mapping[str, dict[str, int]]) -> list[str]:

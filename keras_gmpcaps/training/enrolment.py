@@ -10,7 +10,7 @@ import numpy as np
 from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Split, open_new_classes
 from keras_gmpcaps.inference import Classifier
-from keras_gmpcaps.inference.unknowns import ClassStatistics, class_views
+from keras_gmpcaps.inference.unknowns import ClassStatistics, class_means, class_views
 from keras_gmpcaps.layers import CapsuleLength, ClassProbabilities
 from keras_gmpcaps.models import Network, probes
 from keras_gmpcaps.models.engine import engine_for
@@ -21,6 +21,7 @@ from keras_gmpcaps.store.folder import HASHES, WEIGHTS
 from keras_gmpcaps.training import runs, stages
 from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.progress import Progress
 
 _STEPS, _RATE = 200, 4e-3
 _ANY, _NEW = 48, 16  # images in a batch: of any class, and of the new ones
@@ -34,17 +35,20 @@ def enroll(
     *,
     overwrite: bool = False,
     skip_bad: bool = False,
+    verbose: bool = True,
 ) -> store.Entry:
-    """Write the model folder `out`, which knows `model`'s classes and those in the folder `data`.
+    """Write the model folder `out`, which knows `model`'s classes and those in `data`.
 
     It sets Keras's global random seed.
 
     Args:
         model: A zoo name or a model folder, trained with `remember`.
-        data: A folder with a folder of three or more pictures for each new class.
+        data: A folder with a folder for each new class, or a label file. Each class needs three
+            or more pictures.
         out: The folder to write.
         overwrite: Replace a model that is there.
         skip_bad: Go on without the files that cannot be read, and record them in the metrics.
+        verbose: Show progress on standard error.
 
     Returns:
         The new folder's entry.
@@ -61,8 +65,8 @@ def enroll(
         dataset = source.load(recipe, recipe.class_names, skip_bad)
         for bad in dataset.skipped:
             warnings.warn(f"Skipped: {bad['error']}", stacklevel=2)
-        (network, memory), test = add_classes(old, names, dataset.train), dataset.test
-        engine = engine_for(network.model)
+        network, memory = add_classes(old, names, dataset.train, verbose)
+        engine, test = engine_for(network.model), dataset.test
         metrics = store.Metrics(
             parameters=network.model.count_params(),
             test=recipe.task.measure(engine, test, recipe.class_names)[0] if test else None,
@@ -78,7 +82,7 @@ def enroll(
 
 
 def add_classes(
-    old: Classifier, names: Sequence[str], examples: Split
+    old: Classifier, names: Sequence[str], examples: Split, verbose: bool = False
 ) -> tuple[Network, ClassStatistics]:
     """Return `old` with the classes `names` after its own, from which `examples` are numbered.
 
@@ -88,8 +92,9 @@ def add_classes(
     recipe, first_new = _with_classes(old.recipe, names), len(old.class_names)
     for label in np.setdiff1d(range(first_new, len(recipe.class_names)), examples.labels):
         raise UserError(f"The class {recipe.class_names[label]!r} has no picture that can be read.")
-    means = class_views(old.engine.features, examples, recipe.augmentation).mean(axis=1)
-    memory = old.statistics().with_classes(means)
+    progress = Progress(verbose)
+    views = class_views(old.engine.features, examples, recipe.augmentation, progress)
+    memory = old.statistics().with_classes(class_means(*views))
     for pair in memory.lookalikes(first_new):
         name, other = (recipe.class_names[label] for label in pair)
         warnings.warn(
@@ -113,7 +118,10 @@ def add_classes(
 
     brief = recipe.replace(learning_rate=_RATE, schedule="cosine")
     head.compile(optimizer(brief, _STEPS), network.loss())
-    stages.fit_model(head, stages.Feed(_STEPS, batch), range(1))
+    progress.say(f"Training the class layer for {len(memory.means):,} classes.")
+    with progress.bar(_STEPS) as update:
+        shown = keras.callbacks.LambdaCallback(on_train_batch_end=lambda step, _: update(step, ""))
+        stages.fit_model(head, stages.Feed(_STEPS, batch), range(1), [shown])
     routed.set_weights(copy.get_weights())
     return network, memory
 

@@ -1,15 +1,13 @@
 """A whole run in memory: its stages, its calibration, its class statistics and its figures."""
 
-import dataclasses
 import math
 from typing import NamedTuple
 
 import keras
-import numpy as np
 
 from keras_gmpcaps.datasets import Dataset, Split, duplicates
-from keras_gmpcaps.inference import Classifier
-from keras_gmpcaps.inference.unknowns import ClassStatistics, class_views
+from keras_gmpcaps.inference import Classifier, unknowns
+from keras_gmpcaps.inference.unknowns import ClassStatistics
 from keras_gmpcaps.models import Network
 from keras_gmpcaps.ops.backend import on_cpu
 from keras_gmpcaps.prototypes import health
@@ -28,9 +26,6 @@ from keras_gmpcaps.utils.progress import Progress
 # With fewer held-out images a class than this, the prototypes are judged on training images.
 _FEWEST, _SURVEYED = 10, 5000
 _SETBACK = 0.01  # in accuracy, from the first stage to the main one, that is worth a warning
-# Of known images. A head's features were not learned on these classes, so no gap surrounds them.
-_REFUSED = 0.05
-_ENOUGH = 40  # held-out images to measure that share; with fewer, one odd picture would set it
 
 
 class Result(NamedTuple):
@@ -93,7 +88,7 @@ def fit(
     network = _finished(recipe, last)
     engine = trainer.engine(network, last.stage.cached)
     task.calibrate(recipe, engine, validated.engine, fitted, held_out)
-    memory = _statistics(last, validated, held_out) if recipe.remember else None
+    memory = _statistics(last, validated, held_out, progress) if recipe.remember else None
 
     judge = engine if validated is last else validated.engine
     unseen = {"validation": (held_out, judge), "test": (dataset.test, engine)}
@@ -141,23 +136,25 @@ def _finished(recipe: Recipe, last: Trained) -> Network:
     return network
 
 
-def _statistics(last: Trained, validated: Trained, held_out: Split) -> ClassStatistics:
-    """The threshold is measured on the last network that does not know `held_out`."""
+def _statistics(
+    last: Trained, validated: Trained, held_out: Split, progress: Progress
+) -> ClassStatistics:
+    """Return the class statistics, with a threshold from a network that never saw `held_out`."""
+    progress.say("Computing the class statistics.")
+    if last.stage.cached:
+        return unknowns.cross_validated(last.engine.features, last.train, progress)
 
     def of(x: Trained) -> ClassStatistics:
-        augmentation = x.stage.recipe.augmentation
-        return ClassStatistics.of(class_views(x.engine.features, x.train, augmentation))
+        recipe = x.stage.recipe
+        views = unknowns.class_views(x.engine.features, x.train, recipe.augmentation, progress)
+        return ClassStatistics.of(*views, pretrained=bool(recipe.head.cached_layer))
 
     statistics = of(last)
     if not held_out:
         return statistics
     earlier = statistics if validated is last else of(validated)
-    unseen = validated.engine.outputs(held_out.images)
-    threshold = earlier.with_threshold(unseen.features, held_out.labels).threshold
-    if last.stage.recipe.head.cached_layer:
-        low = float(np.quantile(earlier.similarity(unseen.features, unseen.class_id), _REFUSED))
-        threshold = low if len(held_out) >= _ENOUGH else max(low, threshold or 0)
-    return dataclasses.replace(statistics, threshold=threshold)
+    unseen = validated.engine.outputs(held_out.sample(unknowns.SAMPLE).images)
+    return statistics.with_threshold(earlier.similarities(unseen.features), unseen.class_id)
 
 
 def _health(engine: Engine, fitted: Split, held_out: Split) -> tuple[dict | None, list[str]]:

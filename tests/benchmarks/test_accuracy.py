@@ -53,7 +53,14 @@ def noise(side, num_classes, per_class):
 def empty(tmp_path_factory):
     """A folder in which every table finds its data sets, as long as it reads none."""
     folder = tmp_path_factory.mktemp("data")
-    for name in *paper.TITLES, *photos.PATHS.values(), "omniglot/A/a", "omniglot/B/a":
+    for name in (
+        *paper.TITLES,
+        *photos.PATHS.values(),
+        "birds-whole/images",
+        "hindi",
+        "omniglot/A/a",
+        "omniglot/B/a",
+    ):
         (folder / name).mkdir(parents=True)
     return folder
 
@@ -231,10 +238,9 @@ def test_unknown_signers_are_scored_before_and_after_enrolment(monkeypatch):
     refuses = lambda memory, x: np.full(len(x.class_id), len(memory.means) == 2)  # noqa: E731
     monkeypatch.setattr(scans.methods, "refuses", refuses)
     metrics = measure("strangers", None, {"input_shape": (16, 16, 1)})
-    assert tuple(metrics) == TABLES["strangers"].metrics
-    assert (metrics["kept"], metrics["refused"], metrics["refused_after"]) == (0, 1, 0)
-    right = 12 * metrics["earlier"] + 3 * metrics["enrolled"]  # test scans of each
-    assert metrics["kept_after"] == pytest.approx(right / 15)
+    assert {*metrics, "foreign_refused"} == set(TABLES["strangers"].metrics)
+    assert metrics["known_refused"] == metrics["refused"] == 1
+    assert metrics["known_refused_after"] == metrics["refused_after"] == 0
 
 
 def test_forgeries_are_of_writers_neither_trained_on_nor_chosen_by(tmp_path, monkeypatch, fitted):

@@ -58,10 +58,11 @@ def test_a_signature_model_serves_raw_scans_as_predict_reads_them(exported, form
     serve = exported(format, classifier)
     names = json.loads(next(tmp_path.rglob("class_names.json")).read_text())
     for pages in ([scan(n) for n in range(4)], [scan(1).repeat(3, axis=0)]):
-        rows, served = classifier.predict(pages, reject_unknown=True), serve(images=batch(*pages))
+        rows, served = classifier.predict(pages), serve(images=batch(*pages))
         assert [names[n] for n in served["class_id"]] == [row["nearest"] for row in rows]
         assert_close(served["probabilities"].max(1), [row["probability"] for row in rows], 1e-3)
         assert_close(served["resemblance"], [row["resemblance"] for row in rows], 1e-3)
+        assert_close(served["threshold"], [row["threshold"] for row in rows])
         assert served["accepted"].tolist() == [row["label"] is not None for row in rows]
     assert not serve(images=batch(np.full((90, 90), 250)))["accepted"][0]
     if KNOWN.exists():

@@ -11,7 +11,7 @@ import keras_gmpcaps as gmp
 from helpers import numpy, read_picture
 from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Split
-from keras_gmpcaps.images import decoding
+from keras_gmpcaps.images import decoding, reading
 from keras_gmpcaps.layers.preprocessing import LAYERS
 
 pytestmark = pytest.mark.once
@@ -115,3 +115,14 @@ def test_a_heic_of_several_pictures_is_its_primary_one_or_the_one_named():
         assert gap(picture, Image.new("RGB", (size, 16), colour)).max() < 3
     with pytest.raises(ValueError, match="it has 2 pages"):
         decoding.decode(f"{HERE}/burst.heic#3", 3)
+
+
+@pytest.mark.parametrize("name", ["photos_gmp", "images_gmp", "glyphs_gmp"])
+def test_a_recipe_for_own_pictures_sees_all_of_a_strip_in_its_proportions(name):
+    strip = Image.new("RGB", (400, 100), "white")
+    for left in 10, 330:
+        strip.paste("black", (left, 20, left + 60, 80))
+    seen = reading.read(strip, store.find_recipe(name))
+    rows, columns = ((seen[..., 0] < 100).any(axis=axis).sum() for axis in (1, 0))
+    assert (rows, columns / 2) == pytest.approx((0.15 * len(seen),) * 2, abs=1.5)
+    assert seen[0, 0, 0] == (255 if name == "glyphs_gmp" else 128)

@@ -45,6 +45,7 @@ def test_the_run_measures_then_learns_every_scan_and_reports(entry, scans):
     assert set(entry.recipe.class_names) == set(SIGNERS)
     assert (metrics["validation"]["images"], metrics["training_images"]) == (5, 20)
     assert metrics["test"]["confused"] == [{"classes": ["d", "e"], "count": 1}]
+    assert metrics["test"]["worst_class"] == {"label": "d", "errors": 1, "images": 3}
     misfiled = str(scans / "test/d/misfiled.png")
     assert metrics["test"]["mistakes"] == [{"file": misfiled, "taken_for": "e"}]
     assert [str(scans / "test/Ada/copy.png"), str(scans / "train/Ada/1.png")] in metrics[
@@ -81,11 +82,13 @@ def test_predict_takes_folders_and_refuses_strangers(entry, tmp_path, gmpcaps):
     write_signers(tmp_path / "in", {"known": 2, "stranger": 9}, [20])
     (tmp_path / "in" / "torn.png").write_text("torn")
     (tmp_path / "void").mkdir()
-    code, out = gmpcaps("predict", str(entry.folder), "in", "void", "--json", "--reject-unknown")
+    code, out = gmpcaps("predict", str(entry.folder), "in", "void", "--json")
     known, stranger, torn, void = map(json.loads, out.splitlines())
     assert (code, known["label"], stranger["label"]) == (1, "李", None)
     assert "error" in torn.keys() & void.keys()
-    assert gmp.predict(entry.folder, stranger["file"])[0]["label"] in SIGNERS
+    named = gmpcaps("predict", str(entry.folder), stranger["file"], "--json", "--no-reject-unknown")
+    assert json.loads(named[1])["label"] == stranger["nearest"]
+    assert "resemblance" not in named[1]
 
 
 def test_enrolment_adds_signers_and_still_refuses_strangers(entry, tmp_path, gmpcaps):
@@ -93,7 +96,7 @@ def test_enrolment_adds_signers_and_still_refuses_strangers(entry, tmp_path, gmp
     write_signers(tmp_path / "new", new, range(3))
     assert gmpcaps("enroll", str(entry.folder), "--data", "new", "--out", "more")[0] == 0
     write_signers(tmp_path / "in", SIGNERS | new | {"z": 9}, [20])
-    rows = gmp.predict("more", "in", reject_unknown=True)
+    rows = gmp.predict("more", "in")
     assert [row["label"] for row in rows] == ["Ada", "Zoë $x$", "d", "e", "f", "g", None, "李"]
     assert "already knows 'f'" in gmpcaps("enroll", "more", "--data", "new", "--out", "again")[0]
     with pytest.raises(FileExistsError, match="already holds a model"):
@@ -117,6 +120,9 @@ def test_a_missing_or_damaged_memory_is_named(entry, tmp_path):
     with pytest.raises(ValueError, match="remember=true"):
         gmp.predict("digits_gmp", [], reject_unknown=True)
     copy = shutil.copytree(entry.folder, tmp_path / "copy")
+    (copy / "memory.npz").unlink()
+    with pytest.warns(UserWarning, match="refuses no stranger"):
+        gmp.predict(copy, [])
     (copy / "memory.npz").write_text("damaged")
     with pytest.raises(ValueError, match=r"memory\.npz is damaged"):
         gmp.predict(copy, [], reject_unknown=True)

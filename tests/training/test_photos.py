@@ -110,7 +110,7 @@ def test_fine_tuning_moves_the_backbone_after_the_head(photos, folder, tmp_path)
 @once
 def test_a_stranger_is_refused_until_it_is_enrolled_and_the_kinds_stay(entry, folder, tmp_path):
     new = write_colours(tmp_path / "new", {"c": ["lime"]}, 5)
-    assert answers(gmp.predict(entry.folder, new, reject_unknown=True)) == {(None, None)}
+    assert answers(gmp.predict(entry.folder, new)) == {(None, None)}
     larger = gmp.enroll(entry.folder, new, tmp_path / "larger").folder
     assert {row["label"] for row in gmp.predict(larger, new)} == {"c"}
     before, after = (gmp.predict(x, folder) for x in (entry.folder, larger))

@@ -1,0 +1,34 @@
+"""The threshold below which a picture is unknown, on features of a known distribution."""
+
+import numpy as np
+import pytest
+
+from keras_gmpcaps.datasets import Split
+from keras_gmpcaps.inference import unknowns
+from keras_gmpcaps.utils.progress import Progress
+
+pytestmark = pytest.mark.once
+
+MEANS = np.random.default_rng(0).normal(3, 0.5, (3, 48))
+
+
+def draw(sizes, seed):
+    labels = np.repeat(range(3), sizes)
+    return MEANS[labels] + np.random.default_rng(seed).normal(size=(len(labels), 48)), labels
+
+
+def refused(memory, features):
+    return np.mean(memory.similarities(features).max(axis=1) < memory.threshold)
+
+
+@pytest.mark.parametrize("sizes", [(100, 100, 100), (70, 73, 4), (10, 10, 10)])
+def test_few_known_pictures_are_refused_and_another_world_is(sizes, tmp_path):
+    features, labels = draw(sizes, 1)
+    indices = Split(np.arange(len(labels)).reshape(-1, 1, 1, 1), labels)
+    found = unknowns.cross_validated(lambda x: features[x.ravel()], indices, Progress(False))
+    found.write(tmp_path / "memory.npz")
+    memory = unknowns.ClassStatistics.read(tmp_path / "memory.npz")
+    assert refused(memory, draw(np.multiply(sizes, 10), 2)[0]) <= 0.03
+    # These lean towards a class, which the angle at the classes' centre alone would accept.
+    far = MEANS.mean(axis=0) + 3 * (draw(100, 3)[0] - MEANS.mean(axis=0))
+    assert refused(memory, far) >= 0.95
