@@ -54,10 +54,10 @@ def scan(seed):
     return np.asarray(page)
 
 
-def signature(signer, attempt=0):
+def signature(signer, attempt=0, variation=0.04):
     """`signer`'s looped line, a little different at each attempt: ink on paper, 150x300."""
     amplitudes = np.random.default_rng(signer).normal(size=(2, 6))
-    amplitudes += np.random.default_rng([signer, attempt]).normal(0, 0.04, (2, 6))
+    amplitudes += np.random.default_rng([signer, attempt]).normal(0, variation, (2, 6))
     time = np.linspace(0, 1, 400)
     x, y = amplitudes @ np.sin(np.pi * np.outer(range(5, 17, 2), time) + np.arange(6)[:, None])
     page = Image.new("L", (300, 150), 245)

@@ -10,7 +10,16 @@ from typing import NamedTuple
 
 import keras
 
-from benchmarks.accuracy import architectures, defaults, forgeries, paper, photos, scans, subclasses
+from benchmarks.accuracy import (
+    architectures,
+    defaults,
+    forgeries,
+    forms,
+    paper,
+    photos,
+    scans,
+    subclasses,
+)
 from benchmarks.accuracy.results import SIZE_AND_ACCURACY, Job, Results
 from keras_gmpcaps.utils.errors import UserError
 
@@ -49,6 +58,7 @@ TABLES = {number: _of_paper(grid) for number, grid in paper.GRIDS.items()} | {
         "strangers", scans.open_set_jobs, tuple(scans.OPEN_SET_METRICS), scans.open_set_summary
     ),
     "forgeries": Table("forgeries", forgeries.jobs, forgeries.METRICS),
+    "forms": Table("forms", forms.jobs, forms.METRICS),
     "depth": Table("depth", architectures.depth_jobs),
     "routings": Table("routings", architectures.routing_jobs),
     "affine": Table("affine", architectures.affine_jobs),

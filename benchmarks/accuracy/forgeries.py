@@ -59,9 +59,24 @@ def jobs(seed: int, folder: Path | None) -> Iterator[Job]:
             yield Job(name, method, inputs.recipe("forgeries", seed), measure)
 
 
-def _measure(folder: Path | None, name: str, method: str, recipe: Recipe) -> Metrics:
+def test_files(folder: Path | None, recipe: Recipe) -> Iterator[tuple[list, list]]:
+    """Yield the genuine and the forged files of each of the shipped verifier's test writers."""
+    for name in SETS:
+        test = _fold(recipe, _checked(folder), name)[1]
+        assert test.files is not None
+        assert test.forged is not None
+        for own in (test.labels == label for label in np.unique(test.labels)):
+            yield list(test.files[own & ~test.forged]), list(test.files[own & test.forged])
+
+
+def _checked(folder: Path | None) -> Path:
     if folder is None or not all((folder / x).is_dir() for x in SETS):
         raise FileNotFoundError("Pass --data with a folder that has the folders cedar and hindi.")
+    return folder
+
+
+def _measure(folder: Path | None, name: str, method: str, recipe: Recipe) -> Metrics:
+    folder = _checked(folder)
     learned = tuple(x for x in SETS if method != "other_set_alone" or x != name)
     matcher, test = (
         _matcher(recipe, folder, learned, method == "hog"),

@@ -50,6 +50,12 @@ Picture = Annotated[Path, Option(help="The picture to write: .png, .svg or .pdf.
 Threshold = Annotated[
     float | None, Option(help="Accept from this figure up. [default: the model's own]")
 ]
+Region = Annotated[
+    str | None,
+    Option(
+        metavar="LEFT,TOP,RIGHT,BOTTOM", help="Read only this, in shares of the page: 0.5,0.5,1,1."
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 Csv = Annotated[bool, Option("--csv", help="Print a table, with a row for each file or page.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what gmpcaps wrote there.")]
@@ -204,6 +210,7 @@ def predict(
     ] = None,
     threshold: Threshold = None,
     top_k: Annotated[int, Option(min=1, help="Give this many labels, likeliest first.")] = 1,
+    region: Region = None,
     sort_into: Annotated[
         Path | None, Option(metavar="DIR", help="Copy each file into DIR/LABEL. None is replaced.")
     ] = None,
@@ -220,7 +227,7 @@ def predict(
     )
     classifier = Classifier.load(model)
     threshold = classifier.refusal_threshold(reject_unknown, threshold)
-    rows = classifier.iter_predict(files, False, top_k, threshold)
+    rows = classifier.iter_predict(files, False, top_k, threshold, region)
     if sort_into:
         rows = sorting.sort_into(sort_into, rows, classifier.class_names, files)
     columns = classifier.columns(top_k, threshold is not None)
@@ -235,6 +242,7 @@ def verify(
         list[str], Option(metavar="PATH", help="A genuine scan, or a folder. Repeat it.")
     ],
     threshold: Threshold = None,
+    region: Region = None,
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:
@@ -243,16 +251,16 @@ def verify(
 
     refuse((as_json and as_csv, "Choose one of --json and --csv."))
     classifier = Classifier.load(model)
-    rows = classifier.iter_verify(files, reference, threshold)
+    rows = classifier.iter_verify(files, reference, threshold, region)
     sys.exit(printing.answers(rows, classifier.task, classifier.columns(), as_json, as_csv))
 
 
 @command
-def preview(model: Model, files: Files, out: Picture) -> None:
+def preview(model: Model, files: Files, out: Picture, region: Region = None) -> None:
     """Draw each file beside what the network is given."""
     from keras_gmpcaps.reports import drawings
 
-    for error in (errors := drawings.draw_previews(model, files, out)):
+    for error in (errors := drawings.draw_previews(model, files, out, region)):
         printing.note(f"Error: {error}")
     print(f"Saved {out}")
     sys.exit(int(bool(errors)))

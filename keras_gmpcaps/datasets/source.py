@@ -178,7 +178,7 @@ class PictureFiles(Source):
 
         def read_split(split: str) -> Split:
             rows = [row for row in by_page.values() if row.split == split]
-            pending = ((row, reading.begun(str(row.path), spec)) for row in rows)
+            pending = ((row, reading.start_reading(str(row.path), spec)) for row in rows)
             images, rows = read_pictures(pending, len(rows), spec, bad)
             return self._tabulate(images, rows, numbers, spec) if rows else NOTHING
 
@@ -252,7 +252,7 @@ def read_pictures(
     """Decode at `most` so many pictures, and return them with their rows. Others go to `bad`."""
     images = mapped.allocate((most, *spec.input_shape), "uint8")
     good: list[Row] = []
-    for row, pixels in reading.together(pictures, spec):
+    for row, pixels in reading.preprocess_in_threads(pictures, spec):
         try:
             images[len(good)] = pixels()
             good.append(row)

@@ -131,7 +131,10 @@ class ServedVerifier(Served):
         grid = tuple(self._engine.strokes.grid)
         to, among = (chamfer_distances(x, theirs, grid)[0] for x in (ours, theirs))
         score = verification.scores(to, among, self._usual, xp=ops)
-        accepted = (score >= self._threshold) & _has_ink(images) & ops.all(_has_ink(references))
+        agree = verification.screen_references(among, self._usual, xp=ops)[2]
+        is_new = ops.logical_not(verification.is_copy(ops.min(to, axis=1), self._usual))
+        accepted = (score >= self._threshold) & is_new & _has_ink(images)
+        accepted = accepted & agree & ops.all(_has_ink(references))
         threshold = ops.zeros_like(score) + self._threshold
         return {"score": score, "threshold": threshold, "accepted": ops.cast(accepted, "int32")}
 

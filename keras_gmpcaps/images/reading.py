@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import itertools
+import math
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -29,34 +30,54 @@ _BLAS_LIMIT = threading.Lock()  # the limit is the whole process's, so one calle
 _libraries = functools.cache(ThreadpoolController)  # looking them up takes milliseconds
 
 
+class Part(NamedTuple):
+    """What to read of a page.
+
+    Attributes:
+        region: `(left, top, right, bottom)`, in shares of the upright page.
+        is_signature: Find one signature there, and refuse a page that is anything else.
+        is_reference: The page may be cropped already, and then `region` does not apply.
+    """
+
+    region: Sequence[float] | None = None
+    is_signature: bool = False
+    is_reference: bool = False
+
+
+WHOLE = Part()
+
+
 def read(picture: Picture, spec: InputSpec, name: str | None = None) -> np.ndarray:
     """Return a file or a PIL image as a model's `uint8` input. An error calls it `name`."""
-    return begun(picture, spec, name)()
+    return start_reading(picture, spec, name)()
 
 
-def begun(picture: Picture, spec: InputSpec, name: str | None = None) -> Pending:
+def start_reading(
+    picture: Picture, spec: InputSpec, name: str | None = None, part: Part = WHOLE
+) -> Pending:
     """Decode a picture now, and return a function that preprocesses it in any thread.
 
     That function raises the `UserError` of a bad picture, whichever step found it.
     """
     method, name = PREPROCESSINGS[spec.preprocessing], name or name_of(picture)
+    drafts = method.drafts and not part.region
     try:
         image = decoding.decode(
             picture,
             spec.input_shape[2],
             spec.white_level,
             any_scale=method.finds_ink,
-            least_side=_OVERSAMPLING * max(spec.input_shape[:2]) if method.drafts else None,
+            least_side=_OVERSAMPLING * max(spec.input_shape[:2]) if drafts else None,
             name=name,
         )
         if image.width * image.height <= _LARGEST_SHARED:
-            return functools.partial(_preprocess, image, spec, name)
-        return _preprocess(image, spec, name).view
+            return functools.partial(_preprocess, image, spec, name, part)
+        return _preprocess(image, spec, name, part).view
     except UserError as error:
-        return failing(error)
+        return deferred_error(error)
 
 
-def failing(error: UserError) -> Pending:
+def deferred_error(error: UserError) -> Pending:
     """Return a pending picture that raises `error` when it is asked for."""
 
     def fail() -> NoReturn:
@@ -65,7 +86,9 @@ def failing(error: UserError) -> Pending:
     return fail
 
 
-def together(pictures: Iterable[tuple[T, Pending]], spec: InputSpec) -> Iterator[tuple[T, Pending]]:
+def preprocess_in_threads(
+    pictures: Iterable[tuple[T, Pending]], spec: InputSpec
+) -> Iterator[tuple[T, Pending]]:
     """Yield the same `(key, pending)` pairs in order, preprocessing scans ahead on all cores."""
     if not spec.reads_scans:
         yield from pictures
@@ -79,8 +102,24 @@ def together(pictures: Iterable[tuple[T, Pending]], spec: InputSpec) -> Iterator
             yield from ((key, f.result) for (key, _), f in zip(batch, futures, strict=True))
 
 
-def _preprocess(image: Image.Image, spec: InputSpec, name: str) -> np.ndarray:
-    method = PREPROCESSINGS[spec.preprocessing]
+def _cut_out(page: Image.Image, spec: InputSpec, name: str, part: Part) -> Image.Image:
+    box = None
+    if part.region:
+        left, top, right, bottom = np.multiply(part.region, page.size * 2)
+        box = int(left), int(top), math.ceil(right), math.ceil(bottom)
+    # "signature" erases print in training too, so that a model learns what it will be asked.
+    if not (part.is_signature or spec.preprocessing == "signature"):
+        return page.crop(box) if box else page
+    from keras_gmpcaps.images.forms import find_signature  # imports SciPy
+
+    try:
+        return find_signature(page, box, part.is_signature, part.is_reference)
+    except UserError as error:
+        raise UserError(f"{name} {error}") from None
+
+
+def _preprocess(image: Image.Image, spec: InputSpec, name: str, part: Part) -> np.ndarray:
+    method, image = PREPROCESSINGS[spec.preprocessing], _cut_out(image, spec, name, part)
     pixels = method.fit(image, spec.input_shape)
     if pixels.max() <= 1 and method.finds_ink:
         raise UserError(f"{name} is blank: no ink was found, but for any specks and ruled lines.")

@@ -1,7 +1,6 @@
 """A model that is loaded once and asked often."""
 
 import contextlib
-import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +13,7 @@ from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Data, Source, decided, open_source
 from keras_gmpcaps.images import InputSpec
 from keras_gmpcaps.inference import queries
-from keras_gmpcaps.inference.queries import Pictures
+from keras_gmpcaps.inference.queries import Pictures, Region
 from keras_gmpcaps.inference.unknowns import ClassStatistics
 from keras_gmpcaps.recipes import Recipe, parsing
 from keras_gmpcaps.store.folder import MEMORY, RECIPE
@@ -103,6 +102,7 @@ class Classifier:
         top_k: int = 1,
         *,
         threshold: float | None = None,
+        region: Region = None,
     ) -> list[Prediction]:
         """Label pictures. One that cannot be read gets an `error`, and the others still an answer.
 
@@ -113,26 +113,35 @@ class Classifier:
                 By default, a model does so if it can. True is an error if it cannot.
             top_k: Add the runners-up, as `label_2`, `probability_2` and so on.
             threshold: Refuse unknowns by this least resemblance, in place of the model's own.
+            region: Read only `(left, top, right, bottom)`, in shares of each page from 0 to 1.
 
         Returns:
             A dictionary for each picture or page, in the order given.
         """
-        return list(self.iter_predict(files_or_images, reject_unknown, top_k, threshold))
+        return list(self.iter_predict(files_or_images, reject_unknown, top_k, threshold, region))
 
     def verify(
-        self, files: Pictures, references: Pictures, *, threshold: float | None = None
+        self,
+        files: Pictures,
+        references: Pictures,
+        *,
+        threshold: float | None = None,
+        region: Region = None,
     ) -> list[verification.Verdict]:
         """Score signatures against one person's genuine ones. The model must be a verifier.
 
         Args:
-            files: The scans to check, in any form that `predict` takes.
-            references: From 1 to 100 genuine scans, in the same forms. A bad one raises.
+            files: The scans or printed forms to check, in any form that `predict` takes.
+            references: From 1 to 100 genuine scans, in the same forms. A bad one raises. One
+                that is unlike the others is left out, with a warning.
             threshold: The least score that is accepted, in place of the model's own.
+            region: The signature's `(left, top, right, bottom)`, in shares of each page from 0 to
+                1. It also applies to references, unless they are cropped already.
 
         Returns:
             A dictionary for each scan or page, in the order given.
         """
-        return list(self.iter_verify(files, references, threshold))
+        return list(self.iter_verify(files, references, threshold, region))
 
     def embed(self, files_or_images: Pictures) -> np.ndarray:
         """Return `(count, features)`: what the class layer reads of each picture.
@@ -158,7 +167,12 @@ class Classifier:
         return np.concatenate([np.zeros((0, *self.spec.input_shape), "uint8"), *batches])
 
     def iter_predict(
-        self, pictures: Pictures, reject_unknown: bool | None, top_k: int, threshold: float | None
+        self,
+        pictures: Pictures,
+        reject_unknown: bool | None,
+        top_k: int,
+        threshold: float | None,
+        region: Region = None,
     ) -> Iterator[Prediction]:
         """Yield the rows of `predict` as they come."""
         if not self.task.has_classes:
@@ -177,17 +191,16 @@ class Classifier:
                     row.update({} if own >= threshold else {"label": None, "prototype": None})
             return rows
 
-        return self._rows(pictures, answer)
+        return self._rows(pictures, answer, region)
 
     def iter_verify(
-        self, files: Pictures, references: Pictures, threshold: float | None
+        self, files: Pictures, references: Pictures, threshold: float | None, region: Region
     ) -> Iterator[verification.Verdict]:
         """Yield the rows of `verify` as they come."""
         matcher, most = self.task.verifier(self.engine, self._title), verification.MOST_REFERENCES
         threshold = _finite(threshold, matcher.threshold)
-        batches = queries.strict_batches(references, self.spec, self.engine, most + 1)
-        known = verification.References(matcher, list(itertools.chain(*batches)), threshold)
-        return self._rows(files, known.verify)
+        scans = queries.read_references(references, self.spec, self.engine, region, most + 1)
+        return self._rows(files, verification.References(matcher, scans, threshold).verify, region)
 
     def columns(self, top_k: int = 1, rejects: bool = False) -> list[str]:
         """Return all keys that one of its rows can have."""
@@ -248,8 +261,10 @@ class Classifier:
                 return self.recipe.open(data)
         return self.recipe.replace(file_column=None, label_column=None).open(data)
 
-    def _rows(self, pictures: Pictures, answer: Callable[[np.ndarray], list]) -> Iterator[Any]:
-        for rows, images in queries.batches(pictures, self.spec, self.engine):
+    def _rows(
+        self, pictures: Pictures, answer: Callable[[np.ndarray], list], region: Region = None
+    ) -> Iterator[Any]:
+        for rows, images in queries.batches(pictures, self.spec, self.engine, region):
             answers = iter(answer(images) if len(images) else ())
             yield from (row if "error" in row else row | next(answers) for row in rows)
 

@@ -1,8 +1,9 @@
 """Whatever a model is asked about, as a row and an input for each picture."""
 
+import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,35 +11,57 @@ import numpy as np
 from PIL import Image
 
 from keras_gmpcaps.datasets import Split, checks
-from keras_gmpcaps.datasets.readers import folders
+from keras_gmpcaps.datasets.readers import folders, layouts
 from keras_gmpcaps.images import InputSpec, pages, reading
-from keras_gmpcaps.images.reading import Pending, failing
-from keras_gmpcaps.tasks import Engine
+from keras_gmpcaps.images.reading import Part, Pending, deferred_error
+from keras_gmpcaps.tasks import VERIFICATION, Engine
 from keras_gmpcaps.utils.errors import BadFiles, UserError
 
 Row: TypeAlias = dict[str, Any]
 Picture: TypeAlias = str | os.PathLike | Image.Image | np.ndarray
 Pictures: TypeAlias = Picture | Iterable[Picture] | Split
+Region: TypeAlias = Sequence[float] | str | None
 Query: TypeAlias = tuple[Row, np.ndarray | None]  # without an input, the row has an `error`
 
 _PICTURES_A_BATCH = 256
+_SIGNATURE_SETS = "cedar", "mcyt", "utsig"
+
+
+def part_for(spec: InputSpec, engine: Engine, region: Region = None) -> Part:
+    """Return what a model reads of a page, given a user's `region`, which may be a text."""
+    is_signature = spec.reads_scans and (
+        engine.task is VERIFICATION
+        or spec.preprocessing == "signature"
+        or getattr(spec, "dataset", None) in _SIGNATURE_SETS
+    )
+    if region is None:
+        return Part(None, is_signature)
+    with contextlib.suppress(TypeError, ValueError):
+        shares = region.split(",") if isinstance(region, str) else region
+        left, top, right, bottom = map(float, shares)
+        if 0 <= left < right <= 1 and 0 <= top < bottom <= 1:
+            return Part((left, top, right, bottom), is_signature)
+    raise UserError(
+        "A region is LEFT,TOP,RIGHT,BOTTOM, in shares of the page from 0 to 1. The lower right "
+        f"quarter is 0.5,0.5,1,1. Received: {region}"
+    )
 
 
 def batches(
-    pictures: Pictures, spec: InputSpec, engine: Engine, most: int | None = None
+    pictures: Pictures, spec: InputSpec, engine: Engine, region: Region = None
 ) -> Iterator[tuple[list[Row], np.ndarray]]:
     """Yield rows, and the images of those that have no error."""
-    waiting = itertools.islice(read(pictures, spec, engine), most)
+    waiting = read(pictures, spec, engine, part_for(spec, engine, region))
     while batch := list(itertools.islice(waiting, _PICTURES_A_BATCH)):
         yield [row for row, _ in batch], np.array([x for _, x in batch if x is not None])
 
 
 def strict_batches(
-    pictures: Pictures, spec: InputSpec, engine: Engine, most: int | None = None
+    pictures: Pictures, spec: InputSpec, engine: Engine, region: Region = None
 ) -> Iterator[np.ndarray]:
     """Yield batches of images. If any picture is bad, it ends by raising the errors of all."""
     errors = []
-    for rows, images in batches(pictures, spec, engine, most):
+    for rows, images in batches(pictures, spec, engine, region):
         errors += [row["error"] for row in rows if "error" in row]
         if not errors:
             yield images
@@ -46,20 +69,37 @@ def strict_batches(
         raise BadFiles(*errors)
 
 
-def read(pictures: Pictures, spec: InputSpec, engine: Engine) -> Iterator[Query]:
+def read_references(
+    pictures: Pictures, spec: InputSpec, engine: Engine, region: Region, most: int
+) -> list[tuple[str, np.ndarray]]:
+    """Return the names and images of genuine scans. A bad one raises."""
+    part = part_for(spec, engine, region)._replace(is_reference=True)
+    found = list(itertools.islice(read(pictures, spec, engine, part), most))
+    if errors := [row["error"] for row, _ in found if "error" in row]:
+        raise BadFiles(*errors)
+    return [(row["file"] or f"Image {n}", x) for n, (row, x) in enumerate(found) if x is not None]
+
+
+def read(pictures: Pictures, spec: InputSpec, engine: Engine, part: Part) -> Iterator[Query]:
     if isinstance(pictures, Split):
         files = [None] * len(pictures) if pictures.files is None else pictures.files
         done = pictures.preprocessing == spec.preprocessing
+        if done and part.region and not part.is_reference:
+            raise UserError("This Split is preprocessed already. A region needs the whole pages.")
+        if part.is_reference and pictures.forged is not None and pictures.forged.any():
+            raise UserError("This Split has forgeries, which are never references.")
         queries = (
             (({}, x) for x in engine.check_images(pictures.images))
             if done
-            else read(pictures.images, spec, engine)
+            else read(pictures.images, spec, engine, part)
         )
         yield from (
             (row | {"file": file}, x) for file, (row, x) in zip(files, queries, strict=True)
         )
         return
-    for file, pixels in reading.together(_start_reading(pictures, spec, engine), spec):
+    for file, pixels in reading.preprocess_in_threads(
+        _start_reading(pictures, spec, engine, part), spec
+    ):
         try:
             yield {"file": file}, pixels()
         except UserError as error:
@@ -88,29 +128,32 @@ def _listed(pictures: Any, spec: InputSpec) -> Iterable[Any]:
 
 
 def _start_reading(
-    pictures: Pictures, spec: InputSpec, engine: Engine
+    pictures: Pictures, spec: InputSpec, engine: Engine, part: Part
 ) -> Iterator[tuple[str | None, Pending]]:
     for number, picture in enumerate(_listed(pictures, spec)):
         if isinstance(picture, Image.Image):
-            yield None, reading.begun(picture, spec, f"Image {number}")
+            yield None, reading.start_reading(picture, spec, f"Image {number}", part)
         elif not isinstance(picture, str | os.PathLike):
-            yield None, _from_array(picture, f"Image {number}", spec, engine)
+            yield None, _from_array(picture, f"Image {number}", spec, engine, part)
         elif names := pages_of(picture):
-            yield from ((name, reading.begun(name, spec)) for name in names)
+            if part.is_reference:
+                names = layouts.genuine_files(names, Path(picture))
+            yield from ((name, reading.start_reading(name, spec, part=part)) for name in names)
         else:
-            yield str(picture), failing(UserError(f"The folder {picture} has no pictures."))
+            yield str(picture), deferred_error(UserError(f"The folder {picture} has no pictures."))
 
 
-def _from_array(picture: Any, name: str, spec: InputSpec, engine: Engine) -> Pending:
+def _from_array(picture: Any, name: str, spec: InputSpec, engine: Engine, part: Part) -> Pending:
     """It means what a file of its pixels would. One that needs no fitting keeps its fractions."""
     try:
         array = checks.plain(picture)
         shape = (*array.shape, 1) if array.ndim == 2 else array.shape
-        if shape == spec.input_shape and not spec.reads_scans:
+        if shape == spec.input_shape and not (spec.reads_scans or part.region):
             return engine.check_images(array[None])[0].view
         if len(shape) != 3 or shape[2] not in (1, 3, 4):
             raise UserError(f"Expected (rows, columns) and 1, 3 or 4 channels. Received: {shape}")
         pixels = checks.check_images(array[None], shape)[0].round().astype("uint8")
     except UserError as error:
-        return failing(UserError(f"{name}: {error}"))
-    return reading.begun(Image.fromarray(pixels[..., 0] if shape[2] == 1 else pixels), spec, name)
+        return deferred_error(UserError(f"{name}: {error}"))
+    image = Image.fromarray(pixels[..., 0] if shape[2] == 1 else pixels)
+    return reading.start_reading(image, spec, name, part)

@@ -53,20 +53,25 @@ def draw_prototypes(
     sheets.save(figure, out)
 
 
-def draw_previews(model: Model, files: Sequence[str], out: Path) -> list[str]:
+def draw_previews(
+    model: Model, files: Sequence[str], out: Path, region: queries.Region = None
+) -> list[str]:
     """Draw each file beside the model's input. Return the errors of those that it cannot take."""
     sheets.check_format(out)
     names = [name for file in files for name in queries.pages_of(file)]
     if not 1 <= len(names) <= _MOST_PAGES:
         raise UserError(f"A preview shows 1 to {_MOST_PAGES} pages. These are {len(names):,}.")
     _check_free(out, names)
-    spec, rows = Classifier.load(model).spec, []
+    classifier, rows = Classifier.load(model), []
+    spec, part = classifier.spec, queries.part_for(classifier.spec, classifier.engine, region)
     for name in names:
         picture = None
         try:
             whole = decoding.decode(name, 3, spec.white_level, least_side=_SIDE)
             picture = np.asarray(ImageOps.contain(whole, (_SIDE, _SIDE)))
-            rows.append(sheets.Preview(name, picture, reading.read(name, spec)))
+            rows.append(
+                sheets.Preview(name, picture, reading.start_reading(name, spec, part=part)())
+            )
         except UserError as error:
             rows.append(sheets.Preview(str(error), picture))
     sheets.save(sheets.previews(rows), out)

@@ -4,6 +4,9 @@ A verifier has no classes. Its model describes a scan, and two descriptions have
 """
 
 import dataclasses
+import itertools
+import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, Self, TypedDict
 
@@ -15,6 +18,7 @@ from keras_gmpcaps.datasets.readers.layouts import open_forgeries
 from keras_gmpcaps.tasks.base import Score, Table, Task, check_finite, percents
 from keras_gmpcaps.tasks.batches import Batches
 from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.text import visible
 
 if TYPE_CHECKING:
     from keras_gmpcaps.recipes import Recipe
@@ -30,6 +34,11 @@ MOST_REFERENCES = 100  # each is compared with all others
 _CANDIDATES, _OTHERS = 15, 12  # for each writer: scans that serve as references, and of others
 _STRETCH, _SLANT = 0.12, 0.2  # the most by which all of a writer's scans are changed alike
 _STEADIEST = 2.5  # times: the most that references count as more or less varied than is usual
+# The log of the references' distances over the usual one: from the first figure on, the model's own
+# calibration counts less and less, and from the second on not at all. That takes `_SEVERAL`.
+_UNUSUAL, _FOREIGN, _SEVERAL = 0.45, 0.75, 4
+_COPY = 0.22  # of the usual distance: no hand repeats itself so closely
+_UNLIKE, _LOOSEST = 1.7, 1.6  # in usual distances; see `screen_references`
 _FAVOUR = 4.0  # a mean of distances to the power of minus this favours the nearest references
 _CURVE = np.array([0.2, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50]) / 100  # forgeries accepted
 _RATES = {
@@ -60,7 +69,8 @@ class Verdict(TypedDict, total=False):
         score: Higher is more likely genuine. Zero is as near as genuine scans usually are.
         threshold: The least score that is accepted.
         accepted: The decision.
-        error: Why the scan could not be read.
+        error: Why the scan could not be read, or is not one signature.
+        copy_of: The reference that it is a copy of, if any. A copy is never accepted.
     """
 
     file: str | None
@@ -68,39 +78,87 @@ class Verdict(TypedDict, total=False):
     threshold: float
     accepted: bool
     error: str
+    copy_of: str
+
+
+def is_copy(distances: Any, usual: float) -> Any:
+    """Whether two scans are of one signing, be it saved anew, resized or photocopied."""
+    return distances < _COPY * usual
+
+
+def screen_references(among: Any, usual: float, xp: Any = np) -> tuple[Any, Any, Any]:
+    """Decide, from the distances among references `(n,n)`, which of them count.
+
+    A reference is odd unless it is like most of them. What is alike follows the tightest half of
+    them in part, since some hands vary more. An export passes tensors, and `keras.ops` as `xp`.
+
+    Returns:
+        A weight of 1 or 0 for each, which is 0 for odd ones and for all but the first of copies;
+        whether each is odd; and whether most are not. If most are, odd ones keep their weight.
+    """
+    place = xp.cumsum(xp.ones_like(among[0]))
+    repeats = is_copy(among, usual) & (xp.expand_dims(place, 1) < place)
+    distinct = xp.min(xp.where(repeats, 0.0, 1.0), axis=0)
+    half, among = xp.sum(distinct) / 2, among / usual
+    nearer = xp.expand_dims(among, 1) <= xp.expand_dims(among, 2)
+    reaches = xp.sum(xp.where(nearer, distinct, 0.0), axis=2) >= xp.maximum(half, 2.0)
+    tightest = xp.minimum(xp.min(xp.where(reaches, among, _LOOSEST)), _LOOSEST)
+    odd = xp.sum(xp.where(among < _UNLIKE * xp.sqrt(tightest), distinct, 0.0), axis=1) <= half
+    agree = xp.sum(xp.where(odd, 0.0, distinct)) > half
+    return xp.where(odd & agree, 0.0, distinct), odd, agree
 
 
 def scores(to_references: Any, among: Any, usual: float, xp: Any = np) -> Any:
     """Score scans by their distances to the references `(b,n)`, and those among these `(n,n)`.
 
     A writer whose references vary more than is `usual` is allowed more, and the more so the more
-    references there are to tell. An export passes tensors, and `keras.ops` as `xp`.
+    references there are to tell. Where several are far from usual, as in a script that the model
+    never saw, they alone set the scale.
     """
-    count = xp.sum(xp.ones_like(among[0]))
-    own = xp.sum(among) / xp.maximum(count * (count - 1), 1)
-    allowance = xp.log(xp.clip(own / usual, 1 / _STEADIEST, _STEADIEST))
-    trust = (count - 1) / (count + 1.5)
-    nearness = xp.mean(xp.power(to_references / usual + 0.01, -_FAVOUR), axis=1)
-    return trust * allowance + xp.log(nearness) / _FAVOUR
+    weights = screen_references(among, usual, xp)[0]
+    count = xp.sum(weights)
+    own = xp.sum(xp.sum(among * weights, axis=1) * weights) / xp.maximum(count * (count - 1), 1.0)
+    spread = xp.log(xp.clip(own / usual, _COPY, _STEADIEST))
+    allowance = (count - 1) / (count + 1.5) * xp.maximum(spread, -math.log(_STEADIEST))
+    doubt = xp.clip((xp.abs(spread) - _UNUSUAL) / (_FOREIGN - _UNUSUAL), 0.0, 1.0)
+    allowance = allowance + xp.where(count >= _SEVERAL, doubt, 0.0) * (spread - allowance)
+    nearness = xp.sum(xp.power(to_references / usual + 0.01, -_FAVOUR) * weights, axis=1) / count
+    return allowance + xp.log(nearness) / _FAVOUR
 
 
 class References:
-    """One writer's genuine scans, against which others are verified."""
+    """One writer's genuine scans, against which others are verified. It warns of odd ones."""
 
-    def __init__(self, matcher: Matcher, images: Sequence[np.ndarray], threshold: float) -> None:
-        if not 1 <= len(images) <= MOST_REFERENCES:
+    def __init__(
+        self, matcher: Matcher, scans: Sequence[tuple[str, np.ndarray]], threshold: float
+    ) -> None:
+        if not 1 <= len(scans) <= MOST_REFERENCES:
             raise UserError(f"Give from 1 to {MOST_REFERENCES} references, all of one person.")
         self._matcher, self._threshold = matcher, threshold
-        # A copy among them would pass for a steady hand.
-        self._features = matcher.features(np.unique(images, axis=0))
+        self._names, images = zip(*scans, strict=True)
+        self._features = matcher.features(np.array(images))
         self._among = matcher.distances(self._features, self._features)
+        _, odd, agree = screen_references(self._among, matcher.usual)
+        names = visible(", ".join(itertools.compress(self._names, odd)))
+        if not agree:
+            raise UserError(
+                f"The references are too unlike each other to be one person's: {names}. Remove "
+                "those of other people, or add more of this one."
+            )
+        if names:
+            warnings.warn(f"Unlike the other references, and not used: {names}", stacklevel=4)
 
     def verify(self, scans: np.ndarray) -> list[Verdict]:
         distances = self._matcher.distances(self._matcher.features(scans), self._features)
-        return [
-            Verdict(score=score, threshold=self._threshold, accepted=score >= self._threshold)
-            for score in scores(distances, self._among, self._matcher.usual).tolist()
-        ]
+        usual, threshold, rows = self._matcher.usual, self._threshold, []
+        for score, own in zip(scores(distances, self._among, usual), distances, strict=True):
+            row = Verdict(
+                score=float(score), threshold=threshold, accepted=float(score) >= threshold
+            )
+            if is_copy(own.min(), usual):
+                row.update({"accepted": False, "copy_of": self._names[own.argmin()]})
+            rows.append(row)
+        return rows
 
 
 class WriterBatches(Batches):
@@ -317,7 +375,8 @@ class Verification(Task):
 
     def describe_answer(self, row: Mapping[str, Any]) -> list[str]:
         decision = "accepted" if row["accepted"] else "rejected"
-        return [decision, f"score {row['score']:.3f}", f"threshold {row['threshold']:.3f}"]
+        copy = [f"a copy of {row['copy_of']}"] if "copy_of" in row else []
+        return [decision, f"score {row['score']:.3f}", f"threshold {row['threshold']:.3f}", *copy]
 
     def describe_evaluation(self, result: Mapping[str, Any]) -> list[str | Table]:
         return [_rate_table(result, "Writers")]

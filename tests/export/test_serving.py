@@ -138,8 +138,9 @@ def test_a_sequence_model_exports_for_any_length(tmp_path):
 
 def test_the_verifier_serves_the_decisions_of_verify(exported):
     verifier = gmp.Classifier.load("signature_verifier")
-    references = [signature(1, n) for n in range(3)]
-    scans, blank = [signature(1, 9), forgery(1, 9), signature(2)], np.full((150, 300), 245)
+    references = [signature(1, n, 0.13) for n in range(4)]
+    scans = [signature(1, 9, 0.13), forgery(1, 9), signature(2)]
+    blank = np.full((150, 300), 245)
     serve = exported("litert", verifier)
     served = serve(images=batch(*scans, blank), references=batch(*references))
     rows = verifier.verify(scans, references)
@@ -148,3 +149,7 @@ def test_the_verifier_serves_the_decisions_of_verify(exported):
     assert served["accepted"][[0, 2]].tolist() == [1, 0]
     both = batch(scans[0], blank)
     assert not serve(images=both, references=both)["accepted"].any()
+    asked, stranger = batch(scans[0], scans[2], references[0]), signature(2, 1, 0.13)
+    misfiled = serve(images=asked, references=batch(*references, stranger))
+    assert misfiled["accepted"].tolist() == [1, 0, 0]
+    assert not serve(images=asked, references=batch(references[1], stranger))["accepted"].any()

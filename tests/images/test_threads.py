@@ -19,7 +19,9 @@ SPEC = InputSpec(input_shape=(16, 16, 1), preprocessing="ink")
 
 def started(files):
     names = [page for file in files for page in pages.of(file)]
-    return reading.together(((name, reading.begun(name, SPEC)) for name in names), SPEC)
+    return reading.preprocess_in_threads(
+        ((name, reading.start_reading(name, SPEC)) for name in names), SPEC
+    )
 
 
 def read_all(files):

@@ -1,20 +1,43 @@
 """The shipped verifier, on drawn signatures and on real ones."""
 
 import csv
+import functools
 import io
 import json
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageChops, ImageDraw
 
+import helpers
 import keras_gmpcaps as gmp
-from helpers import assert_close, forgery, random, signature, write_signers
+from helpers import assert_close, forgery, random
 from keras_gmpcaps.ops.vectors import chamfer_distances
-from keras_gmpcaps.tasks.verification import Trials, Writer, equal_error
+from keras_gmpcaps.tasks.verification import Trials, Writer, equal_error, scores
 
+signature = functools.partial(helpers.signature, variation=0.13)  # a steadier hand is a copier
 REFERENCES = [signature(1, attempt) for attempt in range(5)]
 BLANK = Image.new("L", (300, 150), 245)
+REGION = 0.45, 0.4, 1, 1
+
+
+def cheque(scan, amount=None):
+    """A printed form, a little askew, with `scan` across its line and `amount` at its top."""
+    page = Image.new("L", (760, 400), 245)
+    pen = ImageDraw.Draw(page)
+    for place, text in ((20, 20), "EXAMPLE SAVINGS BANK"), ((450, 350), "Authorised signature"):
+        pen.text(place, text, 20, font_size=22)
+    pen.line((380, 320, 730, 320), 20, 2)
+    for place, writing in ((400, 190), scan), ((10, 50), amount):
+        if writing:
+            layer = Image.new("L", page.size, 245)
+            layer.paste(writing, place)
+            page = ImageChops.darker(page, layer)
+    return page.rotate(0.7, Image.Resampling.BICUBIC, fillcolor=245)
+
+
+def decisions(rows):
+    return [row.get("accepted") for row in rows]
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +89,100 @@ def test_the_score_ignores_order_and_copies_and_the_threshold_can_be_set(verifie
 
 
 @pytest.mark.once
+def test_print_never_decides_on_a_form(verifier):
+    forms = [cheque(signature(1, 9)), cheque(signature(2)), cheque(None)]
+    (cropped,) = verifier.verify(signature(1, 9), REFERENCES)
+    for references in REFERENCES, list(map(cheque, REFERENCES)):
+        rows = verifier.verify(forms, references)
+        assert decisions(rows) == [True, False, None]
+        assert rows[0]["score"] == pytest.approx(cropped["score"], abs=0.15)
+        assert "not signed" in rows[2]["error"]
+
+
+@pytest.mark.once
+def test_a_form_with_more_handwriting_needs_a_region_which_spares_cropped_references(verifier):
+    forms = [cheque(scan, REFERENCES[0]) for scan in (signature(1, 9), signature(2), None)]
+    assert "--region" in verifier.verify(forms[0], REFERENCES)[0]["error"]
+    filled = [cheque(scan, signature(3)) for scan in REFERENCES]
+    with pytest.raises(ValueError, match="--region"):
+        verifier.verify(forms, filled)
+    captioned = [cheque(scan).crop((380, 190, 740, 390)) for scan in REFERENCES]
+    for references in REFERENCES, filled, captioned:
+        assert decisions(verifier.verify(forms, references, region=REGION)) == [True, False, None]
+    for region in (0.5, 0, 0.4, 1), (0, 0, 300, 200), (0, 1), "left", (0, 0, 1, np.nan):
+        with pytest.raises(ValueError, match="shares of the page"):
+            verifier.verify(forms, REFERENCES, region=region)
+
+
+@pytest.mark.once
+def test_only_models_of_signatures_refuse_two_on_a_page_and_any_takes_a_region(gmpcaps):
+    page = Image.new("L", (300, 450), 245)
+    page.paste(signature(1))
+    page.paste(signature(1, 1), (0, 300))
+    page.save("two.png")
+    signature(1).save("one.png")
+    assert "--region" in gmp.predict("cedar_gmp", page)[0]["error"]
+    characters = gmp.Classifier(gmp.zoo.load("cedar_gmp"), preprocessing="ink")
+    assert "error" not in characters.predict(page)[0]
+    for model in "cedar_gmp", "digits_gmp":
+        cut, whole = (
+            json.loads(gmpcaps("predict", model, *arguments, "--json")[1])
+            for arguments in (("two.png", "--region=0,0,1,0.3333"), ("one.png",))
+        )
+        assert cut["label"] == whole["label"]
+    preview = "preview", "cedar_gmp", "two.png"
+    assert gmpcaps(*preview, "--out=a.png")[0] == 1
+    assert gmpcaps(*preview, "--out=b.png", "--region=0,0,1,0.5")[0] == 0
+
+
+@pytest.mark.once
+def test_a_misfiled_reference_is_named_and_lets_no_one_in(verifier):
+    scans = [signature(1, 9), signature(2, 1)]
+    for misfiled in [signature(2)], [signature(2, 2), signature(2, 3)], [signature(2)] * 6:
+        with pytest.warns(UserWarning, match="not used: Image 5"):
+            rows = verifier.verify(scans, REFERENCES + misfiled)
+        assert decisions(rows) == [True, False]
+    with pytest.raises(ValueError, match="too unlike each other"):
+        verifier.verify(scans, [*REFERENCES[:2], signature(2), signature(2, 2)])
+
+
+@pytest.mark.once
+def test_a_folder_of_forgeries_is_never_a_reference(verifier, tmp_path):
+    for folder in "anti-forgery/Ada/genuine", "anti-forgery/Ada/forged", "forged/Ada", "Ada_forg":
+        (tmp_path / folder).mkdir(parents=True)
+        signature(1 if "genuine" in folder else 2).save(tmp_path / folder / "a.png")
+    rows = verifier.verify([signature(1, 9), signature(2, 1)], tmp_path / "anti-forgery/Ada")
+    assert decisions(rows) == [True, False]
+    for path in "anti-forgery/Ada/forged", "forged/Ada", "forged/Ada/a.png", "Ada_forg":
+        with pytest.raises(ValueError, match="cannot be a reference"):
+            verifier.verify(signature(1), tmp_path / path)
+
+
+@pytest.mark.once
+def test_a_photograph_is_an_error(verifier):
+    colours = np.random.default_rng(0).integers(256, size=(12, 12, 3), dtype="uint8")
+    photograph = Image.fromarray(colours).resize((200, 200), Image.Resampling.BICUBIC)
+    assert "not writing" in verifier.verify(photograph, REFERENCES)[0]["error"]
+    with pytest.raises(ValueError, match="not writing"):
+        verifier.verify(signature(1), photograph)
+
+
+@pytest.mark.once
+def test_a_copy_of_a_reference_says_so_and_is_not_accepted(verifier):
+    REFERENCES[2].save("saved.jpg", quality=40)
+    copies = [REFERENCES[2], "saved.jpg", REFERENCES[2].resize((450, 225)), cheque(REFERENCES[2])]
+    for row in verifier.verify(copies, REFERENCES, threshold=-9):
+        assert (row["accepted"], row["copy_of"]) == (False, "Image 2")
+
+
+@pytest.mark.once
+def test_several_references_set_the_scale_where_the_models_own_is_far_off():
+    to, among = np.array([[1.0] * 5, [1.6] * 5]), 1 - np.eye(5)
+    for usual in 1, 3, 0.47:
+        np.testing.assert_allclose(scores(to, among, usual), [0, -np.log(1.6)], atol=0.04)
+
+
+@pytest.mark.once
 def test_mistakes_are_named(verifier):
     for references, cause in (
         ([], "from 1 to 100"),
@@ -84,7 +201,9 @@ def test_mistakes_are_named(verifier):
 
 @pytest.mark.once
 def test_the_command_takes_files_folders_and_pages(verifier, gmpcaps, tmp_path):
-    write_signers(tmp_path, {"known": 1}, range(3))
+    (tmp_path / "known").mkdir()
+    for number, scan in enumerate(REFERENCES[:3]):
+        scan.save(f"known/{number}.png")
     signature(1, 3).save("more.tif", save_all=True, append_images=[signature(1, 4)])
     signature(1, 9).save("post.pdf", save_all=True, append_images=[signature(2), BLANK])
     command = (

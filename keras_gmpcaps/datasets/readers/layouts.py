@@ -230,6 +230,22 @@ def open_forgeries(data: object, known: Sequence[str]) -> Source | None:
     return Forgeries(data) if isinstance(data, Folder) else None
 
 
+def genuine_files(files: Sequence[str], given: Path) -> list[str]:
+    """Return the `files` at or below `given` that are in no folder of forgeries, or else raise."""
+    root = given.absolute() if given.is_dir() else given.absolute().parent
+
+    def is_forged(file: str) -> bool:
+        # Above the given folder only a whole name counts: `anti-forgery` may be a project's.
+        above = [x for x in map(_GENUINE_OR_FORGED.fullmatch, root.parts[-3:-1]) if x and not x[1]]
+        below = Path(file).absolute().parent.parts[len(root.parts) - 1 :]
+        named = [*above, *filter(None, map(_GENUINE_OR_FORGED.fullmatch, below))]
+        return bool(named and named[-1]["forged"])
+
+    if genuine := [file for file in files if not is_forged(file)]:
+        return genuine
+    raise UserError(f"By its folder's name {given} is forged, so it cannot be a reference.")
+
+
 def _parse_scan(path: Path, root: Path) -> Row:
     words: list[str] = []
     forged, split = False, "train"

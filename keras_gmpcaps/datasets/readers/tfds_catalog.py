@@ -180,8 +180,10 @@ def _begin(file: io.BytesIO, spec: InputSpec, row: Row) -> reading.Pending:
     try:
         image = Image.open(file)
     except (OSError, Image.DecompressionBombError):
-        return reading.failing(UserError(f"Cannot read {row.path}: it is damaged, or too large."))
-    return reading.begun(image, spec, str(row.path))
+        return reading.deferred_error(
+            UserError(f"Cannot read {row.path}: it is damaged, or too large.")
+        )
+    return reading.start_reading(image, spec, str(row.path))
 
 
 def _reason(error: BaseException) -> str:
