@@ -8,7 +8,7 @@ classifier = gmp.Classifier.load("digits_gmp")
 test = gmp.zoo.info("digits_gmp").recipe.load_data().test
 
 rows = classifier.predict(test.images)  # pixels run from 0 to 255; files and PIL images work too
-print(f"Accuracy: {np.mean([int(row['label']) for row in rows] == test.labels):.1%}")
+print(f"Accuracy: {np.mean([row['label'] for row in rows] == test.labels.astype(str)):.1%}")
 print("The first image:", rows[0])
 
 features = classifier.embed(test.images)

@@ -108,7 +108,7 @@ def save(
 def _recipe_of(model: keras.Model, given: str | Path | Recipe) -> Recipe:
     """Return the recipe `given`, with what loading, pruning or calibrating changed in `model`."""
     recipe, counts = store.find_recipe(given).with_parts(), engine_for(model).counts
-    about = next((layer.about for layer in probes.of_type(model, PixelScaling)), {})
+    about: dict[str, Any] = next((layer.about for layer in probes.of_type(model, PixelScaling)), {})
     if "former_names" in about and tuple(about["former_names"]) == recipe.class_names:
         recipe = fine_tuning.recipe_for_classes(recipe, about["class_names"])
     elif about and not isinstance(given, Recipe):  # it may have been built with other keys

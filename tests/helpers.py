@@ -175,9 +175,8 @@ def tree(folder, *paths):
     for path in paths:
         for name in [f"{path}{n}.PNG" for n in range(3)] if path.endswith("/") else [path]:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            Image.new("RGB", (9, 5), (255, len(name), sum(name.encode()) % 256)).save(
-                folder / name, "PNG"
-            )
+            noise = np.random.default_rng(list(name.encode())).integers(256, size=(5, 9, 3))
+            Image.fromarray(noise.astype("uint8")).save(folder / name, "PNG")
     return folder
 
 

@@ -6,6 +6,7 @@ This table follows the defaults, and so has no recipe file. It reads no test ima
 import functools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -21,7 +22,9 @@ _FIGURES = "accuracy", "calibration_error", "classes_used", "parts_used", "silen
 METRICS = *_FIGURES, *(f"{name}_after_4" for name in _FIGURES)
 EPOCHS = 4, 20
 _TRAINED, _SCORED = 3200, 2000
-_SETS = {  # each one's path in `--data`, and its recipe's keys
+_SETS: dict[
+    str, tuple[str, dict[str, Any]]
+] = {  # each one's path in `--data`, and its recipe's keys
     "mnist": ("mnist", {"dataset": "mnist", "input_shape": [28, 28, 1]}),
     "svhn_subset": ("svhn-subset", {"dataset": "svhn", "input_shape": [32, 32, 3]}),
     "cifar_subset": ("cifar100-subset/cifar100.npz", {"input_shape": [32, 32, 3]}),

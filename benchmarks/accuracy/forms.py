@@ -100,7 +100,8 @@ def sign(form: Form, scan: Image.Image | None, rng: np.random.Generator) -> Imag
         ink = ink.resize((ink.width * 2 // 3, ink.height * 2 // 3))  # scans have 300 dpi
         ink.thumbnail((right - left, bottom - top))
         layer = Image.new("L", form.size, 255)
-        layer.paste(ink, ((left + right - ink.width) // 2, bottom - ink.height - rng.integers(50)))
+        raised = int(rng.integers(50))
+        layer.paste(ink, ((left + right - ink.width) // 2, bottom - ink.height - raised))
         page = ImageChops.multiply(page, layer)
     shift = tuple(rng.uniform(-8, 8, 2))
     page = page.rotate(rng.normal(0, 0.5), Image.Resampling.BICUBIC, translate=shift, fillcolor=255)

@@ -187,7 +187,7 @@ def _load_keras_file(path: Path) -> tuple[keras.Model, CompetitiveCrossEntropy |
         # Compiled, it would need its loss, and a JAX model would have torch compile for minutes.
         model = keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
         config = json.loads(zipfile.Path(path, "config.json").read_bytes())
-        loss = (config.get("compile_config") or {}).get("loss")
+        loss = (config.get("compile_config") or {}).get("loss") or {}
         is_ours = isinstance(loss, dict) and loss.get("class_name") == "CompetitiveCrossEntropy"
         return model, CompetitiveCrossEntropy.from_config(loss["config"]) if is_ours else None
     except Exception as error:  # from Keras, zipfile, h5py and any layer's constructor

@@ -35,7 +35,7 @@ def of_images(
     competition: float,
     shared: bool,
     dropout: float,
-    **options: bool,
+    **options: Any,
 ) -> Primary:
     images = inputs.image_input(input_shape, num_classes)
     stem = _backbone(backbone, images.shape[1:])

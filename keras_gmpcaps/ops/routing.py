@@ -135,12 +135,11 @@ class Routing:
 
 @fused
 def _route(rule: Routing, votes: Votes, rounds: int, exact: bool, learned: Learned) -> Tensor:
-    seen, known = votes, learned
+    seen = votes
     if not exact:  # stopped on the way in, so that torch keeps nothing of the rounds
         children, kernel = map(ops.stop_gradient, votes[:2])
         seen = votes._replace(children=children, kernel=kernel)
-        known = {name: ops.stop_gradient(x) for name, x in learned.items()}
-    return rule.combine(votes, rule.couple(seen, rounds, **known), **learned)
+    return rule.combine(votes, rule.couple(seen, rounds, **learned), **learned)
 
 
 class Uniform(Routing):

@@ -147,7 +147,10 @@ class Recipe(sections.TrainingKeys, frozen=True, kw_only=True):
     def open(self, data: Data | None = None, decisions: str | Path | None = None) -> Source:
         """Find `data`, or the recipe's data set, without decoding it. Apply a `decisions` file."""
         arguments = self.dataset, self.class_names, self.task.openers, self.reads_scans
-        columns = {"file_column": self.file_column, "label_column": self.label_column}
+        columns: dict[str, Any] = {
+            "file_column": self.file_column,
+            "label_column": self.label_column,
+        }
         return decided(open_source(data, *arguments, **columns), decisions)
 
     @property

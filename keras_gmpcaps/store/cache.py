@@ -53,7 +53,7 @@ def trim() -> None:
 def without_file_names(metrics: Mapping[str, Any]) -> Fields:
     """Return a run's metrics without its lists of files, and the warnings that name one."""
     public = copy.deepcopy(dict(metrics))
-    places = [(public, "skipped"), (public, "duplicates")]
+    places: list[tuple[Any, str]] = [(public, "skipped"), (public, "duplicates")]
     places += [(public.get(split), "mistakes") for split in ("validation", "test")]
     for holder, key in places:
         if isinstance(holder, dict) and isinstance(holder.get(key), list):

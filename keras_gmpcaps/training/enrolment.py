@@ -120,7 +120,7 @@ def add_classes(
     head.compile(optimizer(brief, _STEPS), network.loss())
     progress.say(f"Training the class layer for {len(memory.means):,} classes.")
     with progress.bar(_STEPS) as update:
-        shown = keras.callbacks.LambdaCallback(on_train_batch_end=lambda step, _: update(step, ""))
+        shown = keras.callbacks.LambdaCallback(on_train_batch_end=lambda i, logs: update(i, ""))
         stages.fit_model(head, stages.Feed(_STEPS, batch), range(1), [shown])
     routed.set_weights(copy.get_weights())
     return network, memory

@@ -96,7 +96,7 @@ def test_train_passes_on_what_was_requested(gmpcaps, monkeypatch):
     calls, entry = [], gmp.zoo.info("digits_gmp")
     monkeypatch.setattr(training, "train", lambda *x, **keys: calls.append((x[0], keys)) or entry)
     status, out = gmpcaps("train", "digits_gmp", "--set=epochs=2", "--set=augmentation.shift=.1")
-    flags = {"skip_bad": False, "overwrite": False}
+    flags = {"decisions": None, "skip_bad": False, "overwrite": False}
     assert calls == [("digits_gmp", flags | {"epochs": 2, "augmentation.shift": 0.1})]
     assert (status, f"Test accuracy: {entry.metrics['test']['accuracy']:.2%}" in out) == (0, True)
 

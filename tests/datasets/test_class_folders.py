@@ -88,7 +88,7 @@ def test_a_protocol_keeps_the_files(tmp_path):
     recipe = store.find_recipe("images_gmp").replace(protocol="50-50")
     data = recipe.load_data(tree(tmp_path, "train/a/", "train/b/", "test/b/"))
     assert [Path(file).parent.name for file in data.test.files] == list("abbb")
-    assert data.test.preprocessing == "resize"
+    assert data.test.preprocessing == "whole"
 
 
 def test_a_model_is_not_written_among_the_classes(tmp_path):

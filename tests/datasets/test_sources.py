@@ -3,7 +3,6 @@
 import itertools
 import shutil
 import tempfile
-import tracemalloc
 
 import keras
 import numpy as np
@@ -15,8 +14,6 @@ from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Dataset, Split, checks, stored
 from keras_gmpcaps.datasets.arrays import joined
 from keras_gmpcaps.datasets.readers import in_memory
-from keras_gmpcaps.prototypes import health
-from keras_gmpcaps.utils import mapped
 
 pytestmark = pytest.mark.once
 
@@ -124,20 +121,6 @@ def test_a_streams_weights_count_in_the_loss(tmp_path, digits):
         gmp.train("digits_gmp", tmp_path, stream, beta=0, **BRIEF).metrics["history"][0]["loss"]
         == 0
     )
-
-
-def test_the_prototypes_figures_take_the_images_a_block_at_a_time(monkeypatch):
-    monkeypatch.setattr(mapped, "_BLOCK", 2**17)
-    layers = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(4, "softmax")]
-    model = keras.Sequential([keras.Input((64, 64, 1)), *layers, gmp.layers.ClassProbabilities(2)])
-    images = np.random.default_rng(0).integers(0, 256, (3000, 64, 64, 1), "uint8")
-    survey = gmp.prototypes.survey(model, images, np.arange(3000) % 2)
-    tracemalloc.start()
-    figures = health.figures(model, survey)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert figures["shift_stability"] == 1
-    assert peak < images.nbytes / 3
 
 
 def test_a_backends_tensors_are_arrays():

@@ -102,7 +102,7 @@ def test_a_phones_picture_is_upright_in_a_folder_and_named_if_cut(tmp_path, suff
         (path := tmp_path / name / f"{number}.{suffix}").write_bytes(content)
     images = store.find_recipe("images_gmp").load_data(tmp_path).train.images
     assert len(images) == 6
-    assert gap(images, read_picture(SMALL, images.shape[1:])).mean() < 3
+    assert gap(images, read_picture(SMALL, images.shape[1:], "whole")).mean() < 3
     path.write_bytes(content[:-999])
     *_, good, bad = gmp.predict("digits_gmp", tmp_path)
     assert "label" in good

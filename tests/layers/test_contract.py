@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from helpers import BACKEND, TINY, assert_close, numpy, random
-from keras_gmpcaps import layers, models, store
+from keras_gmpcaps import layers, store
 from keras_gmpcaps.layers.outputs import Sharpening
 from keras_gmpcaps.layers.preprocessing import InkPortrait
 from keras_gmpcaps.layers.primary import FeatureCapsules, StrokeCapsules
@@ -142,15 +142,15 @@ def test_nothing_stays_on_the_cpu(make, shapes, output, training):
 @pytest.mark.parametrize(
     "changes",
     [
-        *({"backbone": name} for name in ("residual", "detailed", "paper")),
-        {"network": "capsnet", "decoder": True},
+        *(TINY | {"backbone": name} for name in ("residual", "detailed")),
+        {"backbone": "paper", "stem_filters": 8, "stem_kernel": 3},
+        {"network": "capsnet", "decoder": True, "stem_filters": 8, "stem_kernel": 3},
     ],
 )
 def test_nor_does_anything_in_a_whole_network(changes):
-    small = TINY | {"stem_filters": 8, "stem_kernel": 3}
-    recipe = store.find_recipe("digits_gmp").replace(**small | changes)
+    recipe = store.find_recipe("digits_gmp").replace(**changes)
     with keras.device("meta"):
-        model = models.build(recipe)
+        model = gmp.zoo.build(recipe)
         result = model(keras.ops.ones((3, 8, 8, 1)), training=True)
         assert all(x.is_meta for x in (result, *model.losses))
 

@@ -22,7 +22,7 @@ def test_default_network_has_four_capsule_layers_and_shares_matrices_within_a_pa
     kernels = [
         tuple(x.kernel.shape) for x in model.layers if isinstance(x, gmp.layers.DenseCapsules)
     ]
-    assert kernels == [(3 * 3 * 4, 16 * 2, 8, 8), (16, 16 * 2, 8, 8), (16, 10 * 3, 8, 16)]
+    assert kernels == [(3 * 3 * 8, 16 * 2, 8, 8), (16, 16 * 2, 8, 8), (16, 10 * 3, 8, 16)]
 
 
 @pytest.mark.once
@@ -46,7 +46,7 @@ def test_own_backbone_sees_pixels_from_0_to_1():
     backbone = keras.Sequential([keras.Input((32, 32, 3)), keras.layers.MaxPooling2D()])
     model = gmp.gmp_capsnet((32, 32, 3), 4, backbone=backbone, parts=[(2, 1, 4)])
     assert model.output_shape == (None, 4)
-    assert numpy(model.get_layer("rescaling")(np.float32([255]))) == pytest.approx(1)
+    assert numpy(model.get_layer("rescaling")(np.full((1, 32, 32, 3), 255.0))) == pytest.approx(1)
 
 
 @pytest.mark.once
@@ -62,8 +62,9 @@ def test_it_leaves_chance_with_plain_adam_at_any_depth(digits, depth, seed):
 @pytest.mark.once
 def test_lengths_stay_mid_range_through_eight_layers_but_vanish_as_published():
     images, parts = pixels(4, 8, 8, 1), [(4, 2, 8)] * 7
-    for normalize, low, high in ((True, 0.3, 0.8), (False, 0, 1e-12)):
-        model = small_model(parts=parts, normalize=normalize)
+    published = {"normalize": False, "offset": 0}
+    for options, low, high in (({}, 0.3, 0.8), (published, 0, 1e-12)):
+        model = small_model(parts=parts, **options)
         lengths = keras.Model(model.input, model.get_layer("prototype_lengths").output)(images)
         assert low <= numpy(lengths).mean() < high
 
@@ -119,7 +120,7 @@ def test_2017_network_trains_and_its_fast_path_agrees_with_the_direct_one():
         ({"num_prototypes": (1, 2)}, "one for each of the 10 groups"),
         ({"parts": []}, "one or more Parts"),
         ({"parts": gmp.Parts(4, 2, 8)}, "one or more Parts"),
-        ({"backbone": "resnet"}, "'resnet50', 'paper', .* or a Keras model"),
+        ({"backbone": "resnet"}, "The names are: .*paper, .*resnet50"),
         ({"backbone": keras.layers.Flatten()}, "one feature map"),
         ({"competition": -1}, "zero or more"),
         ({"num_classes": 10**6}, r"'class_capsules' is too large.*GB.*Reduce"),
@@ -136,7 +137,7 @@ def test_the_lengths_output_keeps_every_competition_and_trains_the_same_weights(
     images, labels, models = pixels(6, 8, 8, 1), np.arange(6), []
     for output, counts in (("probabilities", None), ("lengths", 3)):
         keras.utils.set_random_seed(0)
-        models.append(model := small_model(output=output))
+        models.append(model := small_model(output=output, offset=0, sharpness=1, dropout=0))
         model(images, training=True)
         assert len(model.losses) == 4
         model.compile(keras.optimizers.SGD(0.1), gmp.CompetitiveCrossEntropy(counts))
