@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from helpers import BACKEND, TINY, assert_close, numpy, random
-from keras_gmpcaps import layers, store
+from keras_gmpcaps import layers, store, zoo
 from keras_gmpcaps.layers.outputs import Sharpening
 from keras_gmpcaps.layers.preprocessing import InkPortrait
 from keras_gmpcaps.layers.primary import FeatureCapsules, StrokeCapsules
@@ -150,7 +150,7 @@ def test_nothing_stays_on_the_cpu(make, shapes, output, training):
 def test_nor_does_anything_in_a_whole_network(changes):
     recipe = store.find_recipe("digits_gmp").replace(**changes)
     with keras.device("meta"):
-        model = gmp.zoo.build(recipe)
+        model = zoo.build(recipe)
         result = model(keras.ops.ones((3, 8, 8, 1)), training=True)
         assert all(x.is_meta for x in (result, *model.losses))
 
