@@ -29,7 +29,7 @@ def gmp_capsnet(
     conv_parts: Sequence[Parts] = (),
     backbone: str | keras.Model = "compact",
     routing: str | Routing = "dynamic",
-    deep: bool = False,
+    deep: bool | None = None,
     share_positions: bool = False,
     multi_label: bool = False,
     beta: float = 1e-3,
@@ -75,7 +75,8 @@ def gmp_capsnet(
             any model from pixels in 0 to 1 to a feature map. For sequences, `"compact"` or a model
             from steps to steps that passes its mask on.
         routing: `"dynamic"`, `"attention"`, `"em"`, `"uniform"`, or a `Routing` of your own.
-        deep: Make many layers train as well as few, by shortcuts and prototypes that start alike.
+        deep: Whether hidden layers have shortcuts, with which many train as well as few. By
+            default they do in a network of more than four capsule layers.
         share_positions: Give all positions the same matrices, as sequences always have.
         multi_label: Give each class a score from 0 to 1, to be trained with `MarginLoss`.
         beta: The weight of the class layer's penalty (Eq. 10).
@@ -123,6 +124,7 @@ def gmp_capsnet(
         "normalize": normalize,
         "exact_gradients": exact_gradients,
     }
+    deep = len(first.parts) + len(conv_parts) > 3 if deep is None else deep
     stack = stacks.Stack(first.capsules, first.parts[0].num_parts, deep, start_alike, common)
     for layer in conv_parts:
         stack.convolve(layer, first.grid or (1, 1), of_parts)

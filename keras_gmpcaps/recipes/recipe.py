@@ -111,7 +111,8 @@ class Recipe(sections.TrainingKeys, frozen=True, kw_only=True):
         except UserError as error:
             raise UserError(f"{context}: {error}") from None
         applying = {key: value for key, value in fields.items() if key not in unread}
-        return parsing.convert({**HEADS[network].defaults, **applying}, cls, context)
+        defaults = {**HEADS[network].defaults, "calibrate": "calibrate" not in unread}
+        return parsing.convert(defaults | applying, cls, context)
 
     def replace(self, **changes: Any) -> Self:
         """Return a checked copy with other values. `augmentation.shift` and the like reach inside.

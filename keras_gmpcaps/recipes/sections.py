@@ -45,7 +45,7 @@ class HeadKeys(BackboneKeys, frozen=True, kw_only=True):
     routing: str = "dynamic"
     num_iterations: Count = 3
     exact_gradients: bool = True
-    deep: bool = False
+    deep: bool | None = None
     share_positions: bool = False
     normalize: bool = True
     sharpness: Positive = 16.0
@@ -61,7 +61,7 @@ class HeadKeys(BackboneKeys, frozen=True, kw_only=True):
 
 class TaskKeys(HeadKeys, frozen=True, kw_only=True):
     multi_label: bool = False
-    calibrate: bool = False
+    calibrate: bool = True
     remember: bool = False
 
 

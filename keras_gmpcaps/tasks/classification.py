@@ -56,7 +56,7 @@ class Classification(Task):
             warnings.append(problem)
         if recipe.finish_epochs and not held_out:
             warnings.append("No image is held out, so there are no `finish_epochs`.")
-        if recipe.calibrate and not held_out:
+        if recipe.calibrate and recipe.validation_fraction and not held_out:
             warnings.append("No image is held out, so the probabilities are not calibrated.")
         return warnings
 

@@ -62,7 +62,7 @@ def test_it_leaves_chance_with_plain_adam_at_any_depth(digits, depth, seed):
 @pytest.mark.once
 def test_lengths_stay_mid_range_through_eight_layers_but_vanish_as_published():
     images, parts = pixels(4, 8, 8, 1), [(4, 2, 8)] * 7
-    published = {"normalize": False, "offset": 0}
+    published = {"normalize": False, "offset": 0, "deep": False}
     for options, low, high in (({}, 0.3, 0.8), (published, 0, 1e-12)):
         model = small_model(parts=parts, **options)
         lengths = keras.Model(model.input, model.get_layer("prototype_lengths").output)(images)

@@ -64,7 +64,7 @@ def test_each_head_has_its_own_defaults_which_are_those_of_its_function():
 
 @pytest.mark.parametrize("network", HEADS)
 def test_every_key_that_applies_is_written_and_no_other(network):
-    recipe = store.find_recipe("signatures_gmp").replace(network=network, class_names=[])
+    recipe = store.find_recipe("cedar_gmp").replace(network=network, class_names=[])
     written = json.loads(recipe.to_json())
     assert {*HEADS[network].keys, "input_shape", "epochs", "seed"} <= written.keys()
     assert ("parts" in written) == (network == "gmp_capsnet")
