@@ -137,7 +137,7 @@ def test_the_reference_has_every_public_name():
 def test_the_reference_has_every_command_and_option():
     rows = dict(re.findall(r"^\| `gmpcaps (\w+)(.*?)` \|", reference("commands"), re.M))
     assert rows.keys() == COMMANDS.keys()
-    shared = {"--skip-bad", "--overwrite", "--verbose"}
+    shared = {"--decisions", "--skip-bad", "--overwrite", "--verbose"}
     for name, command in COMMANDS.items():
         options = {x for parameter in command.params for x in parameter.opts if x.startswith("--")}
         assert set(re.findall(r"--[\w-]+", rows[name])) == options - shared, name
@@ -155,7 +155,8 @@ def test_the_reference_gives_each_keys_default_and_readers():
 def test_the_reference_gives_each_head_and_backbone():
     heads, backbones = reference("recipes").split("\n## ")[1:3]
     real = {
-        name: listed(f"{k}={x}" for k, x in row.defaults.items()) for name, row in HEADS.items()
+        name: listed(f"{k}={json.dumps(x)}" for k, x in row.defaults.items())
+        for name, row in HEADS.items()
     }
     documented = {name: cells[0] for name, cells in table_rows(heads).items()}
     assert documented == {"network": "own defaults"} | real

@@ -76,7 +76,7 @@ def test_format_1_keeps_the_values_that_its_absent_keys_stood_for(tmp_path):
     (tmp_path / "old.json").write_text(json.dumps(fields | {"format_version": 1, "deep": True}))
     (tmp_path / "new.json").write_text(json.dumps(fields))
     old, new = (store.find_recipe(tmp_path / f"{name}.json") for name in ("old", "new"))
-    assert (old.beta, old.deep, old.format_version, new.beta) == (0.001, False, 2, 0.04)
+    assert (old.beta, old.deep, old.format_version, new.beta) == (0.001, None, 2, 0.04)
 
 
 def test_the_migration_has_a_value_for_every_key():
