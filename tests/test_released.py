@@ -65,7 +65,9 @@ def test_a_file_gets_the_answer_that_it_got(name):
 def test_a_network_finds_its_weights_where_it_did(case, tmp_path):
     now, then = layouts.describe(case, tmp_path), dict(LAYOUTS[case])
     assert_close(np.array(now.pop("outputs")), then.pop("outputs"), 1e-3)
-    assert now == then
+    # Our own layer has taken the place of Keras's. Neither has weights.
+    then["layers"] = then["layers"].replace("InputLayer Rescaling", "InputLayer PixelScaling")
+    assert now | {"names": now["names"].replace(" rescaling", "")} == then
 
 
 @pytest.mark.once

@@ -31,7 +31,8 @@ def linear(recipe, backbone):
 
 def test_a_backbone(tmp_path, monkeypatch):
     monkeypatch.setitem(BACKBONES, "single", Backbone("test_tables:single", ("backbone_width",)))
-    gmp.train("digits_gmp", tmp_path, ARRAYS, backbone="single", pretrain_epochs=1, **BRIEF)
+    brief = {key: value for key, value in BRIEF.items() if key != "backbone_depth"}
+    gmp.train("digits_gmp", tmp_path, ARRAYS, backbone="single", pretrain_epochs=1, **brief)
     assert gmp.zoo.load(tmp_path).get_layer("backbone").output_shape == (None, 6, 6, 4)
     direct = gmp.gmp_capsnet((8, 8, 1), 2, backbone="single")
     assert direct.get_layer("backbone").output_shape == (None, 6, 6, 5)
@@ -52,7 +53,8 @@ def test_a_preprocessing(tmp_path, monkeypatch):
         lambda image, shape: PREPROCESSINGS["resize"].fit(ImageOps.invert(image), shape)
     )
     monkeypatch.setitem(PREPROCESSINGS, "negative", row)
-    recipe, folder = store.find_recipe("images_gmp"), tree(tmp_path, "a/", "b/")
+    recipe = store.find_recipe("images_gmp").replace(preprocessing="resize")
+    folder = tree(tmp_path, "a/", "b/")
     negative = recipe.replace(preprocessing="negative").load_data(folder).train.images
     assert np.array_equal(negative, 255 - recipe.load_data(folder).train.images)
 

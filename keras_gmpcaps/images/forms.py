@@ -17,7 +17,7 @@ from keras_gmpcaps.images.ink.lighting import measure_darkness
 from keras_gmpcaps.utils.errors import UserError
 
 _CURE = "Crop it to the signature, or give --region LEFT,TOP,RIGHT,BOTTOM, in shares of the page."
-_FAINTEST = 24  # grey levels from the paper
+_FAINTEST, _BORDER = 24, 100  # grey levels from the paper
 _SHADED, _SOLID = 0.02, 0.1  # in a photograph, shares of the paper and of the ink
 _LETTERS, _DOTS = 6, 14  # the fewest in a printed row
 _LOWEST_LETTER, _SPECK, _LEAST_STROKE = 8, 5, 150  # pixels: a height, and two areas
@@ -66,6 +66,7 @@ def find_signature(
     """
     grey = np.asarray(page, "float32")[None]
     darkness = measure_darkness(grey, page_extent(grey))[0][0].clip(0, 255).astype("uint8")
+    _erase_borders(darkness)
     ink = _find_ink(darkness)
     level = _erase_lines(darkness, ink, _SHORTEST_LINE * page.width)
     upright = _erase_lines(darkness.T, ink.T, 0, between=level.T)
@@ -97,6 +98,14 @@ def find_signature(
         raise UserError(f"is not signed{' in that region' if region else ''}.")
     signature = darkness[marks.bounds(chosen)]
     return Image.fromarray(255 - np.pad(signature, signature.shape[1] // 6))
+
+
+def _erase_borders(darkness: np.ndarray) -> None:
+    """Erase, in place, the dark bars that a scanner leaves along the page's edges."""
+    for rows in darkness, darkness[::-1], darkness.T, darkness.T[::-1]:
+        is_dark = (rows > _BORDER).mean(axis=1) > 0.5
+        if depth := int(is_dark.argmin()):
+            rows[: depth + 2] = 0  # with its blurred edge
 
 
 def _find_ink(darkness: np.ndarray) -> np.ndarray:

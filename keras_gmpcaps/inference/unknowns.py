@@ -30,6 +30,7 @@ _EXAGGERATION = 1.5  # of the variation in training images, since unseen ones va
 _REFUSED = 0.02  # the share of known images that the threshold is meant to refuse, at most
 _ODD = 3, 0.1  # the lowest scores, which may be flukes: so many, but at most this share
 _TOWARDS_OWN = 0.4  # the highest threshold, from other classes' similarity to a class's own
+_FURTHEST = 3  # the lowest threshold, as a multiple of the known images' distance from their class
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -109,7 +110,7 @@ class ClassStatistics:
 
         It is a low quantile of their similarity to the answer. Where they are too few to show it,
         it is extrapolated from a higher one, as in a normal distribution. Where classes lie well
-        apart, it is lowered into the gap between a class and the nearest other.
+        apart, it is lowered some way into the gap between a class and the nearest other.
         """
         own = answers[:, None] == np.arange(len(self.means))
         known, other = similarities[own], np.where(own, 0, similarities).max(axis=1)
@@ -117,7 +118,8 @@ class ClassStatistics:
         usual, low = np.quantile(known, [0.5, share], method="weibull")
         tail = usual - (usual - low) * NormalDist().inv_cdf(_REFUSED) / NormalDist().inv_cdf(share)
         gap = np.median(other) + _TOWARDS_OWN * (usual - np.median(other))
-        return dataclasses.replace(self, threshold=float(min(tail, gap)))
+        lowered = max(gap, 1 - _FURTHEST * (1 - tail))
+        return dataclasses.replace(self, threshold=float(min(tail, lowered)))
 
     def with_classes(self, means: np.ndarray) -> Self:
         return dataclasses.replace(self, means=np.concatenate([self.means, means]))

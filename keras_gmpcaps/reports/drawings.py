@@ -13,6 +13,7 @@ from keras_gmpcaps.prototypes.surveys import Survey
 from keras_gmpcaps.reports import sheets
 from keras_gmpcaps.reports.evaluation import load_labelled
 from keras_gmpcaps.store.folder import RECIPE
+from keras_gmpcaps.tasks.verification import NO_CLASSES
 from keras_gmpcaps.utils.errors import UserError
 
 _GALLERY_IMAGES = 20_000  # at most
@@ -92,6 +93,8 @@ def load_for_picture(
     inputs: Sequence[str | Path] = (),
 ) -> tuple[Dataset, Sequence[str]]:
     """Return the images and class names for a picture, if `out` would replace none of them."""
+    if not classifier.task.has_classes:
+        raise UserError(NO_CLASSES)
     dataset, names = load_labelled(classifier, source := classifier.open(data), skip_bad)
     files = [file for x in dataset.splits().values() if x.files is not None for file in x.files]
     _check_free(out, [*inputs, *files, *(bad["file"] for bad in dataset.skipped)], source.path)

@@ -21,6 +21,17 @@ from keras_gmpcaps.utils import mapped
 from keras_gmpcaps.utils.progress import Progress
 
 
+class Reseeding(keras.callbacks.Callback):
+    """Seeds each epoch afresh. Dropout under torch draws from a generator that is not saved."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._seed = seed
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        keras.utils.set_random_seed(self._seed + epoch)
+
+
 class Shuffling(keras.callbacks.Callback):
     """Tells the batches their epoch and, with `focus`, which of the `train` images are hard."""
 

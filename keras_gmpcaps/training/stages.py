@@ -106,6 +106,7 @@ class Trainer:
                 place = sum(self._steps[:number]) + done * len(batches), sum(self._steps)
                 with self._progress.bar(place[1]) as update:
                     listeners = [
+                        ours.Reseeding(recipe.seed),
                         ours.Shuffling(batches, engine, train),
                         ours.Validation(network, engine, held_out),
                         *callbacks,

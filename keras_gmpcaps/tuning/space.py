@@ -112,7 +112,7 @@ def declare(space: Space, recipe: Recipe, hp: Any) -> dict[str, Value]:
     for name, ends in space.items():
         own = 1 if name in PROTOTYPES else _own(recipe, name)
         if isinstance(ends[0], bool):
-            values[name] = hp.Boolean(name, own)
+            values[name] = hp.Boolean(name, bool(own))
             continue
         if isinstance(ends[0], str):
             values[name] = hp.Choice(name, list(ends), default=own if own in ends else ends[0])

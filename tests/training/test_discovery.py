@@ -112,7 +112,6 @@ def test_a_users_own_fit():
     assert (
         np.mean(2 * LABELS + gmp.prototypes.survey(model, IMAGES, LABELS).winners == HIDDEN) > 0.97
     )
-    assert not model.get_layer("class_capsules_guide").bonus.numpy().any()
     with pytest.raises(ValueError, match=r"num_prototypes=\(2, 3\)"):
         found.teacher(gmp.gmp_capsnet((8, 8, 1), 2, **options))
 

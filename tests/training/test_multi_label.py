@@ -87,7 +87,7 @@ def test_the_pictures_and_a_keras_file_work_and_the_audit_says_why_not(sheet, mo
     assert [drawn[n, n].argmax() for n in range(3)] == [2, 1, 0]  # blue, green and red
     assert network.evaluate(IMAGES, MIXES, verbose=0)[1] == 1
     network.save("mixes.keras")
-    assert gmp.predict("mixes.keras", IMAGES[5])[0]["labels"] == ["0", "2"]
+    assert gmp.predict("mixes.keras", IMAGES[5])[0]["labels"] == ["blue", "red"]
     with pytest.raises(ValueError, match="one label"):
         gmp.audit(model.folder, sheet, "report")
 
@@ -122,7 +122,7 @@ def test_without_the_key_several_labels_are_refused_with_the_cure(tmp_path):
 def dots(first):
     """A dot whose brightness tells the digit, from `first` up."""
     images = np.zeros((120, 28, 28, 1), "uint8")
-    images[:, 14, 14, 0] = first + np.arange(120) % 10
+    images[np.arange(120), 14, 8 + np.arange(120) // 10, 0] = first + np.arange(120) % 10
     return Split(images, np.arange(120) % 10)
 
 

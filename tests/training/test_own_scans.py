@@ -139,7 +139,8 @@ def test_fine_tuning_keeps_frozen_features(scans, tmp_path):
 
 def test_enrolling_the_33rd_class_keeps_the_default_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(enrolment, "_STEPS", 2)
-    images, settings = pixels(96, 8, 8, 1), {"parts": None, "remember": True, "class_names": []}
+    images, settings = pixels(96, 8, 8, 1), {"remember": True, "class_names": []}
+    settings["parts"] = [(4, 2, 8), (16, 2, 8), (16, 2, 8)]
     gmp.train("digits_gmp", tmp_path / "old", (images, np.arange(96) % 32), **BRIEF | settings)
     old = gmp.zoo.info(tmp_path / "old")
     assert old.recipe.parts == ((4, 2, 8), (16, 2, 8), (16, 2, 8))

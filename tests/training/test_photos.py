@@ -145,7 +145,7 @@ def test_a_sweep_varies_what_a_head_has(photos, folder):
     held_out = data.hold_out(photos.validation_fraction, 0)[1]
     probabilities = model.predict_on_batch(held_out.images)[range(16), held_out.labels]
     assert history["val_loss"][-1] == pytest.approx(-np.log(probabilities).mean(), abs=1e-4)
-    with pytest.raises(ValueError, match="Only network=gmp_capsnet has depth"):
+    with pytest.raises(ValueError, match="capsule_head has no depth to vary"):
         gmp.tuning.HyperModel(photos, folder, vary=["depth"])
 
 

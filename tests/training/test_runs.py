@@ -1,3 +1,5 @@
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -86,7 +88,8 @@ def test_a_finished_run_is_replaced_only_when_asked_and_only_by_a_finished_one(t
 @pytest.mark.once
 def test_a_collapse_and_an_empty_class_are_reported(tmp_path, data, capsys):
     data = Dataset(data.train.take(data.train.labels != 4))
-    entry = train(tmp_path, data, parts=[[2, 1, 4]] * 4, normalize=False, competition=0, epochs=1)
+    published = {"normalize": False, "competition": 0, "deep": False}
+    entry = train(tmp_path, data, parts=[[2, 1, 4]] * 4, epochs=1, **published)
     report = capsys.readouterr().err
     assert "collapsed to nothing" in report
     assert "the class '4' has no training images" in report
@@ -135,9 +138,10 @@ def test_a_batch_depends_on_its_seed_stage_epoch_and_index_alone(data):
 
 
 @pytest.mark.once
-def test_a_checkpoint_of_format_1_with_default_parts_is_known(digits):
-    recipe = store.find_recipe(ROOT / "tests/fixtures/format_1/unfinished.json")
-    recipe = store.resolve(recipe.replace(parts=None))
+def test_a_checkpoint_of_format_1_with_default_parts_is_known(digits, tmp_path):
+    fields = json.loads((ROOT / "tests/fixtures/format_1/unfinished.json").read_text())
+    (tmp_path / "recipe.json").write_text(json.dumps(fields | {"parts": None}))
+    recipe = store.resolve(store.find_recipe(tmp_path / "recipe.json"))
     written = "97f45fa3a72f27a68eda87b72fe549a20e51fdfcbc27457b9d53e6af1e95970a"
     archive, data = {"arr_0": written}, digits.hold_out(0.1)[0].fingerprint()
     assert migration.is_checkpoint_of(archive, recipe, recipe, data)

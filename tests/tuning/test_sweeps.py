@@ -195,7 +195,7 @@ def test_bad_files_are_listed_or_else_recorded(search, quick):
     assert str(bad) in search(*options).splitlines()[1]
     assert search(*options, "--skip-bad") == 0
     assert [x["file"] for x in gmp.zoo.info("sweep/best").metrics["skipped"]] == [str(bad)]
-    assert Path("sweep/best/mistakes.png").exists()  # so the files' names have reached the trial
+    assert "mistakes" in gmp.zoo.info("sweep/best").metrics["validation"]  # which lists files
 
 
 def test_one_file_touches_keras_tuners_internals():
