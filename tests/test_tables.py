@@ -53,7 +53,7 @@ def test_a_preprocessing(tmp_path, monkeypatch):
         lambda image, shape: PREPROCESSINGS["resize"].fit(ImageOps.invert(image), shape)
     )
     monkeypatch.setitem(PREPROCESSINGS, "negative", row)
-    recipe = store.find_recipe("images_gmp").replace(preprocessing="resize")
+    recipe = store.find_recipe("images_gmp").replace(preprocessing="resize", input_shape=[5, 9, 3])
     folder = tree(tmp_path, "a/", "b/")
     negative = recipe.replace(preprocessing="negative").load_data(folder).train.images
     assert np.array_equal(negative, 255 - recipe.load_data(folder).train.images)

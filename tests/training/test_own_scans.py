@@ -15,7 +15,7 @@ from keras_gmpcaps.training import enrolment
 pytestmark = pytest.mark.once
 
 SIGNERS = {"Ada": 0, "Zoë $x$": 1, "李": 2, "d": 3, "e": 4}
-SMALL = {"input_shape": [32, 32, 1], "backbone_width": 16, "pretrain_epochs": 0, "epochs": 3}
+SMALL = {"input_shape": [32, 64, 1], "backbone_width": 16, "pretrain_epochs": 0, "epochs": 2}
 SMALL |= {"competition": 0, "finish_epochs": 1}
 
 

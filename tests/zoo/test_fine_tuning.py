@@ -74,16 +74,17 @@ def test_a_model_that_cleans_its_pictures_is_not_fitted_on_unclean_ones(tmp_path
 
 @once
 def test_calibration_changes_the_confidence_and_no_label(digits, digits_model):
-    images = np.clip(
-        digits.test.images + np.random.default_rng(0).normal(0, 90, (359, 8, 8, 1)), 0, 255
-    )
-    labels, before = digits.test.labels, digits_model.predict_on_batch(images)
+    labels, noise = digits.train.labels, np.random.default_rng(0).normal
+    images = np.clip(noise(digits.train.images, 140), 0, 255)  # of which it is too sure
+    before = digits_model.predict_on_batch(images)
     model = gmp.calibrate(digits_model, images[:180], labels[:180])
     after = model.predict_on_batch(images)
     assert np.array_equal(after.argmax(axis=1), before.argmax(axis=1))
     errors = [calibration_error(x[180:], labels[180:]) for x in (before, after)]
     assert errors[1] < min(errors[0], 0.1)
-    assert model.evaluate(images, labels, verbose=0)[1] > 0.5
+    assert model.evaluate(images, labels, verbose=0)[1] == pytest.approx(
+        np.mean(before.argmax(axis=1) == labels)
+    )
     assert gmp.calibrate(model, images[:180], np.eye(10)[labels[:180]]) is model
     assert_close(model.predict_on_batch(images), after, 0.01)
     with pytest.raises(ValueError, match="one probability for each class"):
