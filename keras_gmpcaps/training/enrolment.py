@@ -23,7 +23,8 @@ from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.progress import Progress
 
-_STEPS, _RATE = 200, 4e-3
+_STEPS = 200
+_RATE, _CACHED_RATE = 3e-2, 4e-3  # a head on frozen features has far fainter matrices
 _ANY, _NEW = 48, 16  # images in a batch: of any class, and of the new ones
 _START = 0.1  # of its usual size, so that a new class's matrices disturb no old answer
 
@@ -116,7 +117,8 @@ def add_classes(
         labels = rng.integers([0] * _ANY + [first_new] * _NEW, len(memory.means), dtype="int32")
         return memory.sample_features(labels, rng).reshape(-1, *shape), labels
 
-    brief = recipe.replace(learning_rate=_RATE, schedule="cosine")
+    rate = _CACHED_RATE if recipe.head.cached_layer else _RATE
+    brief = recipe.replace(learning_rate=rate, schedule="cosine")
     head.compile(optimizer(brief, _STEPS), network.loss())
     progress.say(f"Training the class layer for {len(memory.means):,} classes.")
     with progress.bar(_STEPS) as update:
