@@ -110,16 +110,17 @@ def _route_votes(
     i, j, d, e = kernel.shape
     by_child = ops.reshape(ops.transpose(kernel, (0, 2, 1, 3)), (i, d, j * e))
     votes = ops.transpose(ops.transpose(children, (1, 0, 2)) @ by_child, (1, 0, 2))
-    own = ops.cast(np.eye(j, dtype="float32").repeat(e, axis=1), votes.dtype)
+    own = ops.cast(np.eye(j, dtype="float32")[..., None], votes.dtype)
 
     def parents_of(sums: Tensor) -> Tensor:
         return squash_sums(ops.reshape(sums, (-1, j, e)), gain, offset)
 
     history = parents = parents_of(ops.full((1, 1, i), 1 / j, votes.dtype) @ votes)
     for _ in range(rounds - 1):
-        logits = (own * ops.reshape(history, (-1, 1, j * e))) @ ops.transpose(votes, (0, 2, 1))
+        apart = ops.reshape(own * ops.reshape(history, (-1, 1, j, e)), (-1, j, j * e))
+        logits = apart @ ops.transpose(votes, (0, 2, 1))
         couplings = ops.softmax(logits if exact else ops.stop_gradient(logits), axis=1)
-        parents = parents_of(ops.sum(own * (couplings @ votes), axis=1))
+        parents = parents_of(ops.sum(own * ops.reshape(couplings @ votes, (-1, j, j, e)), axis=1))
         history = history + parents
     return parents
 

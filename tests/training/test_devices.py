@@ -29,10 +29,12 @@ assert [len(devices.in_use(size)) for size in (16, 15)] == [2, 1]
 
 
 def trained():
-    run = training.fit(recipe, gmp.datasets.Dataset(train, validation=train.sample(7)))
+    data = gmp.datasets.Dataset(train, validation=train.sample(7))
+    watcher = keras.callbacks.Callback()
+    run = training.fit(recipe, data, [watcher])
     model, answers = run.classifier.model, run.classifier.engine.outputs(train.images)
     losses = [[epoch["loss"], epoch["val_loss"]] for epoch in run.metrics.history]
-    return model, [losses, answers.probabilities, *model.get_weights()]
+    return watcher.model, [losses, answers.probabilities, *model.get_weights()]
 
 
 model, shared = trained()
