@@ -79,6 +79,18 @@ FORMS = {
         (310, 1730, 950, 2000),
         (0.09, 0.72, 0.62, 0.88),
     ),
+    "consent": Form(
+        (1400, 1000),
+        "DejaVuSerif.ttf",
+        [
+            *[(90, 70, 40, "Consent to treatment"), (90, 180, 26, "*"), (90, 225, 26, "*")],
+            *[(90, 270, 26, "*"), (90, 400, 26, "Patient no. ######"), (90, 745, 26, "Name")],
+            *[(1010, 745, 26, "Date"), (1100, 745, 26, "1#/0#/20##"), (90, 930, 20, "Form C-##")],
+        ],
+        [(190, 775, 900, 775), (1085, 775, 1320, 775)],
+        (220, 540, 880, 810),
+        (0.04, 0.5, 0.68, 0.86),
+    ),
 }
 
 
@@ -111,7 +123,7 @@ def sign(form: Form, scan: Image.Image | None, rng: np.random.Generator) -> Imag
 
 
 def jobs(seed: int, folder: Path | None) -> Iterator[Job]:
-    """The lease played no part in choosing the settings."""
+    """The consent form played no part in choosing the settings."""
     cells = [("cropped", "scans"), *((name, way) for way in ("region", "found") for name in FORMS)]
     for name, way in cells if seed == 0 else ():
         measure = functools.partial(_measure, folder, FORMS.get(name), way == "region")

@@ -19,7 +19,7 @@ from keras_gmpcaps.utils.errors import UserError
 _CURE = "Crop it to the signature, or give --region LEFT,TOP,RIGHT,BOTTOM, in shares of the page."
 _FAINTEST, _BORDER = 24, 100  # grey levels from the paper
 _SHADED, _SOLID = 0.02, 0.1  # in a photograph, shares of the paper and of the ink
-_LETTERS, _DOTS = 6, 14  # the fewest in a printed row
+_LETTERS, _SHORT_WORD, _DOTS = 6, 4, 14  # the fewest in a printed row
 _LOWEST_LETTER, _SPECK, _LEAST_STROKE = 8, 5, 150  # pixels: a height, and two areas
 _SHORTEST_LINE, _SLENDER = 0.18, 80  # of the page's width, and times the line's own
 _TALLER = 1.6  # times the print's height, which some mark of a signature exceeds
@@ -72,7 +72,8 @@ def find_signature(
     upright = _erase_lines(darkness.T, ink.T, 0, between=level.T)
     marks = _Marks.of(_find_ink(darkness) if level.any() else ink)
     printed, size = _find_print(marks, level, 2)
-    if size:  # on a form, look also for captions of which a signature leaves only some letters
+    if size:  # on a form, look also for short captions, and those that a signature breaks up
+        printed |= _find_print(marks, level, 0.7, 1.3 * size, _SHORT_WORD)[0]
         printed |= _find_print(marks, level, 8, 1.3 * size)[0]
     is_form = bool(size or upright.any())
     if not (is_form or check_scans):
@@ -87,9 +88,7 @@ def find_signature(
     marks, is_scan = _Marks.of(written), not (is_form or region)
     if _is_photograph(darkness, written, marks):
         raise UserError(f"is not writing on plain paper. {_CURE}")
-    chosen, count = _find_writing(
-        marks, taller, _APART_ON_FORMS if is_form and not region else _APART
-    )
+    chosen, count = _find_writing(marks, taller, _APART_ON_FORMS if is_form else _APART)
     if count > 1 and not region:
         raise UserError(f"has more on it than one signature{' and print' * is_form}. {_CURE}")
     if is_scan:
@@ -172,7 +171,7 @@ def _erase_lines(
 
 
 def _find_print(
-    marks: _Marks, lines: np.ndarray, gap: int, tallest: float = np.inf
+    marks: _Marks, lines: np.ndarray, gap: float, tallest: float = np.inf, fewest: int = _LETTERS
 ) -> tuple[np.ndarray, float]:
     """Return which marks are printed letters or dots, and the letters' usual height, or else 0."""
     (top, left), (bottom, right) = marks.starts.T, marks.ends.T
@@ -190,11 +189,11 @@ def _find_print(
     linked &= abs(bottom[a] - bottom[b]) <= 1 + low / 15
     links = sparse.coo_array((linked[linked], (a[linked], b[linked])), (len(top), len(top)))
     rows = sparse.csgraph.connected_components(links)[1]
-    for row in (rows == n for n in np.flatnonzero(np.bincount(rows) >= _LETTERS)):
+    for row in (rows == n for n in np.flatnonzero(np.bincount(rows) >= fewest)):
         base, size = np.polyval(np.polyfit(left[row], bottom[row], 1), left), heights[row].max()
         exact = heights[row & (abs(base - bottom) < 0.6 + size / 60)]
         twins = np.sum((abs(exact[:, None] - exact) <= 1).sum(axis=1) > 1)  # type has few heights
-        if twins >= max(_LETTERS if size >= _LOWEST_LETTER else _DOTS, 0.7 * row.sum()):
+        if twins >= max(fewest if size >= _LOWEST_LETTER else _DOTS, 0.7 * row.sum()):
             beside = (left > left[row].min() - 5 * size) & (right < right[row].max() + 5 * size)
             printed |= row | beside & (top > base - 1.6 * size) & (bottom < base + 0.6 * size)
             sizes += [size] if size >= _LOWEST_LETTER else []
