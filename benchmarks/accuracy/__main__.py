@@ -13,6 +13,7 @@ import keras
 from benchmarks.accuracy import (
     architectures,
     defaults,
+    fine_tuning,
     forgeries,
     forms,
     paper,
@@ -49,6 +50,7 @@ def _of_paper(grid: paper.Grid) -> Table:
 TABLES = {number: _of_paper(grid) for number, grid in paper.GRIDS.items()} | {
     "wilcoxon": Table("paper", lambda *_: (), summary=paper.significance),
     "defaults": Table("defaults", defaults.jobs, defaults.METRICS),
+    "fine-tuning": Table("fine_tuning", fine_tuning.jobs, fine_tuning.METRICS),
     "kinds": Table("kinds", subclasses.jobs, subclasses.METRICS),
     "photos": Table("photos", photos.jobs, photos.METRICS),
     "photo-strangers": Table("photo_strangers", photos.open_set_jobs, photos.OPEN_SET_METRICS),

@@ -58,6 +58,7 @@ def empty(tmp_path_factory):
         *photos.PATHS.values(),
         "birds-whole/images",
         "hindi",
+        "svhn-subset",
         "omniglot/A/a",
         "omniglot/B/a",
     ):

@@ -100,6 +100,15 @@ def test_print_never_decides_on_a_form(verifier):
 
 
 @pytest.mark.once
+def test_a_short_caption_and_a_scanners_border_are_not_writing(verifier):
+    marked = cheque(signature(1, 9))
+    ImageDraw.Draw(marked).text((330, 292), "Signed:", 20, font_size=22)
+    ImageDraw.Draw(marked).rectangle((0, 0, 760, 9), 0)
+    plain, found = verifier.verify([cheque(signature(1, 9)), marked], REFERENCES)
+    assert found["score"] == pytest.approx(plain["score"], abs=0.02)
+
+
+@pytest.mark.once
 def test_a_form_with_more_handwriting_needs_a_region_which_spares_cropped_references(verifier):
     forms = [cheque(scan, REFERENCES[0]) for scan in (signature(1, 9), signature(2), None)]
     assert "--region" in verifier.verify(forms[0], REFERENCES)[0]["error"]
