@@ -73,7 +73,7 @@ def find_signature(
     marks = _Marks.of(_find_ink(darkness) if level.any() else ink)
     printed, size = _find_print(marks, level, 2)
     if size:  # on a form, look also for short captions, and those that a signature breaks up
-        printed |= _find_print(marks, level, 0.7, 1.3 * size, _SHORT_WORD)[0]
+        printed |= _find_print(marks, level, 2, 1.3 * size, _SHORT_WORD)[0]
         printed |= _find_print(marks, level, 8, 1.3 * size)[0]
     is_form = bool(size or upright.any())
     if not (is_form or check_scans):
@@ -171,7 +171,7 @@ def _erase_lines(
 
 
 def _find_print(
-    marks: _Marks, lines: np.ndarray, gap: float, tallest: float = np.inf, fewest: int = _LETTERS
+    marks: _Marks, lines: np.ndarray, gap: int, tallest: float = np.inf, fewest: int = _LETTERS
 ) -> tuple[np.ndarray, float]:
     """Return which marks are printed letters or dots, and the letters' usual height, or else 0."""
     (top, left), (bottom, right) = marks.starts.T, marks.ends.T
