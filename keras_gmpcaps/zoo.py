@@ -28,7 +28,11 @@ _OTHER_NETWORK = (
 )
 
 
-def load(name_or_folder: str | Path, class_names: Sequence[str] | None = None) -> keras.Model:
+def load(
+    name_or_folder: str | Path,
+    class_names: Sequence[str] | None = None,
+    preprocessing: str | None = None,
+) -> keras.Model:
     """Return a trained Keras model, from pixels in 0 to 255 to class probabilities.
 
     It is compiled for fine-tuning: at a low rate, with its normalisation statistics fixed and its
@@ -45,8 +49,12 @@ def load(name_or_folder: str | Path, class_names: Sequence[str] | None = None) -
         name_or_folder: A zoo name, a model folder or an `hf://` address.
         class_names: New classes. The trained features then get a fresh class layer, and the model
             is compiled at a rate that learns it.
+        preprocessing: Another than it was trained with, such as "resize" for pictures that are
+            not writing.
     """
     network = Network.load(store.trained(name_or_folder))
+    if preprocessing:
+        network.recipe = network.recipe.replace(preprocessing=preprocessing)
     if class_names is None:
         return fine_tuning.for_fine_tuning(network)
     if isinstance(class_names, str) or len(class_names) < 2:

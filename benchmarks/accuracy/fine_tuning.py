@@ -68,7 +68,7 @@ def _new_classes(method: str, path: Path, recipe: Recipe) -> Metrics:
         model = gmp.gmp_capsnet(recipe.input_shape, len(names))
         model.compile("adam", gmp.CompetitiveCrossEntropy())
     else:
-        model = gmp.zoo.load("mnist_gmp", class_names=names)
+        model = gmp.zoo.load("mnist_gmp", class_names=names, preprocessing="resize")
     model.fit(train.images, train.labels, epochs=_EPOCHS, verbose=0)
     with tempfile.TemporaryDirectory() as folder:
         model.save(file := Path(folder, "model.keras"))

@@ -51,15 +51,15 @@ class _Marks(NamedTuple):
 
 
 def find_signature(
-    page: Image.Image, region: Sequence[int] | None, check_scans: bool, spare_cropped: bool
+    page: Image.Image, region: Sequence[int] | None, check_scans: bool
 ) -> Image.Image:
     """Return a grey page's signature without any print, or the page itself if it has none.
 
     Args:
         page: A form, or a cropped scan.
         region: The signature's `(left, top, right, bottom)` in pixels. All writing in it counts.
+            It does not apply to a page that is cropped to a signature already.
         check_scans: Refuse a page without print too, unless it holds one piece of writing.
-        spare_cropped: Ignore `region` if the page is cropped to a signature already.
 
     Raises:
         UserError: With a message that continues the page's name.
@@ -81,7 +81,7 @@ def find_signature(
 
     darkness[ndimage.maximum_filter(marks.mask(printed), 5)] = 0
     written, taller = marks.mask(~printed), _TALLER * size
-    if region and spare_cropped and _is_cropped(_Marks.of(written), taller):
+    if region and _is_cropped(_Marks.of(written), taller):
         region = None
     left, top, right, bottom = region or (0, 0, *page.size)
     darkness, written = darkness[top:bottom, left:right], written[top:bottom, left:right]

@@ -36,7 +36,7 @@ class Part(NamedTuple):
     Attributes:
         region: `(left, top, right, bottom)`, in shares of the upright page.
         is_signature: Find one signature there, and refuse a page that is anything else.
-        is_reference: The page may be cropped already, and then `region` does not apply.
+        is_reference: Other pages are compared with it, so it must be readable and genuine.
     """
 
     region: Sequence[float] | None = None
@@ -113,7 +113,7 @@ def _cut_out(page: Image.Image, spec: InputSpec, name: str, part: Part) -> Image
     from keras_gmpcaps.images.forms import find_signature  # imports SciPy
 
     try:
-        return find_signature(page, box, part.is_signature, part.is_reference)
+        return find_signature(page, box, part.is_signature)
     except UserError as error:
         raise UserError(f"{name} {error}") from None
 

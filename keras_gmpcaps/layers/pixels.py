@@ -11,7 +11,7 @@ from keras_gmpcaps.ops.backend import Tensor, require
 
 _UNIT_PEAK = 2  # pixels that were scaled to 1 overshoot it when they are resampled or jittered
 _STANDARD_PEAK = 16  # in standard deviations
-_PAPER = 160  # the mean of a batch's top and bottom rows, from which it is of unclean pages
+_LIT = 24  # the mean of a batch's top and bottom rows, which cleaned ink never reaches
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
@@ -32,11 +32,11 @@ class PixelScaling(keras.layers.Rescaling):
         name = self.about.get("preprocessing")
         if training and name and PREPROCESSINGS[name].finds_ink:
             require(
-                ops.mean(images[:, 0] + images[:, -1]) < 2 * _PAPER,
+                ops.mean(images[:, 0] + images[:, -1]) < 2 * _LIT,
                 f"This model is served behind preprocessing={name}, which gives light ink on "
-                "black, but these images have light paper. Fit it on "
-                "gmp.Classifier(model).preprocess(images), or build it with "
-                "preprocessing='resize'.",
+                "black, but these images are light at their edges. Fit it on "
+                "gmp.Classifier(model).preprocess(images) or, if they are not writing, load or "
+                "build it with preprocessing='resize'.",
             )
         return ops.where(is_scaled(images), images, super().call(images))
 

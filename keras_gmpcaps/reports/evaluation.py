@@ -84,7 +84,8 @@ def load_labelled(
     if not classifier.is_named and len(theirs) == len(names) and set(theirs) != set(names):
         warnings.warn(
             "The model's classes have no names. They are taken to be the data's, in the order in "
-            f"which Keras numbers them: {', '.join(theirs[:5])}{', …' * (len(theirs) > 5)}.",
+            f"which Keras numbers them: {', '.join(theirs[:5])}{', …' * (len(theirs) > 5)}. "
+            "For another order, wrap the model in gmp.Classifier(model, class_names=...).",
             stacklevel=1,
         )
         names = theirs

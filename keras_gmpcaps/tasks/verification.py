@@ -37,7 +37,7 @@ _STEADIEST = 2.5  # times: the most that references count as more or less varied
 # The log of the references' distances over the usual one: from the first figure on, the model's own
 # calibration counts less and less, and from the second on not at all. That takes `_SEVERAL`.
 _UNUSUAL, _FOREIGN, _SEVERAL = 0.45, 0.75, 4
-_COPY = 0.22  # of the usual distance: no hand repeats itself so closely
+_COPY = 0.35  # of the usual distance: no hand repeats itself so closely
 _UNLIKE, _LOOSEST = 1.7, 1.6  # in usual distances; see `screen_references`
 _FAVOUR = 4.0  # a mean of distances to the power of minus this favours the nearest references
 _CURVE = np.array([0.2, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50]) / 100  # forgeries accepted

@@ -109,7 +109,7 @@ def test_a_short_caption_and_a_scanners_border_are_not_writing(verifier):
 
 
 @pytest.mark.once
-def test_a_form_with_more_handwriting_needs_a_region_which_spares_cropped_references(verifier):
+def test_a_form_with_more_handwriting_needs_a_region_which_spares_cropped_scans(verifier):
     forms = [cheque(scan, REFERENCES[0]) for scan in (signature(1, 9), signature(2), None)]
     assert "--region" in verifier.verify(forms[0], REFERENCES)[0]["error"]
     filled = [cheque(scan, signature(3)) for scan in REFERENCES]
@@ -118,6 +118,7 @@ def test_a_form_with_more_handwriting_needs_a_region_which_spares_cropped_refere
     captioned = [cheque(scan).crop((380, 190, 740, 390)) for scan in REFERENCES]
     for references in REFERENCES, filled, captioned:
         assert decisions(verifier.verify(forms, references, region=REGION)) == [True, False, None]
+    assert decisions(verifier.verify(signature(1, 9), REFERENCES, region=REGION)) == [True]
     for region in (0.5, 0, 0.4, 1), (0, 0, 300, 200), (0, 1), "left", (0, 0, 1, np.nan):
         with pytest.raises(ValueError, match="shares of the page"):
             verifier.verify(forms, REFERENCES, region=region)
@@ -177,9 +178,9 @@ def test_a_photograph_is_an_error(verifier):
 
 
 @pytest.mark.once
-def test_a_copy_of_a_reference_says_so_and_is_not_accepted(verifier):
-    REFERENCES[2].save("saved.jpg", quality=40)
-    copies = [REFERENCES[2], "saved.jpg", REFERENCES[2].resize((450, 225)), cheque(REFERENCES[2])]
+def test_a_copy_of_a_reference_says_so_and_is_not_accepted(verifier, tmp_path):
+    REFERENCES[2].save(saved := tmp_path / "saved.jpg", quality=40)
+    copies = [REFERENCES[2], saved, REFERENCES[2].resize((450, 225)), cheque(REFERENCES[2])]
     for row in verifier.verify(copies, REFERENCES, threshold=-9):
         assert (row["accepted"], row["copy_of"]) == (False, "Image 2")
 
