@@ -54,7 +54,8 @@ def load(
     """
     network = Network.load(store.trained(name_or_folder))
     if preprocessing:
-        network.recipe = network.recipe.replace(preprocessing=preprocessing)
+        trained, network = network, Network(network.recipe.replace(preprocessing=preprocessing))
+        network.copy_from(trained.model)
     if class_names is None:
         return fine_tuning.for_fine_tuning(network)
     if isinstance(class_names, str) or len(class_names) < 2:
@@ -119,7 +120,7 @@ def _recipe_of(model: keras.Model, given: str | Path | Recipe) -> Recipe:
     about: dict[str, Any] = next((layer.about for layer in probes.of_type(model, PixelScaling)), {})
     if "former_names" in about and tuple(about["former_names"]) == recipe.class_names:
         recipe = fine_tuning.recipe_for_classes(recipe, about["class_names"])
-    elif about and not isinstance(given, Recipe):  # it may have been built with other keys
+    if about and not isinstance(given, Recipe):  # it may have been built with other keys
         recipe = recipe.replace(
             class_names=about["class_names"], preprocessing=about["preprocessing"]
         )

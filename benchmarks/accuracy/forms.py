@@ -15,7 +15,12 @@ from benchmarks.accuracy.results import Job, Metrics
 from keras_gmpcaps import Classifier, store
 from keras_gmpcaps.images import reading
 from keras_gmpcaps.recipes import Recipe
-from keras_gmpcaps.tasks.verification import REFERENCES, is_copy, scores, screen_references
+from keras_gmpcaps.tasks.verification import (
+    REFERENCES,
+    copies_a_reference,
+    scores,
+    screen_references,
+)
 from keras_gmpcaps.utils.errors import UserError
 
 METRICS = (
@@ -147,7 +152,9 @@ def _measure(folder: Path | None, form: Form | None, has_region: bool, recipe: R
     def accepted(to: np.ndarray, among: np.ndarray) -> np.ndarray:
         passes = scores(to, among, engine.usual) >= engine.threshold
         return (
-            passes & ~is_copy(to.min(1), engine.usual) & screen_references(among, engine.usual)[2]
+            passes
+            & ~copies_a_reference(to, engine.usual)
+            & screen_references(among, engine.usual)[2]
         )
 
     writers = [

@@ -116,6 +116,8 @@ class PictureFiles(Source):
         return self.path if self.path.is_dir() else self.path.parent
 
     def decide(self, decisions: tuple[Decision, ...]) -> None:
+        dropped = {x.file for x in {x.file: x for x in decisions}.values() if x.action == "drop"}
+        self._bad = [row for row in self._bad if name_of(row.path, self.root) not in dropped]
         by_page = collections.defaultdict(list)
         for row in self.rows:
             for page in map(Path, pages.of(row.path)):

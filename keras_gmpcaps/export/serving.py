@@ -132,7 +132,7 @@ class ServedVerifier(Served):
         to, among = (chamfer_distances(x, theirs, grid)[0] for x in (ours, theirs))
         score = verification.scores(to, among, self._usual, xp=ops)
         agree = verification.screen_references(among, self._usual, xp=ops)[2]
-        is_new = ops.logical_not(verification.is_copy(ops.min(to, axis=1), self._usual))
+        is_new = ops.logical_not(verification.copies_a_reference(to, self._usual, ops))
         accepted = (score >= self._threshold) & is_new & _has_ink(images)
         accepted = accepted & agree & ops.all(_has_ink(references))
         threshold = ops.zeros_like(score) + self._threshold

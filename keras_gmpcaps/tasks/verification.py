@@ -37,7 +37,8 @@ _STEADIEST = 2.5  # times: the most that references count as more or less varied
 # The log of the references' distances over the usual one: from the first figure on, the model's own
 # calibration counts less and less, and from the second on not at all. That takes `_SEVERAL`.
 _UNUSUAL, _FOREIGN, _SEVERAL = 0.45, 0.75, 4
-_COPY = 0.35  # of the usual distance: no hand repeats itself so closely
+_COPY = 0.22  # of the usual distance: no hand repeats itself so closely
+_DAMAGED_COPY = 0.35  # the same, of a scan that is that much nearer to one reference than to all
 _UNLIKE, _LOOSEST = 1.7, 1.6  # in usual distances; see `screen_references`
 _FAVOUR = 4.0  # a mean of distances to the power of minus this favours the nearest references
 _CURVE = np.array([0.2, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50]) / 100  # forgeries accepted
@@ -84,6 +85,13 @@ class Verdict(TypedDict, total=False):
 def is_copy(distances: Any, usual: float) -> Any:
     """Whether two scans are of one signing, be it saved anew, resized or photocopied."""
     return distances < _COPY * usual
+
+
+def copies_a_reference(to_references: Any, usual: float, xp: Any = np) -> Any:
+    """Whether each scan `(b,n)` is a copy, also one that a form's line has damaged."""
+    nearest = xp.min(to_references, axis=-1)
+    stands_out = nearest < _DAMAGED_COPY * xp.minimum(xp.mean(to_references, axis=-1), usual)
+    return is_copy(nearest, usual) | stands_out
 
 
 def screen_references(among: Any, usual: float, xp: Any = np) -> tuple[Any, Any, Any]:
@@ -155,7 +163,7 @@ class References:
             row = Verdict(
                 score=float(score), threshold=threshold, accepted=float(score) >= threshold
             )
-            if is_copy(own.min(), usual):
+            if copies_a_reference(own, usual):
                 row.update({"accepted": False, "copy_of": self._names[own.argmin()]})
             rows.append(row)
         return rows

@@ -35,6 +35,12 @@ def test_decisions_correct_the_data_and_change_no_file(gmpcaps, folder):
     assert contents(folder) == before
 
 
+def test_a_decision_drops_the_row_of_a_missing_file(folder):
+    (folder / "labels.csv").write_text("file,label\n1/0.png,1\ngone.png,2\n2/0.png,2")
+    Path("d.csv").write_text("file,action\ngone.png,drop")
+    assert gmp.evaluate("digits_gmp", folder / "labels.csv", decisions="d.csv")["images"] == 2
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [("file,label\n1/0.png,2", "not a decisions file"), ("file,action\n1/0.png,burn", "Row 2")],

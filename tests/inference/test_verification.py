@@ -13,7 +13,7 @@ import helpers
 import keras_gmpcaps as gmp
 from helpers import assert_close, forgery, random
 from keras_gmpcaps.ops.vectors import chamfer_distances
-from keras_gmpcaps.tasks.verification import Trials, Writer, equal_error, scores
+from keras_gmpcaps.tasks.verification import Trials, Writer, copies_a_reference, equal_error, scores
 
 signature = functools.partial(helpers.signature, variation=0.13)  # a steadier hand is a copier
 REFERENCES = [signature(1, attempt) for attempt in range(5)]
@@ -183,6 +183,12 @@ def test_a_copy_of_a_reference_says_so_and_is_not_accepted(verifier, tmp_path):
     copies = [REFERENCES[2], saved, REFERENCES[2].resize((450, 225)), cheque(REFERENCES[2])]
     for row in verifier.verify(copies, REFERENCES, threshold=-9):
         assert (row["accepted"], row["copy_of"]) == (False, "Image 2")
+
+
+@pytest.mark.once
+def test_a_damaged_copy_stands_out_among_the_references():
+    to = np.array([[0.24, 1.43, 1.25, 1.18, 1.16], [0.59, 1, 1.1, 1, 4], [0.3] * 5])
+    assert copies_a_reference(to, usual=1).tolist() == [True, False, False]
 
 
 @pytest.mark.once

@@ -73,6 +73,18 @@ def test_a_model_that_cleans_its_pictures_is_not_fitted_on_unclean_ones(tmp_path
 
 
 @once
+@pytest.mark.parametrize("names", [None, ["a", "b"]])
+def test_another_preprocessing_is_carried_into_the_saved_model(names, tmp_path):
+    shirts = np.pad(np.full((2, 28, 14, 1), 120, "float32"), ((0, 0), (0, 0), (7, 7), (0, 0)))
+    with pytest.raises(Exception, match="preprocessing='resize'"):
+        gmp.zoo.load("mnist_gmp", names).train_on_batch(shirts, np.arange(2))
+    model = gmp.zoo.load("mnist_gmp", names, preprocessing="resize")
+    gmp.zoo.save(model, "mnist_gmp", tmp_path)
+    served = gmp.predict(tmp_path, shirts[0])[0]["probability"]
+    assert served == pytest.approx(model.predict_on_batch(shirts).max(), abs=1e-4)
+
+
+@once
 def test_calibration_changes_the_confidence_and_no_label(digits, digits_model):
     labels, noise = digits.train.labels, np.random.default_rng(0).normal
     images = np.clip(noise(digits.train.images, 140), 0, 255)  # of which it is too sure
