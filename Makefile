@@ -14,21 +14,25 @@ QUICK += NVIDIA_TF32_OVERRIDE=0 JAX_DEFAULT_MATMUL_PRECISION=highest XLA_PYTHON_
 # macOS ships a make that is too old for this.
 SYNC := $(if $(filter output-sync,$(.FEATURES)),--output-sync)
 
-.PHONY: demo test test-tensorflow test-jax test-torch lint
+.PHONY: demo test test-tensorflow test-jax test-torch test-install lint
 
 demo: $(VENV)/base.installed
 	$(BIN)/gmpcaps train digits_gmp --out runs/demo --overwrite
 	$(BIN)/gmpcaps export runs/demo runs/demo_saved_model --overwrite
 
 test: $(VENV)/dev.installed
-	$(MAKE) --jobs=2 $(SYNC) --keep-going test-torch test-tensorflow test-jax lint
+	$(MAKE) --jobs=2 $(SYNC) --keep-going test-torch test-tensorflow test-jax test-install lint
 
 test-tensorflow test-jax: test-%: $(VENV)/dev.installed
 	KERAS_BACKEND=$* $(QUICK) $(BIN)/pytest --quiet $(PYTEST_FLAGS) -m 'not once' tests
 
 # torch compiles nothing, so it is the quickest for small networks, and runs the rest too.
 test-torch: $(VENV)/dev.installed
-	KERAS_BACKEND=torch $(QUICK) $(BIN)/pytest --quiet $(PYTEST_FLAGS)
+	KERAS_BACKEND=torch $(QUICK) $(BIN)/pytest --quiet $(PYTEST_FLAGS) --ignore tests/test_install.py
+
+# Apart, so that the two jobs end together.
+test-install: $(VENV)/dev.installed
+	KERAS_BACKEND=torch $(QUICK) $(BIN)/pytest --quiet $(PYTEST_FLAGS) tests/test_install.py
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

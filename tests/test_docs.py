@@ -139,7 +139,8 @@ def test_the_reference_has_every_command_and_option():
     assert rows.keys() == COMMANDS.keys()
     shared = {"--decisions", "--skip-bad", "--overwrite", "--verbose"}
     for name, command in COMMANDS.items():
-        options = {x for parameter in command.params for x in parameter.opts if x.startswith("--")}
+        names = (x for p in command.params for x in p.secondary_opts or p.opts)
+        options = {x for x in names if x.startswith("--")}
         assert set(re.findall(r"--[\w-]+", rows[name])) == options - shared, name
 
 

@@ -33,10 +33,12 @@ def jobs(seed: int, folder: Path | None) -> Iterator[Job]:
         if not part or (path and path.exists()):
             recipe = gmp.zoo.info(name).recipe.replace(seed=seed)
             yield Job(name, "one_epoch", recipe, functools.partial(_one_epoch, name, path))
-    if folder and (path := folder / "fashion_mnist").exists():
+    if folder and (fashion := folder / "fashion_mnist").exists():
         recipe = gmp.zoo.info("fashion_mnist_gmp").recipe.replace(seed=seed)
         for method in "from_mnist_gmp", "from_scratch":
-            yield Job("new_classes", method, recipe, functools.partial(_new_classes, method, path))
+            yield Job(
+                "new_classes", method, recipe, functools.partial(_new_classes, method, fashion)
+            )
 
 
 def _draw(split: Split, count: int, seed: int) -> Split:

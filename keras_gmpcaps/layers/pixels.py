@@ -11,7 +11,9 @@ from keras_gmpcaps.ops.backend import Tensor, require
 
 _UNIT_PEAK = 2  # pixels that were scaled to 1 overshoot it when they are resampled or jittered
 _STANDARD_PEAK = 16  # in standard deviations
-_LIT = 24  # the mean of a batch's top and bottom rows, which cleaned ink never reaches
+# The mean of a batch's top and bottom rows from which it is of unclean pages, and from which a
+# model that was given new classes is probably being shown something other than writing.
+_PAPER, _LIT = 160, 24
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
@@ -31,8 +33,9 @@ class PixelScaling(keras.layers.Rescaling):
         images = ops.cast(images, self.compute_dtype)
         name = self.about.get("preprocessing")
         if training and name and PREPROCESSINGS[name].finds_ink:
+            most = _LIT if "former_names" in self.about else _PAPER
             require(
-                ops.mean(images[:, 0] + images[:, -1]) < 2 * _LIT,
+                ops.mean(images[:, 0] + images[:, -1]) < 2 * most,
                 f"This model is served behind preprocessing={name}, which gives light ink on "
                 "black, but these images are light at their edges. Fit it on "
                 "gmp.Classifier(model).preprocess(images) or, if they are not writing, load or "

@@ -143,7 +143,7 @@ def test_routings_and_switches_can_be_swept():
     ranges = space.of(recipe, ["routing=attention,em", "deep"], ["num_prototypes", "parts", "beta"])
     assert space.size(ranges) == 4
     hp = keras_tuner.HyperParameters()
-    assert space.apply(recipe, space.declare(ranges, recipe, hp)) == recipe
+    assert space.apply(recipe, space.declare(ranges, recipe, hp)) == recipe.replace(deep=False)
     hp.values |= {"routing": "attention", "deep": True}
     trial = space.apply(recipe, space.declare(ranges, recipe, hp))
     assert trial == recipe.replace(routing="attention", deep=True)

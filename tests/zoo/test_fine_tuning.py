@@ -77,7 +77,7 @@ def test_a_model_that_cleans_its_pictures_is_not_fitted_on_unclean_ones(tmp_path
 def test_another_preprocessing_is_carried_into_the_saved_model(names, tmp_path):
     shirts = np.pad(np.full((2, 28, 14, 1), 120, "float32"), ((0, 0), (0, 0), (7, 7), (0, 0)))
     with pytest.raises(Exception, match="preprocessing='resize'"):
-        gmp.zoo.load("mnist_gmp", names).train_on_batch(shirts, np.arange(2))
+        gmp.zoo.load("mnist_gmp", ["a", "b"]).train_on_batch(shirts, np.arange(2))
     model = gmp.zoo.load("mnist_gmp", names, preprocessing="resize")
     gmp.zoo.save(model, "mnist_gmp", tmp_path)
     served = gmp.predict(tmp_path, shirts[0])[0]["probability"]
