@@ -47,10 +47,6 @@ class FeatureCache:
             self.path = Path(self._temporary.name, self.path.name)
             return self._look_up(images)
 
-    def pooled(self, images: np.ndarray) -> np.ndarray:
-        """Return `(n, channels)`: for DINOv2 the mean token, and then the class token."""
-        return self(images)
-
     def _look_up(self, images: np.ndarray) -> np.ndarray:
         keys = Split(images, np.zeros(len(images))).content_hashes().view("int64").tolist()
         features = mapped.allocate((len(images), *self._shape), "float32")
