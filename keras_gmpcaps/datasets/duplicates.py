@@ -32,10 +32,12 @@ def within(images: np.ndarray) -> np.ndarray:
 
 
 def _find_copies(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    from scipy.linalg import svd
     from scipy.spatial import KDTree
 
     sample = theirs[:: -(-len(theirs) // _SAMPLE)].reshape(-1, size := theirs[0].size)
-    axes = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)[2][:_AXES]
+    # NumPy's driver can fail to converge where columns repeat, as a grey picture's colours do.
+    axes = svd(sample - sample.mean(axis=0), full_matrices=False, lapack_driver="gesvd")[2][:_AXES]
     queries, points = (x.reshape(-1, size) @ axes.T for x in (ours, theirs))
     points, distinct = np.unique(points, axis=0, return_index=True)  # equal ones would slow a tree
     distances, nearest = KDTree(points).query(

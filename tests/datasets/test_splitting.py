@@ -89,6 +89,13 @@ def test_one_writers_signatures_and_one_forms_documents_are_no_copies():
         assert duplicates.across(unseen, images[:11]) == [(1, 3)]
 
 
+def test_copies_are_found_among_grey_pictures_that_are_read_in_colour(data_folder):
+    files = sorted(data_folder("steel").glob("*/*"))
+    drawn = np.random.default_rng(103).permutation(files)[:500]  # on these, LAPACK's gesdd fails
+    images = np.array([Image.open(file).convert("RGB") for file in drawn])
+    assert duplicates.across(images[7:8], images) == [(0, 7)]
+
+
 def test_without_groups_the_draw_is_that_of_stored_runs():
     split = Split(np.arange(20), np.arange(20) % 2, groups=np.full(20, ""))
     assert split.hold_out(0.2, 0)[1].images.tolist() == [5, 8, 12, 19]
