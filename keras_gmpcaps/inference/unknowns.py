@@ -25,7 +25,7 @@ _ARRAYS = "means", "origin", "variation"
 _VIEWS = 8, 32  # augmented images of each class: at least, and at most
 _DIRECTIONS, _FOLDS = 192, 5
 _SHRINKAGE = 0.3  # of each feature's variance, towards that of all
-_FAR = -3  # the second origin, as a multiple of the first
+_FAR = -3  # the second origin, as a multiple of the first, before any centring
 _EXAGGERATION = 1.5  # of the variation in training images, since unseen ones vary more
 _REFUSED = 0.02  # the share of known images that the threshold is meant to refuse, at most
 _ODD = 3, 0.1  # the lowest scores, which may be flukes: so many, but at most this share
@@ -53,12 +53,13 @@ class ClassStatistics:
     threshold: float | None = None
 
     @classmethod
-    def of(cls, features: np.ndarray, labels: np.ndarray, pretrained: bool = False) -> Self:
+    def of(cls, features: np.ndarray, labels: np.ndarray, zero: np.ndarray | None = None) -> Self:
         """Summarise `features`, among whose `labels` every class occurs.
 
-        An angle at the classes' centre tells which class an image leans towards. `pretrained`
+        An angle at the classes' centre tells which class an image leans towards. Pretrained
         features also describe pictures of other things, which can lean either way. So they get a
-        second origin, far off, where the angle tells how far from a class an image lies.
+        second origin, far off, where the angle tells how far from a class an image lies. For them,
+        `zero` is where the backbone's zero lies among the `features`, which a head has centred.
         """
         from sklearn.utils.extmath import randomized_svd
 
@@ -67,13 +68,12 @@ class ClassStatistics:
         residuals = features[some] - means[labels[some]]
         noise = (1 - _SHRINKAGE) * residuals.var(axis=0) + _SHRINKAGE * residuals.var() + 1e-12
         _, sizes, axes = randomized_svd(
-            residuals / noise**0.5, _DIRECTIONS, n_iter=2, random_state=0
+            residuals / noise**0.5, _DIRECTIONS, n_iter=2, random_state=0, svd_lapack_driver="gesvd"
         )
         variation = axes * sizes[:, None] * (noise / len(residuals)) ** 0.5
         centre = means.mean(axis=0)
-        return cls(
-            means, np.stack([centre, _FAR * centre]) if pretrained else centre, variation, noise
-        )
+        origin = centre if zero is None else np.stack([centre, zero + _FAR * (centre - zero)])
+        return cls(means, origin, variation, noise)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -162,7 +162,10 @@ class ClassStatistics:
 
 
 def cross_validated(
-    features: Callable[[np.ndarray], np.ndarray], split: Split, progress: Progress
+    features: Callable[[np.ndarray], np.ndarray],
+    zero: np.ndarray | None,
+    split: Split,
+    progress: Progress,
 ) -> ClassStatistics:
     """Return the statistics of frozen `features`, with a threshold from out-of-fold similarities.
 
@@ -174,8 +177,8 @@ def cross_validated(
     x, labels, folds, found = features(split.images), split.labels, find_groups(split) % _FOLDS, []
     for fold in progress.track(range(_FOLDS), "Class statistics"):
         unseen = (folds == fold) & np.isin(labels, labels[folds != fold])  # no class may vanish
-        found.append(ClassStatistics.of(x[~unseen], labels[~unseen], True).similarities(x[unseen]))
-    whole, scores = ClassStatistics.of(x, labels, True), np.concatenate(found)
+        found.append(ClassStatistics.of(x[~unseen], labels[~unseen], zero).similarities(x[unseen]))
+    whole, scores = ClassStatistics.of(x, labels, zero), np.concatenate(found)
     return whole.with_threshold(scores, scores.argmax(axis=1)) if len(scores) else whole
 
 

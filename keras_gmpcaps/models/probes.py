@@ -11,7 +11,7 @@ from keras_gmpcaps import layers
 from keras_gmpcaps.datasets.checks import check_images, check_shape
 from keras_gmpcaps.layers.decoders import Reconstruction
 from keras_gmpcaps.layers.outputs import Sharpening
-from keras_gmpcaps.layers.primary import StrokeCapsules
+from keras_gmpcaps.layers.primary import FeatureCapsules, StrokeCapsules
 from keras_gmpcaps.layers.routed import RoutedLayer
 from keras_gmpcaps.ops.groups import Counts, partition
 from keras_gmpcaps.tasks.verification import NO_CLASSES
@@ -101,6 +101,11 @@ def features(model: keras.Model) -> KerasTensor:
     weighted = [x for x in model.layers if x.weights and not isinstance(x, Sharpening)]
     deciding = of_type(model, RoutedLayer) or weighted or model.layers
     return keras.tree.flatten(deciding[-1].input)[0]
+
+
+def backbone_zero(model: keras.Model) -> np.ndarray | None:
+    """Where a backbone's zero lies among the `features` of a capsule head, which centres them."""
+    return next((-layer.mean.numpy() for layer in of_type(model, FeatureCapsules)), None)
 
 
 def checked_images(model: keras.Model, images: np.ndarray) -> np.ndarray:

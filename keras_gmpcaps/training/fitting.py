@@ -8,7 +8,7 @@ import keras
 from keras_gmpcaps.datasets import Dataset, Split, duplicates
 from keras_gmpcaps.inference import Classifier, unknowns
 from keras_gmpcaps.inference.unknowns import ClassStatistics
-from keras_gmpcaps.models import Network
+from keras_gmpcaps.models import Network, probes
 from keras_gmpcaps.ops.backend import on_cpu
 from keras_gmpcaps.prototypes import health
 from keras_gmpcaps.recipes import Recipe
@@ -142,12 +142,13 @@ def _statistics(
     """Return the class statistics, with a threshold from a network that never saw `held_out`."""
     progress.say("Computing the class statistics.")
     if last.stage.cached:
-        return unknowns.cross_validated(last.engine.features, last.train, progress)
+        zero = probes.backbone_zero(last.network.model)
+        return unknowns.cross_validated(last.engine.features, zero, last.train, progress)
 
     def of(x: Trained) -> ClassStatistics:
-        recipe = x.stage.recipe
-        views = unknowns.class_views(x.engine.features, x.train, recipe.augmentation, progress)
-        return ClassStatistics.of(*views, pretrained=bool(recipe.head.cached_layer))
+        limits = x.stage.recipe.augmentation
+        views = unknowns.class_views(x.engine.features, x.train, limits, progress)
+        return ClassStatistics.of(*views, probes.backbone_zero(x.network.model))
 
     statistics = of(last)
     if not held_out:

@@ -1,7 +1,8 @@
-"""Only the comparison with the peers downloads anything."""
+"""Only the tests that call `skip_without` download anything."""
 
 import functools
 import http.server
+import shutil
 import threading
 
 import huggingface_hub
@@ -169,3 +170,21 @@ def test_a_wrong_file_is_named(tmp_path, tensors, cause):
 def test_a_wrong_shape_is_named(name, shape, message):
     with pytest.raises(ValueError, match=message):
         getattr(gmp.backbones, name)(shape)
+
+
+@pytest.mark.once
+def test_photos_gmp_names_new_flowers_and_refuses_drawings(data_folder, tmp_path):
+    flowers, styles = data_folder("flowers"), data_folder("styles")
+    skip_without(dinov2.SMALL)
+    unseen = []
+    for name in "daisy", "roses", "sunflowers":
+        files = sorted((flowers / name).iterdir())
+        (folder := tmp_path / "data" / name).mkdir(parents=True)
+        for file in files[:200:10]:
+            shutil.copy(file, folder)
+        unseen += files[-40::10]
+    gmp.train("photos_gmp", tmp_path / "model", data=tmp_path / "data", epochs=1, finish_epochs=0)
+    drawings = sorted(styles.glob("*/cartoon/*"))[::20][:12]
+    rows = gmp.Classifier.load(tmp_path / "model").predict([*unseen, *drawings])
+    assert sum(x["label"] == y.parent.name for x, y in zip(rows, unseen, strict=False)) >= 10
+    assert [row["label"] for row in rows[12:]] == [None] * 12

@@ -25,10 +25,22 @@ def refused(memory, features):
 def test_few_known_pictures_are_refused_and_another_world_is(sizes, tmp_path):
     features, labels = draw(sizes, 1)
     indices = Split(np.arange(len(labels)).reshape(-1, 1, 1, 1), labels)
-    found = unknowns.cross_validated(lambda x: features[x.ravel()], indices, Progress(False))
+    found = unknowns.cross_validated(
+        lambda x: features[x.ravel()], np.zeros(48), indices, Progress(False)
+    )
     found.write(tmp_path / "memory.npz")
     memory = unknowns.ClassStatistics.read(tmp_path / "memory.npz")
     assert refused(memory, draw(np.multiply(sizes, 10), 2)[0]) <= 0.03
     # These lean towards a class, which the angle at the classes' centre alone would accept.
     far = MEANS.mean(axis=0) + 3 * (draw(100, 3)[0] - MEANS.mean(axis=0))
     assert refused(memory, far) >= 0.95
+
+
+def test_centring_the_features_as_a_head_does_changes_no_similarity():
+    features, labels = draw((30, 30, 30), 1)
+    unseen = 3 * draw((5, 5, 5), 2)[0]
+    raw, centred = (
+        unknowns.ClassStatistics.of(features - x, labels, zero=-x).similarities(unseen - x)
+        for x in (np.zeros(48), features.mean(axis=0))
+    )
+    np.testing.assert_allclose(centred, raw, atol=1e-5)
