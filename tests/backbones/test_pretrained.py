@@ -4,6 +4,7 @@ import functools
 import http.server
 import shutil
 import threading
+from pathlib import Path
 
 import huggingface_hub
 import keras
@@ -173,18 +174,17 @@ def test_a_wrong_shape_is_named(name, shape, message):
 
 
 @pytest.mark.once
-def test_photos_gmp_names_new_flowers_and_refuses_drawings(data_folder, tmp_path):
-    flowers, styles = data_folder("flowers"), data_folder("styles")
+def test_photos_gmp_names_new_steel_defects_and_refuses_flowers(data_folder, tmp_path):
+    steel, flowers = data_folder("steel"), data_folder("flowers")
     skip_without(dinov2.SMALL)
     unseen = []
-    for name in "daisy", "roses", "sunflowers":
-        files = sorted((flowers / name).iterdir())
-        (folder := tmp_path / "data" / name).mkdir(parents=True)
-        for file in files[:200:10]:
+    for source in sorted(filter(Path.is_dir, steel.iterdir()))[:3]:
+        files = sorted(source.iterdir())
+        (folder := tmp_path / "data" / source.name).mkdir(parents=True)
+        for file in files[::30]:
             shutil.copy(file, folder)
-        unseen += files[-40::10]
-    gmp.train("photos_gmp", tmp_path / "model", data=tmp_path / "data", epochs=1, finish_epochs=0)
-    drawings = sorted(styles.glob("*/cartoon/*"))[::20][:12]
-    rows = gmp.Classifier.load(tmp_path / "model").predict([*unseen, *drawings])
-    assert sum(x["label"] == y.parent.name for x, y in zip(rows, unseen, strict=False)) >= 10
-    assert [row["label"] for row in rows[12:]] == [None] * 12
+        unseen += files[15::90]
+    gmp.train("photos_gmp", tmp_path / "model", tmp_path / "data", epochs=1, finish_epochs=0)
+    predict = gmp.Classifier.load(tmp_path / "model").predict
+    assert [row["label"] for row in predict(unseen)] == [file.parent.name for file in unseen]
+    assert {row["label"] for row in predict(sorted(flowers.glob("*/*"))[::300])} == {None}
