@@ -99,6 +99,9 @@ FORMS = {
 }
 
 
+_PLAIN = FORMS["cheque"]._replace(texts=[], boxes=[])  # shows what scanning again costs by itself
+
+
 def sign(form: Form, scan: Image.Image | None, rng: np.random.Generator) -> Image.Image:
     """Return a scan of `form` with the writing of `scan` in its field, or unsigned."""
     page = Image.new("L", form.size, 255)
@@ -129,9 +132,10 @@ def sign(form: Form, scan: Image.Image | None, rng: np.random.Generator) -> Imag
 
 def jobs(seed: int, folder: Path | None) -> Iterator[Job]:
     """The consent form played no part in choosing the settings."""
-    cells = [("cropped", "scans"), *((name, way) for way in ("region", "found") for name in FORMS)]
-    for name, way in cells if seed == 0 else ():
-        measure = functools.partial(_measure, folder, FORMS.get(name), way == "region")
+    cells = [("cropped", "scans", None), ("plain_paper", "region", _PLAIN)]
+    cells += [(name, way, form) for way in ("region", "found") for name, form in FORMS.items()]
+    for name, way, form in cells if seed == 0 else ():
+        measure = functools.partial(_measure, folder, form, way == "region")
         yield Job(name, way, store.find_recipe("signature_verifier"), measure)
 
 
