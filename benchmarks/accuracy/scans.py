@@ -96,8 +96,8 @@ def _measure_open_set(paths: dict[str, Path | None], name: str, recipe: Recipe) 
     labels = np.random.default_rng(recipe.seed).permutation(scans.labels.max() + 1)[scans.labels]
     scans = dataclasses.replace(scans, labels=labels)
     data = protocols.divide(Dataset(scans.take(labels < KNOWN)), "25-75", recipe.seed)
-    recipe = recipe.replace(class_names=inputs.numbered(KNOWN))
-    classifier = training.fit(recipe, Dataset(data.train)).classifier
+    of_known = recipe.replace(class_names=inputs.numbered(KNOWN))
+    classifier = training.fit(of_known, Dataset(data.train)).classifier
     known, unknown = data.test, scans.take(labels >= KNOWN)
     before = _refusal(classifier, joined(known, unknown))
     for other in paths.keys() - {name}:
