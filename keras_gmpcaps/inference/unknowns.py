@@ -31,6 +31,7 @@ _REFUSED = 0.02  # the share of known images that the threshold is meant to refu
 _ODD = 3, 0.1  # the lowest scores, which may be flukes: so many, but at most this share
 _TOWARDS_OWN = 0.4  # the highest threshold, from other classes' similarity to a class's own
 _FURTHEST = 3  # the lowest threshold, as a multiple of the known images' distance from their class
+_ROOM = 1.5  # from a class's median distance to its threshold, unless all classes need less
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,6 +44,8 @@ class ClassStatistics:
         variation: `(directions, f)`, the main directions within a class, each as long as the
             standard deviation along it. They are orthogonal in units of the noise.
         noise: The variance within a class: of each feature, or one for all.
+        spreads: `(classes,)`, by which each class's distances are divided. It is above 1 for a
+            class whose images lie so far from their mean that many would be refused.
         threshold: The least similarity of an image to its class, if it has been calibrated.
     """
 
@@ -50,6 +53,7 @@ class ClassStatistics:
     origin: np.ndarray
     variation: np.ndarray
     noise: np.ndarray
+    spreads: np.ndarray
     threshold: float | None = None
 
     @classmethod
@@ -73,20 +77,21 @@ class ClassStatistics:
         variation = axes * sizes[:, None] * (noise / len(residuals)) ** 0.5
         centre = means.mean(axis=0)
         origin = centre if zero is None else np.stack([centre, zero + _FAR * (centre - zero)])
-        return cls(means, origin, variation, noise)
+        return cls(means, origin, variation, noise, np.ones(len(means), "float32"))
 
     @classmethod
     def read(cls, path: Path) -> Self:
         with np.load(path) as stored:
             arrays = {key: stored[key].astype("float32") for key in (*_ARRAYS, "noise")}
             threshold = float(stored["threshold"]) if "threshold" in stored else None
-            return cls(**arrays, threshold=threshold)
+            spreads = stored.get("spreads", np.ones(len(arrays["means"]), "float32"))
+            return cls(**arrays, spreads=spreads, threshold=threshold)
 
     def write(self, path: Path) -> None:
         stored = {key: getattr(self, key).astype("float16") for key in _ARRAYS}
         if self.threshold is not None:
             stored["threshold"] = self.threshold
-        np.savez(path, noise=self.noise, **stored)
+        np.savez(path, noise=self.noise, spreads=self.spreads, **stored)
 
     def similarities(self, features: Any, xp: Any = np) -> Any:
         """Return `(images, classes)`: cosines with the means, discounting variation in a class.
@@ -99,7 +104,7 @@ class ClassStatistics:
             x = whitened - origin
             cosines = x / (xp.sqrt(xp.sum(x * x, axis=1, keepdims=True)) + 1e-12) @ directions.T
             distance = distance * xp.maximum(1 - cosines, 0.0)
-        return 1 - distance ** (1 / len(self._directions))
+        return 1 - distance ** (1 / len(self._directions)) / self.spreads
 
     def similarity(self, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return each image's similarity to the class in `labels`."""
@@ -121,8 +126,30 @@ class ClassStatistics:
         lowered = max(gap, 1 - _FURTHEST * (1 - tail))
         return dataclasses.replace(self, threshold=float(min(tail, lowered)))
 
+    def with_spreads(
+        self, similarities: np.ndarray, labels: np.ndarray, room: float = _ROOM
+    ) -> Self:
+        """Return a copy with room for each class in `labels`, from unseen images' similarity to it.
+
+        A class with few images has an uncertain mean, and varies in ways that the others do not.
+        Its images are accepted up to at least `room` times their median distance.
+        """
+        spreads = self.spreads.copy()
+        if self.threshold is not None and self.threshold < 1:
+            for label in np.unique(labels):
+                distance = 1 - np.median(similarities[labels == label])
+                spreads[label] = max(1, room * distance / (1 - self.threshold))
+        return dataclasses.replace(self, spreads=spreads)
+
     def with_classes(self, means: np.ndarray) -> Self:
-        return dataclasses.replace(self, means=np.concatenate([self.means, means]))
+        spreads = np.pad(self.spreads, (0, len(means)), constant_values=1)
+        return dataclasses.replace(self, means=np.concatenate([self.means, means]), spreads=spreads)
+
+    def left_out(self, features: np.ndarray) -> np.ndarray:
+        """Return the similarity of each of one class's images to the mean of the others."""
+        others = (features.sum(axis=0) - features) / max(len(features) - 1, 1)
+        with_others = self.with_classes(others if len(features) > 1 else features)
+        return with_others.similarity(features, len(self.means) + np.arange(len(features)))
 
     def lookalikes(self, first: int) -> list[tuple[int, int]]:
         """Return each class from `first` on that looks just like an earlier one, with that one."""
@@ -174,12 +201,21 @@ def cross_validated(
     members = [np.flatnonzero(split.labels == label) for label in np.unique(split.labels)]
     most = max(SAMPLE // len(members), _VIEWS[1])
     split = split.take(np.concatenate([sample(own, most) for own in members]))
-    x, labels, folds, found = features(split.images), split.labels, find_groups(split) % _FOLDS, []
+    x, labels, folds = features(split.images), split.labels, find_groups(split) % _FOLDS
+    scores = np.full((len(x), len(members)), np.nan)
     for fold in progress.track(range(_FOLDS), "Class statistics"):
         unseen = (folds == fold) & np.isin(labels, labels[folds != fold])  # no class may vanish
-        found.append(ClassStatistics.of(x[~unseen], labels[~unseen], zero).similarities(x[unseen]))
-    whole, scores = ClassStatistics.of(x, labels, zero), np.concatenate(found)
-    return whole.with_threshold(scores, scores.argmax(axis=1)) if len(scores) else whole
+        scores[unseen] = ClassStatistics.of(x[~unseen], labels[~unseen], zero).similarities(
+            x[unseen]
+        )
+    whole, scored = ClassStatistics.of(x, labels, zero), ~np.isnan(scores[:, 0])
+    if not scored.any():
+        return whole
+    whole = whole.with_threshold(scores[scored], scores[scored].argmax(axis=1))
+    own = scores[scored, labels[scored]]
+    assert whole.threshold is not None
+    usual_room = (1 - whole.threshold) / max(1 - np.median(own), 1e-12)
+    return whole.with_spreads(own, labels[scored], min(_ROOM, usual_room))
 
 
 def class_means(features: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ from keras_gmpcaps.utils.progress import Progress
 _STEPS = 200
 _RATE, _CACHED_RATE = 3e-2, 4e-3  # a head on frozen features has far fainter matrices
 _ANY, _NEW = 48, 16  # images in a batch: of any class, and of the new ones
+_COMPARED = 32  # images of a new class, which show how far it spreads
 _START = 0.1  # of its usual size, so that a new class's matrices disturb no old answer
 
 
@@ -96,6 +97,9 @@ def add_classes(
     progress = Progress(verbose)
     views = class_views(old.engine.features, examples, recipe.augmentation, progress)
     memory = old.statistics().with_classes(class_means(*views))
+    for label in range(first_new, len(recipe.class_names)):
+        own = examples.take(examples.labels == label).sample(_COMPARED)
+        memory = memory.with_spreads(memory.left_out(old.engine.features(own.images)), own.labels)
     for pair in memory.lookalikes(first_new):
         name, other = (recipe.class_names[label] for label in pair)
         warnings.warn(

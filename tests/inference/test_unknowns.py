@@ -1,5 +1,7 @@
 """The threshold below which a picture is unknown, on features of a known distribution."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -44,3 +46,27 @@ def test_centring_the_features_as_a_head_does_changes_no_similarity():
         for x in (np.zeros(48), features.mean(axis=0))
     )
     np.testing.assert_allclose(centred, raw, atol=1e-5)
+
+
+def varied(count, seed):
+    """Features of a fourth class, which varies three times as much as the others."""
+    return MEANS[0] + 2 + 3 * np.random.default_rng(seed).normal(size=(count, 48))
+
+
+@pytest.mark.parametrize("enrolled", [False, True])
+def test_a_small_class_that_varies_more_than_the_others_is_not_refused(enrolled, tmp_path):
+    features, labels = draw((100, 100, 100), 1)
+    if not enrolled:
+        features, labels = np.r_[features, varied(5, 2)], np.r_[labels, [3] * 5]
+    indices = Split(np.arange(len(labels)).reshape(-1, 1, 1, 1), labels)
+    found = unknowns.cross_validated(
+        lambda x: features[x.ravel()], np.zeros(48), indices, Progress(False)
+    )
+    if enrolled:
+        found = found.with_classes(varied(5, 2).mean(axis=0, keepdims=True))
+        found = found.with_spreads(found.left_out(varied(5, 2)), np.full(5, 3))
+    found.write(tmp_path / "memory.npz")
+    memory = unknowns.ClassStatistics.read(tmp_path / "memory.npz")
+    assert refused(memory, varied(200, 3)) <= 0.05
+    assert memory.spreads[:3] == pytest.approx(1, abs=0.1)
+    assert refused(dataclasses.replace(memory, spreads=np.ones(4)), varied(200, 3)) > 0.3
