@@ -161,6 +161,8 @@ def _erase_lines(
         fits = length > _SLENDER * width if between is None else all(between[e].any() for e in ends)
         if not fits or np.mean(abs(middles - line)[usual] < 0.7) < 0.9:
             continue
+        if length < 2 * shortest and _is_headline(ink[:, columns], rows.start + line, width):
+            continue
         offsets = abs(y[:, None] - line) - width / 2
         # Beside the line, its blur is subtracted. On it, what has ink on both sides is kept.
         blur = ndimage.median_filter(band, (1, 61), mode="nearest") * (offsets < 2.5)
@@ -168,6 +170,15 @@ def _erase_lines(
         band[:] = np.where(offsets < 0.5, ndimage.grey_opening(pen, (width + 4, 1)), pen)
         found[rows, columns] |= offsets < 2.5
     return found
+
+
+def _is_headline(ink: np.ndarray, line: np.ndarray, width: int) -> bool:
+    """Whether writing hangs from a line, as Hindi's does, and does not stand on it."""
+    pieces, depths = ndimage.label(ink, np.ones((3, 3)))[0], np.arange(len(ink))[:, None] - line
+    joined = ink & np.isin(pieces, pieces[abs(depths) < 1])
+    inner = np.s_[:, len(line) // 10 : -len(line) // 10]  # without the sides of a box
+    above, below = (np.sum((joined & (side * depths > width + 2))[inner]) for side in (-1, 1))
+    return below > max(above, len(line) * width)
 
 
 def _find_print(

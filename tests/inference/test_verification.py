@@ -11,6 +11,7 @@ from PIL import Image, ImageChops, ImageDraw
 
 import helpers
 import keras_gmpcaps as gmp
+from benchmarks.accuracy.forms import FORMS, sign
 from helpers import assert_close, forgery, random
 from keras_gmpcaps.ops.vectors import chamfer_distances
 from keras_gmpcaps.tasks.verification import Trials, Writer, copies_a_reference, equal_error, scores
@@ -279,3 +280,13 @@ def test_it_goes_by_the_ink_of_real_scans_and_not_by_their_paper(verifier, data_
     scores = np.reshape([row["score"] for row in rows], (3, 5))
     assert scores[0].min() > rows[0]["threshold"] > scores[1:].max()
     np.testing.assert_allclose(scores[2], scores[1], atol=0.05)
+
+
+def test_the_straight_headline_of_a_hindi_word_is_not_a_ruled_line(verifier, data_folder):
+    scan = Image.open(data_folder("hindi") / "genuine/048/bhh_048_g_03.png")
+    form = FORMS["receipt"]
+    pages = [form, form._replace(texts=[], boxes=[])]
+    printed, plain = verifier.preprocess(
+        [sign(page, scan, np.random.default_rng(22)) for page in pages]
+    )
+    assert printed.mean() == pytest.approx(plain.mean(), rel=0.03)
