@@ -93,7 +93,7 @@ def find_signature(
         raise UserError(f"has more on it than one signature{' and print' * is_form}. {_CURE}")
     if is_scan:
         return page
-    if not count:
+    if marks.areas[chosen].sum() < _LEAST_STROKE:  # nothing, or a sliver of a line
         raise UserError(f"is not signed{' in that region' if region else ''}.")
     signature = darkness[marks.bounds(chosen)]
     return Image.fromarray(255 - np.pad(signature, signature.shape[1] // 6))

@@ -290,3 +290,9 @@ def test_the_straight_headline_of_a_hindi_word_is_not_a_ruled_line(verifier, dat
         [sign(page, scan, np.random.default_rng(22)) for page in pages]
     )
     assert printed.mean() == pytest.approx(plain.mean(), rel=0.03)
+
+
+@pytest.mark.parametrize("seed", [3, 25])
+def test_a_sliver_that_is_left_of_a_skewed_form_is_no_signature(verifier, seed):
+    unsigned = sign(FORMS["receipt"], None, np.random.default_rng(seed))
+    assert "is not signed" in verifier.verify(unsigned, REFERENCES)[0]["error"]
