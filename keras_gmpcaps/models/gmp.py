@@ -17,6 +17,7 @@ from keras_gmpcaps.recipes import Parts, Recipe
 from keras_gmpcaps.regularizers import NormalizedFrobenius
 from keras_gmpcaps.utils.errors import UserError
 
+_FOR_IMAGES, _FOR_SEQUENCES = (16.0, 1.0), (2.0, 0.0)  # the default sharpness and offset
 _PART_SHARE = 0.3  # of `competition`: parts that start alike stay in use with little of it
 
 
@@ -37,8 +38,8 @@ def gmp_capsnet(
     num_iterations: int = 2,
     competition: float = 1.0,
     normalize: bool = True,
-    sharpness: float = 16.0,
-    offset: float = 1.0,
+    sharpness: float | None = None,
+    offset: float | None = None,
     start_alike: bool = True,
     dropout: float = 0.25,
     guides: bool = False,
@@ -87,10 +88,10 @@ def gmp_capsnet(
         normalize: Keep lengths mid-range at any depth. The paper does not.
         sharpness: The power to which the prototypes' lengths are raised before Eq. 5. Above the
             paper's 1, a class can be sure without all others being near zero. Scores for several
-            labels, and `output="lengths"`, are not raised.
+            labels, and `output="lengths"`, are not raised. By default it is 16, or 2 for sequences.
         offset: The length of a constant vector that is added to each class capsule before the
             squash, so that a vote can count against a class. The paper's is 0, and so is that of
-            lengths which are not raised.
+            lengths which are not raised. By default it is 1, or 0 for sequences.
         start_alike: Start a part's prototypes close together, so that a change of winner is a
             small step for the next layer. The paper does not.
         dropout: The share of an image's features, and then of its primary capsules, that training
@@ -104,6 +105,9 @@ def gmp_capsnet(
     """
     if output not in ("probabilities", "lengths"):
         raise UserError(f"`output` must be 'probabilities' or 'lengths'. Received: {output!r}")
+    usual = _FOR_SEQUENCES if inputs.is_sequence(input_shape) else _FOR_IMAGES
+    sharpness = usual[0] if sharpness is None else sharpness
+    offset = usual[1] if offset is None else offset
     if not 0 < sharpness < math.inf:
         raise UserError(f"`sharpness` must be above zero. Received: {sharpness}")
     if not 0 <= dropout < 1:
