@@ -22,6 +22,7 @@ from keras_gmpcaps.images.ink.arrays import (
 _CELLS, _WIDEST_STROKE = 64, 7  # cells along a side, and how many of them a pen's stroke covers
 _DEEPEST_SHADOW = 0.3  # of the brightest paper
 _BOLD_CONTRAST, _GRAIN, _LOST = 48, 10, 40  # in grey levels
+_NO_SKEW = 0.01  # on a page without strokes, rounding must not decide that the paper is dark
 _FEW_CELLS = 16  # which specks may mark
 _MORE_THAN_JOINTS = 0.05  # of a figure; thin strokes are wide only where they meet
 # A tightly cropped letter spans this share of both sides, with strokes this many cells wide.
@@ -108,7 +109,8 @@ def _has_dark_strokes(grey: Tensor, page: Extent) -> Tensor:
     """
     weights = tent_weights(page, 16)
     detail = masked(grey - upsample(downsample(grey, weights), weights), page.inside)
-    return total(detail * detail * detail) <= 0
+    cubes = detail * detail * detail
+    return total(cubes) <= _NO_SKEW * total(ops.abs(cubes))
 
 
 def _illumination(grid: Tensor) -> tuple[Tensor, Tensor]:
