@@ -57,6 +57,7 @@ def empty(tmp_path_factory):
         *paper.TITLES,
         *photos.PATHS.values(),
         "birds-whole/images",
+        "fashion_mnist",
         "hindi",
         "svhn-subset",
         "omniglot/A/a",

@@ -56,9 +56,12 @@ def test_each_head_has_its_own_defaults_which_are_those_of_its_function():
     head = digits.replace(network="capsule_head")
     assert (head.beta, head.capsule_dim, head.num_prototypes) == (0.04, 4, 5)
     assert head.replace(network="gmp_capsnet").beta == gmp.gmp_capsnet.__kwdefaults__["beta"]
-    for name in "gmp_capsnet", "capsule_head":
+    built = gmp.gmp_capsnet((8, 8, 1), 2).get_layer
+    for_images = {"sharpness": built("prototype_shares").sharpness}
+    for_images["offset"] = built("class_capsules").offset
+    for name, resolved in ("gmp_capsnet", for_images), ("capsule_head", {}):
         bare = Recipe.from_fields({"input_shape": [8, 8, 1], "network": name})
-        own = getattr(gmp, name).__kwdefaults__
+        own = getattr(gmp, name).__kwdefaults__ | resolved
         assert {key: getattr(bare, key) for key in own.keys() - {"output"}}.items() <= own.items()
 
 
