@@ -109,15 +109,10 @@ def _matcher(recipe: Recipe, folder: Path, names: tuple[str, ...], is_hog: bool)
 
 def _fold(recipe: Recipe, folder: Path, name: str) -> tuple[Split, Split]:
     """Return a set's training and test writers, numbered apart from the other set's."""
-    scans = _load(recipe.replace(seed=0), folder / name)
+    scans = inputs.load_writers(recipe.replace(seed=0), folder / name)
     scans = dataclasses.replace(scans, labels=scans.labels + 1000 * SETS.index(name))
     tested = np.isin(scans.labels, np.unique(scans.labels)[:-DEVELOPMENT][recipe.seed :: _FOLDS])
     return scans.take(~tested), scans.take(tested)
-
-
-@functools.cache
-def _load(recipe: Recipe, path: Path) -> Split:
-    return recipe.load_data(path).train
 
 
 def _perturb(test: Split, recipe: Recipe) -> dict[str, np.ndarray]:

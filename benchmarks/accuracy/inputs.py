@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 
 from keras_gmpcaps import store
-from keras_gmpcaps.datasets import Dataset
+from keras_gmpcaps.datasets import Dataset, Split
 from keras_gmpcaps.datasets.readers import folders
 from keras_gmpcaps.datasets.source import PictureFiles, Row
 from keras_gmpcaps.recipes import Recipe
@@ -35,6 +35,12 @@ def load(recipe: Recipe, path: Path | None) -> Dataset:
     if source.is_own and "mnist" in str(recipe.dataset):
         raise UserError(f"{path} is not {recipe.dataset}. It must hold the four original files.")
     return source.load(recipe, recipe.class_names, False, recipe.task.check_labels)
+
+
+@functools.cache
+def load_writers(recipe: Recipe, path: Path | None) -> Split:
+    """Return the genuine and forged scans that a verifier's `recipe` reads, labelled by writer."""
+    return recipe.load_data(path).train
 
 
 @functools.cache

@@ -85,7 +85,8 @@ def _genuine(name: str, path: Path | None, recipe: Recipe) -> Split:
     """Return a set's genuine scans. The Hindi ones come among forgeries, as a verifier's do."""
     if name == "cedar":
         return joined(*inputs.load(recipe.replace(seed=0), path).splits().values())
-    scans = inputs.recipe("forgeries").replace(input_shape=recipe.input_shape).load_data(path).train
+    verifier = inputs.recipe("forgeries").replace(input_shape=recipe.input_shape)
+    scans = inputs.load_writers(verifier, path)
     assert scans.forged is not None
     return dataclasses.replace(scans.take(~scans.forged), forged=None)
 
