@@ -97,7 +97,7 @@ def add_classes(
     progress = Progress(verbose)
     views = class_views(old.engine.features, examples, recipe.augmentation, progress)
     memory = old.statistics().with_classes(class_means(*views))
-    for label in range(first_new, len(recipe.class_names)):
+    for label in progress.track(range(first_new, len(recipe.class_names)), "Class spreads"):
         own = examples.take(examples.labels == label).sample(_COMPARED)
         memory = memory.with_spreads(memory.left_out(old.engine.features(own.images)), own.labels)
     for pair in memory.lookalikes(first_new):
