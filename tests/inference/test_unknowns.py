@@ -19,6 +19,13 @@ def draw(sizes, seed):
     return MEANS[labels] + np.random.default_rng(seed).normal(size=(len(labels), 48)), labels
 
 
+def cross_validated(features, labels):
+    indices = Split(np.arange(len(labels)).reshape(-1, 1, 1, 1), labels)
+    return unknowns.cross_validated(
+        lambda x: features[x.ravel()], np.zeros(48), indices, Progress(False)
+    )
+
+
 def refused(memory, features):
     return np.mean(memory.similarities(features).max(axis=1) < memory.threshold)
 
@@ -26,10 +33,7 @@ def refused(memory, features):
 @pytest.mark.parametrize("sizes", [(100, 100, 100), (70, 73, 4), (10, 10, 10)])
 def test_few_known_pictures_are_refused_and_another_world_is(sizes, tmp_path):
     features, labels = draw(sizes, 1)
-    indices = Split(np.arange(len(labels)).reshape(-1, 1, 1, 1), labels)
-    found = unknowns.cross_validated(
-        lambda x: features[x.ravel()], np.zeros(48), indices, Progress(False)
-    )
+    found = cross_validated(features, labels)
     found.write(tmp_path / "memory.npz")
     memory = unknowns.ClassStatistics.read(tmp_path / "memory.npz")
     assert refused(memory, draw(np.multiply(sizes, 10), 2)[0]) <= 0.03
@@ -58,10 +62,7 @@ def test_a_small_class_that_varies_more_than_the_others_is_not_refused(enrolled,
     features, labels = draw((100, 100, 100), 1)
     if not enrolled:
         features, labels = np.r_[features, varied(5, 2)], np.r_[labels, [3] * 5]
-    indices = Split(np.arange(len(labels)).reshape(-1, 1, 1, 1), labels)
-    found = unknowns.cross_validated(
-        lambda x: features[x.ravel()], np.zeros(48), indices, Progress(False)
-    )
+    found = cross_validated(features, labels)
     if enrolled:
         found = found.with_classes(varied(5, 2).mean(axis=0, keepdims=True))
         found = found.with_spreads(found.left_out(varied(5, 2)), np.full(5, 3))
