@@ -13,6 +13,7 @@ import keras
 from benchmarks.accuracy import (
     architectures,
     defaults,
+    explanations,
     fine_tuning,
     forgeries,
     forms,
@@ -54,6 +55,7 @@ TABLES = {number: _of_paper(grid) for number, grid in paper.GRIDS.items()} | {
     "kinds": Table("kinds", subclasses.jobs, subclasses.METRICS),
     "photos": Table("photos", photos.jobs, photos.METRICS),
     "photo-strangers": Table("photo_strangers", photos.open_set_jobs, photos.OPEN_SET_METRICS),
+    "explanations": Table("explanations", explanations.jobs, explanations.METRICS),
     "signers": Table("signers", scans.signer_jobs),
     "omniglot": Table("omniglot", scans.omniglot_jobs),
     "strangers": Table(

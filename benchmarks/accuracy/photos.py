@@ -16,13 +16,14 @@ from benchmarks.accuracy.subclasses import Predictions
 from keras_gmpcaps import Classifier, store, training
 from keras_gmpcaps.datasets import Dataset
 from keras_gmpcaps.images import reading
+from keras_gmpcaps.models import Network
 from keras_gmpcaps.models.engine import KerasEngine
+from keras_gmpcaps.models.feature_cache import FeatureCache
 from keras_gmpcaps.prototypes.neighbours import sample
 from keras_gmpcaps.prototypes.surveys import by_group
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.tasks.classification import calibration_error
 from keras_gmpcaps.training.enrolment import add_classes
-from keras_gmpcaps.training.feature_cache import FeatureCache
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.progress import Progress
 
@@ -32,10 +33,14 @@ OPEN_SET_METRICS = (
     *("drawings_refused", "other_sets_refused", "small_right", "small_refused"),
     *("earlier_right", "enrolled_right", "enrolled_refused"),
 )
-PATHS = {"flowers": "flowers", "steel": "steel", "cifar": "cifar100-subset/cifar100.npz"}
 OPEN_SET_PATHS = {"flowers": "flowers", "steel": "steel", "birds": "birds-whole/images"}
+PATHS = OPEN_SET_PATHS | {
+    "cropped_birds": "birds-cropped/images",
+    "cifar": "cifar100-subset/cifar100.npz",
+}
 
-_SIZES = {"10": 10, "50": 50, "all": None}  # training images of each class
+_SIZES = {"5": 5, "20": 20, "all": None}  # training images of each class
+_PROBES = {"mean_token": [0], "class_token": [1], "both_tokens": [0, 1]}  # halves of the features
 _FINE = 5  # classes in each of CIFAR's superclasses
 _TRAINED, _ENROLLED = 100, 10  # images of each class, in the open set
 _OPEN_SET_SIZES = {"100": (_TRAINED, _TRAINED), "10": (10, 10), "70-4": (70, 4)}  # usual, one class
@@ -44,11 +49,11 @@ _DRAWN, _FOREIGN = ("cartoon", "sketch"), 200  # styles of PACS; pictures of eac
 
 def jobs(seed: int, folder: Path | None) -> Iterator[Job]:
     ours = inputs.recipe("photos", seed)
-    for name, path in _find(folder).items():
-        rows = [(size, method, ours) for size in _SIZES for method in ("gmp", "logistic")]
+    for name, path in find(folder).items():
+        rows = [(size, method, ours) for size in _SIZES for method in ("gmp", *_PROBES)]
         if name == "cifar":
             rows += [("kinds", x, ours.replace(num_prototypes=_FINE)) for x in ("gmp", "kmeans")]
-        else:
+        elif name in ("flowers", "steel"):
             rows += [("all", "images_gmp", inputs.recipe("photos_from_scratch", seed))]
         for protocol, method, recipe in rows:
             measure = functools.partial(_measure, path, protocol, method)
@@ -56,14 +61,14 @@ def jobs(seed: int, folder: Path | None) -> Iterator[Job]:
 
 
 def open_set_jobs(seed: int, folder: Path | None) -> Iterator[Job]:
-    recipe = inputs.recipe("photo_strangers", seed)
-    for name, path in _find(folder, OPEN_SET_PATHS).items():
+    recipe = inputs.recipe("photos", seed)
+    for name, path in find(folder, OPEN_SET_PATHS).items():
         for protocol in _OPEN_SET_SIZES:
             measure = functools.partial(_measure_open_set, folder or Path(), path, protocol)
             yield Job(f"{name}_{protocol}", "gmp", recipe, measure, protocol)
 
 
-def _find(folder: Path | None, paths: dict[str, str] = PATHS) -> dict[str, Path]:
+def find(folder: Path | None, paths: dict[str, str] = PATHS) -> dict[str, Path]:
     found = {name: folder / x for name, x in paths.items() if folder and (folder / x).exists()}
     if not found:
         raise UserError(f"This table needs --data, with any of {', '.join(paths.values())} in it.")
@@ -89,7 +94,7 @@ def draw(recipe: Recipe, path: Path, per_class: int | None) -> tuple[Recipe, Dat
     )
 
 
-@functools.lru_cache(len(OPEN_SET_PATHS))
+@functools.lru_cache(len(PATHS))
 def _load(recipe: Recipe, path: Path) -> tuple[tuple[str, ...], Dataset]:
     resolved = store.resolve(recipe, source := recipe.open(path))
     return resolved.class_names, resolved.load_data(source)
@@ -98,8 +103,10 @@ def _load(recipe: Recipe, path: Path) -> tuple[tuple[str, ...], Dataset]:
 def _measure(path: Path, protocol: str, method: str, recipe: Recipe) -> Metrics:
     recipe, data = draw(recipe, path, _SIZES.get(protocol))
     metrics, labels = {}, data.test.labels
-    if method in ("logistic", "kmeans"):
-        found = (_logistic if method == "logistic" else _kmeans)(recipe, data)
+    if method in _PROBES:
+        found = _logistic(recipe, data, _PROBES[method])
+    elif method == "kmeans":
+        found = _kmeans(recipe, data)
     else:
         _, engine = training.fit(recipe, data).unseen["test"]  # it reads any cached features
         outputs = engine.outputs(data.test.images)
@@ -114,26 +121,38 @@ def _measure(path: Path, protocol: str, method: str, recipe: Recipe) -> Metrics:
     return metrics | {"accuracy": float(np.mean(found.labels == labels))}
 
 
-def _logistic(recipe: Recipe, data: Dataset) -> Predictions:
+def features(recipe: Recipe, images: np.ndarray) -> np.ndarray:
+    """Return the mean token and the class token of each image, side by side."""
+    cache = _cache(recipe.replace(seed=0, class_names=["a", "b"], num_prototypes=1))
+    return cache.means(cache.keys(images))
+
+
+@functools.cache
+def _cache(recipe: Recipe) -> FeatureCache:
+    return FeatureCache(Network.initial(recipe).model, Progress(False))
+
+
+def _logistic(recipe: Recipe, data: Dataset, halves: list[int]) -> Predictions:
     """Choose a scaling and a penalty by cross-validation, and then learn from every image."""
-    features = FeatureCache(recipe, Progress(False))
+    both = (features(recipe, x.images).reshape(len(x), 2, -1) for x in (data.train, data.test))
+    train, test = (x[:, halves].reshape(len(x), -1) for x in both)
     steps = [("centre", StandardScaler(with_std=False)), ("scale", "passthrough")]
     grid = [
         {"scale": [Normalizer()], "model__C": [10, 1, 100]},
         {"scale": [StandardScaler()], "model__C": [0.01, 0.001, 0.1]},
     ]
-    pipeline = Pipeline([*steps, ("model", LogisticRegression(max_iter=1000))])
+    pipeline = Pipeline([*steps, ("model", LogisticRegression(max_iter=200))])
     search = GridSearchCV(pipeline, grid, cv=5 if len(data.train) < 5000 else 3)
-    search.fit(features(data.train.images), data.train.labels)
-    labels = search.predict(features(data.test.images))
+    search.fit(train, data.train.labels)
+    labels = search.predict(test)
     return Predictions(labels, np.zeros_like(labels))
 
 
 def _kmeans(recipe: Recipe, data: Dataset) -> Predictions:
     """Cluster centred features of unit length, which suit k-means better than the raw ones."""
-    features, counts = FeatureCache(recipe, Progress(False)), [_FINE] * len(recipe.class_names)
-    origin = features(data.train.images).mean(axis=0)
-    return subclasses.kmeans(data, lambda x: normalize(features(x) - origin), counts, recipe.seed)
+    of, counts = functools.partial(features, recipe), [_FINE] * len(recipe.class_names)
+    origin = of(data.train.images).mean(axis=0)
+    return subclasses.kmeans(data, lambda x: normalize(of(x) - origin), counts, recipe.seed)
 
 
 def _measure_open_set(folder: Path, path: Path, protocol: str, recipe: Recipe) -> Metrics:
@@ -147,8 +166,8 @@ def _measure_open_set(folder: Path, path: Path, protocol: str, recipe: Recipe) -
     own = [np.flatnonzero(train.labels == label)[:size] for label, size in enumerate(sizes)]
     known = recipe.replace(class_names=names[:first])
     result = training.fit(known, Dataset(train.take(np.concatenate(own[:first]))))
-    network, features = result.network, FeatureCache(recipe, Progress(False))
-    engine = KerasEngine(network.model, (network.cached_features, features))
+    network = result.network
+    engine = KerasEngine(network.model).cached(Progress(False))
     before, is_known = engine.outputs(test.images), test.labels < first
     right, refused = before.class_id == test.labels, methods.refuses(result.memory, before)
     shares = {
@@ -165,7 +184,7 @@ def _measure_open_set(folder: Path, path: Path, protocol: str, recipe: Recipe) -
         unaugmented = network.recipe.replace(augmentation={})
         old = Classifier(network.model, recipe=unaugmented, memory=result.memory)
         larger, memory = add_classes(old, names[first:], train.take(np.concatenate(own[first:])))
-        after = KerasEngine(larger.model, (larger.cached_features, features)).outputs(test.images)
+        after = KerasEngine(larger.model, engine.cache).outputs(test.images)
         right = after.class_id == test.labels
         shares |= {"earlier_right": right[is_known], "enrolled_right": right[~is_known]}
         shares["enrolled_refused"] = methods.refuses(memory, after)[~is_known]
@@ -178,7 +197,7 @@ def _other_worlds(folder: Path, path: Path, recipe: Recipe) -> dict[str, np.ndar
     if drawings := [x for style in _DRAWN for x in sorted(folder.glob(f"styles/*/{style}/*"))]:
         chosen = [drawings[n] for n in sample(np.arange(len(drawings)), _FOREIGN)]
         found["drawings_refused"] = np.array([reading.read(x, recipe) for x in chosen])
-    if others := [x for x in _find(folder, OPEN_SET_PATHS).values() if x != path]:
+    if others := [x for x in find(folder, OPEN_SET_PATHS).values() if x != path]:
         tested = (draw(recipe, x, 1)[1].test.sample(_FOREIGN).images for x in others)
         found["other_sets_refused"] = np.concatenate(list(tested))
     return found

@@ -46,7 +46,9 @@ class Results:
     def add(self, job: Job, metrics: Metrics) -> None:
         self.rows = self._read()  # another process may be filling in other cells
         if not self.has(job):
-            self.rows.append(job.key() | {name: str(round(x, 6)) for name, x in metrics.items()})
+            self.rows.append(
+                job.key() | {name: str(round(float(x), 6)) for name, x in metrics.items()}
+            )
         with atomic(self.path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, self.columns, lineterminator="\n")
             writer.writeheader()

@@ -13,7 +13,6 @@ from keras_gmpcaps.auditing import findings, page
 from keras_gmpcaps.auditing.predictions import Predictions, predict
 from keras_gmpcaps.datasets import Data, Source
 from keras_gmpcaps.inference import Classifier, Model
-from keras_gmpcaps.reports.evaluation import load_labelled
 from keras_gmpcaps.store import manifest
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.text import as_text
@@ -53,7 +52,7 @@ def audit(
         raise UserError("The audit needs a model that gives each image one label.")
     _check_apart(out, source := classifier.open(data))
     # A recipe's protocol would renumber the images, and leave some out.
-    dataset, names = load_labelled(classifier, source, skip_bad, use_protocol=False)
+    dataset, names = classifier.load_labelled(source, skip_bad, use_protocol=False)
     found = findings.find(predictions := predict(classifier, dataset, names))
     name = Path(model).name if isinstance(model, str | Path) else classifier.model.name
     published = classifier.recipe.dataset if classifier.recipe and not source.is_own else None

@@ -235,6 +235,23 @@ def predict(
 
 
 @command
+def explain(
+    model: Model,
+    files: Files,
+    out: Annotated[Path, Option(help="The folder for explanations.html.")],
+    data: Data = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a page with the evidence and the parts behind each picture's label."""
+    from keras_gmpcaps.reports import explanations
+
+    for error in (errors := explanations.write(model, files, out, data, overwrite)):
+        printing.note(f"Error: {error}")
+    print(f"Saved {out / explanations.PAGE}")
+    sys.exit(int(bool(errors)))
+
+
+@command
 def verify(
     model: Model,
     files: Files,
@@ -287,12 +304,13 @@ def prototypes(
     out: Picture,
     data: Data = None,
     image: Annotated[str | None, Option(help="Show why this picture file gets its label.")] = None,
+    parts: Annotated[bool, Option("--parts", help="Draw the parts' prototypes.")] = False,
     skip_bad: SkipBad = False,
 ) -> None:
-    """Draw what each class prototype has learned."""
+    """Draw what each prototype of the classes, or of the parts, has learned."""
     from keras_gmpcaps.reports import drawings
 
-    drawings.draw_prototypes(model, out, data, image, skip_bad=skip_bad)
+    drawings.draw_prototypes(model, out, data, image, parts=parts, skip_bad=skip_bad)
     print(f"Saved {out}")
 
 

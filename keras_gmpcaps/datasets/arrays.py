@@ -130,8 +130,12 @@ class Split:
 
     def content_hashes(self) -> np.ndarray:
         """Return a 64-bit hash of each image, the same for the same pixels in any dtype."""
-        digests = (hashlib.sha256(np.float32(x).tobytes()).digest()[:8] for x in self.images)
-        return np.frombuffer(b"".join(digests), "<u8")
+        return content_hashes(self.images)
+
+
+def content_hashes(images: np.ndarray) -> np.ndarray:
+    digests = (hashlib.sha256(np.float32(x).tobytes()).digest()[:8] for x in images)
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
 NOTHING = Split(np.zeros((0, 1, 1, 1), "uint8"), np.zeros(0, "int32"))

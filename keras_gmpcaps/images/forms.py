@@ -52,8 +52,10 @@ class _Marks(NamedTuple):
 
 def find_signature(
     page: Image.Image, region: Sequence[int] | None, check_scans: bool
-) -> Image.Image:
+) -> tuple[Image.Image, tuple[int, int]]:
     """Return a grey page's signature without any print, or the page itself if it has none.
+
+    The `(left, top)` of that picture on the page comes with it.
 
     Args:
         page: A form, or a cropped scan.
@@ -77,7 +79,7 @@ def find_signature(
         printed |= _find_print(marks, level, 8, 1.3 * size)[0]
     is_form = bool(size or upright.any())
     if not (is_form or check_scans):
-        return page
+        return page, (0, 0)
 
     darkness[ndimage.maximum_filter(marks.mask(printed), 5)] = 0
     written, taller = marks.mask(~printed), _TALLER * size
@@ -92,11 +94,13 @@ def find_signature(
     if count > 1 and not region:
         raise UserError(f"has more on it than one signature{' and print' * is_form}. {_CURE}")
     if is_scan:
-        return page
+        return page, (0, 0)
     if marks.areas[chosen].sum() < _LEAST_STROKE:  # nothing, or a sliver of a line
         raise UserError(f"is not signed{' in that region' if region else ''}.")
-    signature = darkness[marks.bounds(chosen)]
-    return Image.fromarray(255 - np.pad(signature, signature.shape[1] // 6))
+    down, across = marks.bounds(chosen)
+    margin = (signature := darkness[down, across]).shape[1] // 6
+    corner = left + across.start - margin, top + down.start - margin
+    return Image.fromarray(255 - np.pad(signature, margin)), corner
 
 
 def _erase_borders(darkness: np.ndarray) -> None:

@@ -3,8 +3,9 @@
 A name's output never changes, since stored models depend on it: a better way gets a new name.
 """
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
@@ -17,6 +18,7 @@ from keras_gmpcaps.utils.mapped import allocate, blocks
 
 Shape: TypeAlias = tuple[int, ...]  # (rows, columns, channels)
 Fit: TypeAlias = Callable[[Image.Image, Shape], np.ndarray]
+Box: TypeAlias = tuple[float, ...]  # (left, top, right, bottom), in pixels
 
 PADDING = 128  # the grey around a picture whose proportions are not the model's
 _BLACK = 32  # the median below which a digit is on black
@@ -29,6 +31,10 @@ _CROPPED, _CONTRAST, _NARROW = 0.6, 64, 2
 _FINE = 6  # the pen is widened at this many times the final size
 
 
+def _everywhere(image: Image.Image, pixels: np.ndarray) -> Box:
+    return 0, 0, *image.size
+
+
 class Preprocessing(NamedTuple):
     """One way to turn a picture into a model's input.
 
@@ -39,6 +45,8 @@ class Preprocessing(NamedTuple):
             already have the model's shape.
         personal: Whether its pictures may be people's signatures, so that a card shows none.
         drafts: Whether a large JPEG may be decoded at a fraction of its size.
+        place: Given a picture and what `fit` made of it, the box of the picture that this spans.
+            It may reach beyond the picture.
     """
 
     fit: Fit
@@ -46,6 +54,7 @@ class Preprocessing(NamedTuple):
     clean: Callable[[np.ndarray, Shape], np.ndarray] | None = None
     personal: bool = False
     drafts: bool = False
+    place: Callable[[Image.Image, np.ndarray], Box] = _everywhere
 
 
 class InputSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -72,7 +81,7 @@ class InputSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         return PREPROCESSINGS[self.preprocessing].finds_ink
 
 
-def _one_by_one(fit: Fit, **options: bool) -> Preprocessing:
+def _one_by_one(fit: Fit, **options: Any) -> Preprocessing:
     def clean(images: np.ndarray, shape: Shape) -> np.ndarray:
         is_ready = images.shape[1:] == tuple(shape)
         if is_ready and (not options.get("finds_ink") or _are_on_black(images)):
@@ -102,7 +111,7 @@ def _for_scans(find_ink: Callable[[np.ndarray, tuple[int, int]], np.ndarray]) ->
     def fit(image: Image.Image, shape: Shape) -> np.ndarray:
         return clean(np.asarray(image)[None, ..., None], shape)[0]
 
-    return Preprocessing(fit, finds_ink=True, clean=clean, personal=True)
+    return Preprocessing(fit, finds_ink=True, clean=clean, personal=True, place=_around_ink)
 
 
 def _resize(image: Image.Image, shape: Shape) -> np.ndarray:
@@ -204,13 +213,33 @@ def _stroke_width(shares: np.ndarray) -> float:
     return 2 * shares.sum() / np.hypot(*np.gradient(shares)).sum()
 
 
+def _centred(choose: Callable[..., float], image: Image.Image, pixels: np.ndarray) -> Box:
+    """`choose` is `min` for a crop, and `max` for a letterbox."""
+    size, sides = np.array(image.size), np.array(pixels.shape[1::-1])
+    spanned = sides * choose(*(size / sides))
+    return *((size - spanned) / 2), *((size + spanned) / 2)
+
+
+def _around_ink(image: Image.Image, pixels: np.ndarray) -> Box:
+    """Lay the bounds of the input's ink on those of the picture's. A rotation is ignored."""
+    grey = np.asarray(image)
+    if grey.shape == pixels.shape[:2] and np.array_equal(grey, pixels[..., 0]):
+        return _everywhere(image, pixels)
+    fitted = np.reshape(Image.fromarray(pixels[..., 0] > pixels.max() / 4).getbbox(), (2, 2))
+    found = np.reshape(_ink_mask(image).getbbox() or (0, 0, *image.size), (2, 2))
+    scale = np.diff(found, axis=0) / np.diff(fitted, axis=0)
+    return tuple((found[0] + scale * ([(0, 0), pixels.shape[1::-1]] - fitted[0])).ravel())
+
+
+_INSIDE, _AROUND = functools.partial(_centred, min), functools.partial(_centred, max)
+
 PREPROCESSINGS = {
     "resize": Preprocessing(_resize),
-    "photo": _one_by_one(_centre_crop, drafts=True),
-    "whole": _one_by_one(_letterbox, drafts=True),
-    "padded": Preprocessing(_on_own_background),
+    "photo": _one_by_one(_centre_crop, drafts=True, place=_INSIDE),
+    "whole": _one_by_one(_letterbox, drafts=True, place=_AROUND),
+    "padded": Preprocessing(_on_own_background, place=_AROUND),
     "ink": _for_scans(ink.stretch),
     "strokes": _for_scans(ink.scale),
     "signature": _for_scans(ink.scale_and_deskew),
-    "digit": _one_by_one(_as_in_mnist, finds_ink=True),
+    "digit": _one_by_one(_as_in_mnist, finds_ink=True, place=_around_ink),
 }

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from keras_gmpcaps.images import decoding, depths, pages
 from keras_gmpcaps.images.decoding import Picture, name_of, open_image
-from keras_gmpcaps.images.preprocessings import PREPROCESSINGS, InputSpec
+from keras_gmpcaps.images.preprocessings import PREPROCESSINGS, Box, InputSpec
 from keras_gmpcaps.utils import machine
 from keras_gmpcaps.utils.errors import UserError
 
@@ -102,14 +102,22 @@ def preprocess_in_threads(
             yield from ((key, f.result) for (key, _), f in zip(batch, futures, strict=True))
 
 
-def _cut_out(page: Image.Image, spec: InputSpec, name: str, part: Part) -> Image.Image:
+def locate(page: Image.Image, pixels: np.ndarray, spec: InputSpec, part: Part = WHOLE) -> Box:
+    """Return the box of a decoded `page` that its input `pixels` span."""
+    image, corner = _cut_out(page.convert("L") if spec.reads_scans else page, spec, "", part)
+    return tuple(np.add(PREPROCESSINGS[spec.preprocessing].place(image, pixels), corner * 2))
+
+
+def _cut_out(
+    page: Image.Image, spec: InputSpec, name: str, part: Part
+) -> tuple[Image.Image, tuple[int, int]]:
     box = None
     if part.region:
         left, top, right, bottom = np.multiply(part.region, page.size * 2)
         box = int(left), int(top), math.ceil(right), math.ceil(bottom)
     # "signature" erases print in training too, so that a model learns what it will be asked.
     if not (part.is_signature or spec.preprocessing == "signature"):
-        return page.crop(box) if box else page
+        return (page.crop(box), box[:2]) if box else (page, (0, 0))
     from keras_gmpcaps.images.forms import find_signature  # imports SciPy
 
     try:
@@ -119,7 +127,7 @@ def _cut_out(page: Image.Image, spec: InputSpec, name: str, part: Part) -> Image
 
 
 def _preprocess(image: Image.Image, spec: InputSpec, name: str, part: Part) -> np.ndarray:
-    method, image = PREPROCESSINGS[spec.preprocessing], _cut_out(image, spec, name, part)
+    method, image = PREPROCESSINGS[spec.preprocessing], _cut_out(image, spec, name, part)[0]
     pixels = method.fit(image, spec.input_shape)
     if pixels.max() <= 1 and method.finds_ink:
         raise UserError(f"{name} is blank: no ink was found, but for any specks and ruled lines.")

@@ -8,18 +8,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from PIL import Image
 
 from keras_gmpcaps import store
-from keras_gmpcaps.datasets import Data, Source, decided, open_source
+from keras_gmpcaps.datasets import Data, Dataset, Source, decided, open_source
 from keras_gmpcaps.images import InputSpec
-from keras_gmpcaps.inference import queries
+from keras_gmpcaps.inference import explanations, queries
+from keras_gmpcaps.inference.explanations import Explanation
 from keras_gmpcaps.inference.queries import Pictures, Region
 from keras_gmpcaps.inference.unknowns import ClassStatistics
 from keras_gmpcaps.recipes import Recipe, parsing
 from keras_gmpcaps.store.folder import MEMORY, RECIPE
 from keras_gmpcaps.tasks import verification
-from keras_gmpcaps.tasks.base import Prediction
+from keras_gmpcaps.tasks.base import Outputs, Prediction
 from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.progress import Progress
 
 if TYPE_CHECKING:
     import keras
@@ -143,6 +146,19 @@ class Classifier:
         """
         return list(self.iter_verify(files, references, threshold, region))
 
+    def explain(self, files_or_images: Pictures, data: Data | None = None) -> list[Explanation]:
+        """Label pictures, and say which of their parts and places spoke for the label.
+
+        Args:
+            files_or_images: In any form that `predict` takes.
+            data: The training data, as for `train`. It adds the pictures and patches that each
+                picture is most like.
+
+        Returns:
+            The rows of `predict` with the runner-up, and with `evidence`, `parts` and more.
+        """
+        return [row for row, _ in self.iter_explain(files_or_images, data)]
+
     def embed(self, files_or_images: Pictures) -> np.ndarray:
         """Return `(count, features)`: what the class layer reads of each picture.
 
@@ -182,16 +198,17 @@ class Classifier:
         threshold = self.refusal_threshold(reject_unknown, threshold)
 
         def answer(images: np.ndarray) -> list[Prediction]:
-            outputs = self.engine.outputs(images)
-            rows = self.task.decode(outputs, self.class_names, top_k)
-            if threshold is not None:
-                similarity = self.statistics().similarity(outputs.features, outputs.class_id)
-                for row, own in zip(rows, similarity.tolist(), strict=True):
-                    row.update(nearest=row["label"], resemblance=own, threshold=threshold)
-                    row.update({} if own >= threshold else {"label": None, "prototype": None})
-            return rows
+            return self.decode(self.engine.outputs(images), top_k, threshold)
 
         return self._rows(pictures, answer, region)
+
+    def iter_explain(
+        self, pictures: Pictures, data: Data | None, verbose: bool = False
+    ) -> Iterator[tuple[Any, Image.Image | None]]:
+        """Yield the rows of `explain` as they come, each with its upright picture."""
+        if not self.task.has_classes:
+            raise UserError(verification.NO_CLASSES)
+        return explanations.rows(self, pictures, data, Progress(verbose))
 
     def iter_verify(
         self, files: Pictures, references: Pictures, threshold: float | None, region: Region
@@ -251,6 +268,39 @@ class Classifier:
         """Find labelled `data` for this model, or its recipe's data set, without decoding it."""
         return decided(self._open(data), decisions)
 
+    def load_labelled(
+        self, source: Source, skip_bad: bool, use_protocol: bool = True
+    ) -> tuple[Dataset, Sequence[str]]:
+        """Return the images as the model takes them, and the names of its classes."""
+        names, theirs = self.class_names, source.class_names
+        if self.recipe and use_protocol:
+            return self.recipe.load_data(source, skip_bad=skip_bad), names
+        if not self.is_named and len(theirs) == len(names) and set(theirs) != set(names):
+            warnings.warn(
+                "The model's classes have no names. They are taken to be the data's, in the order "
+                f"in which Keras numbers them: {', '.join(theirs[:5])}{', …' * (len(theirs) > 5)}. "
+                "For another order, wrap the model in gmp.Classifier(model, class_names=...).",
+                stacklevel=1,
+            )
+            names = theirs
+        names = names or source.classes_to_learn(())
+        return source.load(self.spec, names, skip_bad, self.task.check_labels), names
+
+    def for_data(self, progress: Progress) -> Any:
+        """Return the engine for a data set: one that caches the features, as training does."""
+        is_cached = self.recipe and self.recipe.caches_features
+        return self.engine.cached(progress) if is_cached else self.engine
+
+    def decode(self, outputs: Outputs, top_k: int, threshold: float | None) -> list[Prediction]:
+        """Return the rows for an engine's `outputs`, with unknowns refused below `threshold`."""
+        rows = self.task.decode(outputs, self.class_names, top_k)
+        if threshold is not None:
+            similarity = self.statistics().similarity(outputs.features, outputs.class_id)
+            for row, own in zip(rows, similarity.tolist(), strict=True):
+                row.update(nearest=row["label"], resemblance=own, threshold=threshold)
+                row.update({} if own >= threshold else {"label": None, "prototype": None})
+        return rows
+
     def _open(self, data: Data | None) -> Source:
         if self.recipe is None:
             return open_source(
@@ -269,8 +319,12 @@ class Classifier:
             yield from (row if "error" in row else row | next(answers) for row in rows)
 
     @property
+    def name(self) -> str:
+        return self.entry.name if self.entry else self.model.name
+
+    @property
     def _title(self) -> str:
-        return f"'{self.entry.name if self.entry else self.model.name}'"
+        return f"'{self.name}'"
 
 
 def predict(

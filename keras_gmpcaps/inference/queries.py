@@ -5,14 +5,15 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from keras_gmpcaps.datasets import Split, checks
 from keras_gmpcaps.datasets.readers import folders, layouts
-from keras_gmpcaps.images import InputSpec, pages, reading
+from keras_gmpcaps.images import InputSpec, decoding, pages, reading
+from keras_gmpcaps.images.preprocessings import Box
 from keras_gmpcaps.images.reading import Part, Pending, deferred_error
 from keras_gmpcaps.tasks import VERIFICATION, Engine
 from keras_gmpcaps.utils.errors import BadFiles, UserError
@@ -24,6 +25,7 @@ Region: TypeAlias = Sequence[float] | str | None
 Query: TypeAlias = tuple[Row, np.ndarray | None]  # without an input, the row has an `error`
 
 _PICTURES_A_BATCH = 256
+_SHOWN = 480  # pixels along the longer side of a picture that is explained
 _SIGNATURE_SETS = "cedar", "mcyt", "utsig"
 
 
@@ -110,6 +112,42 @@ def pages_of(path: str | os.PathLike) -> list[str]:
     """Return the names of a file's pages, or of those of all pictures and PDFs below a folder."""
     files = folders.pictures(Path(path), pdfs=True) if Path(path).is_dir() else [os.fspath(path)]
     return [page for file in files for page in pages.of(file)]
+
+
+class Located(NamedTuple):
+    """A model's input, the upright picture that it was made from, and the box that it spans."""
+
+    pixels: np.ndarray
+    picture: Image.Image
+    box: Box
+
+
+def located(
+    pictures: Pictures, spec: InputSpec, engine: Engine
+) -> Iterator[tuple[Row, Located | None]]:
+    """As `read`, with the place of each input on its picture."""
+    part = part_for(spec, engine)
+    if isinstance(pictures, Split):
+        sources: Any = pictures.images
+    else:
+        named = (
+            (x, isinstance(x, str | os.PathLike) and pages_of(x)) for x in _listed(pictures, spec)
+        )
+        sources = pictures = [y for x, own in named for y in own or [x]]
+    least = None if spec.reads_scans else _SHOWN  # print is told from writing by its size
+    for source, (row, pixels) in zip(sources, read(pictures, spec, engine, part), strict=True):
+        if pixels is None:
+            yield row, None
+            continue
+        if not isinstance(source, str | os.PathLike | Image.Image):
+            array = np.atleast_3d(checks.plain(source))
+            array = checks.check_images(array[None], array.shape)[0]
+            array = array if array.shape[2] in (3, 4) else array.mean(axis=2)
+            source = Image.fromarray(array.round().astype("uint8"))
+        picture = decoding.decode(source, 3, spec.white_level, least_side=least)
+        box = np.reshape(reading.locate(picture, pixels, spec, part), (2, 2)) / picture.size
+        picture.thumbnail((_SHOWN, _SHOWN))
+        yield row, Located(pixels, picture, tuple((box * picture.size).ravel()))
 
 
 def _listed(pictures: Any, spec: InputSpec) -> Iterable[Any]:

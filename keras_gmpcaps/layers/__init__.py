@@ -9,6 +9,7 @@ from keras_gmpcaps.layers import decoders, pixels, transformer  # noqa: F401 (to
 from keras_gmpcaps.layers.competing import PrototypeSelection
 from keras_gmpcaps.layers.guides import AppearanceGuide, Texture
 from keras_gmpcaps.layers.outputs import CapsuleLength, ClassProbabilities, ClassScores
+from keras_gmpcaps.layers.patches import PatchRouting
 from keras_gmpcaps.layers.preprocessing import InkCentering
 from keras_gmpcaps.layers.primary import PrimaryCapsules, SequenceCapsules
 from keras_gmpcaps.layers.routed import DenseCapsules
@@ -22,6 +23,7 @@ __all__ = [
     "ConvCapsules",
     "DenseCapsules",
     "InkCentering",
+    "PatchRouting",
     "PrimaryCapsules",
     "PrototypeSelection",
     "SequenceCapsules",

@@ -11,7 +11,7 @@ from keras_gmpcaps.layers.base import FullPrecisionLayer, Shape, check_axes, che
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, fused
 from keras_gmpcaps.ops.routing import LogisticEM, Routing, Votes, get_routing, serialize_routing
-from keras_gmpcaps.ops.vectors import normalize_lengths, widen
+from keras_gmpcaps.ops.vectors import length, normalize_lengths, widen
 from keras_gmpcaps.regularizers import STDDEV
 
 # Parents that may start mid-range. More would saturate before one could stand out from the rest.
@@ -84,6 +84,24 @@ class RoutedLayer(FullPrecisionLayer):
     def agreement(self, children: Tensor, parents: Tensor) -> Tensor:
         """Returns each vote's dot product with its parent, `(batch, children, parents)`."""
         return self._votes(children).agreement(parents)
+
+    def linearised(self, children: Tensor) -> Tensor:
+        """Returns the parents, with the gradient that fixed couplings and fixed scales give."""
+        fixed, shape = ops.stop_gradient(children), self.compute_output_shape(children.shape)[1:]
+        couplings = self.routing.couple(self._votes(fixed), self.num_iterations, **self._learned())
+        sums = self._votes(children)._replace(offset=0.0).summed(couplings)
+        sums, parents = ops.reshape(sums, (-1, *shape)), self.call(fixed)
+        if self.normalize:  # which divided by this
+            size = ops.sqrt(ops.sum(ops.square(children), axis=(1, 2), keepdims=True) + 1e-12)
+            sums = sums * size / ops.stop_gradient(size)
+        value, offset = ops.stop_gradient(sums), self.offset / self.capsule_dim**0.5
+        scale = (length(parents) / (length(value + offset) + 1e-12))[..., None]
+        if not self.offset:
+            return parents + scale * (sums - value)
+        # The secant from the offset alone, so that the votes account for all of a length's change.
+        along = ops.sum((value + 2 * offset) * (sums - value), axis=2, keepdims=True)
+        squares = ops.sum(ops.square(value + offset), axis=2, keepdims=True) + 1e-12
+        return parents * (1 + along / (squares * (1 + self.offset**2)))
 
     def _votes(self, children: Tensor) -> Votes:
         children = _normalize_lengths(children) if self.normalize else children

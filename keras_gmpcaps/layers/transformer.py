@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_gmpcaps.layers.base import Shape, Sides, check_axes, pair
-from keras_gmpcaps.ops.backend import Tensor, is_portable
+from keras_gmpcaps.ops.backend import Tensor, attention, fused, infers_in_bfloat16, is_portable
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
@@ -91,11 +91,13 @@ class TransformerBlock(keras.layers.Layer):
         }
         return [self.add_weight(*how, name=f"{name}_{key}") for key, how in weights.items()]
 
-    def call(self, tokens: Tensor) -> Tensor:
+    def call(self, tokens: Tensor, training: bool | None = None) -> Tensor:
         _, count, width = tokens.shape
+        is_fast = not (training and self.trainable) and infers_in_bfloat16()
+        dtype = "bfloat16" if is_fast else self.compute_dtype
         x = ops.reshape(tokens, (-1, width))  # so that each product is of two plain matrices
-        x = _residual(x, lambda qkv: _attend(qkv, count, self.num_heads), self.attention)
-        x = _residual(x, _gelu, self.perceptron)
+        x = _residual(x, lambda qkv: _attend(qkv, count, self.num_heads), self.attention, dtype)
+        x = _residual(x, _gelu, self.perceptron, dtype)
         return ops.reshape(x, (-1, count, width))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -105,13 +107,22 @@ class TransformerBlock(keras.layers.Layer):
         return super().get_config() | {"num_heads": self.num_heads}
 
 
-def _residual(x: Tensor, mix: Callable[[Tensor], Tensor], weights: list[keras.Variable]) -> Tensor:
-    gamma, beta, in_kernel, in_bias, out_kernel, out_bias, scale = map(
-        ops.convert_to_tensor, weights
-    )
-    y = ops.layer_normalization(x, gamma, beta, epsilon=EPSILON)
-    y = mix(_dense(y, in_kernel, in_bias))
-    return x + scale * _dense(y, out_kernel, out_bias)
+def _residual(x: Tensor, mix: Callable, weights: list[keras.Variable], dtype: str) -> Tensor:
+    """The branch runs in `dtype`. The stream `x`, which sums all branches, keeps its precision."""
+    gamma, beta, *products, scale = map(ops.convert_to_tensor, weights)
+    in_kernel, in_bias, out_kernel, out_bias = (ops.cast(w, dtype) for w in products)
+    y = mix(_dense(_normalized(x, gamma, beta, dtype), in_kernel, in_bias))
+    return _added(x, scale, _dense(y, out_kernel, out_bias))
+
+
+@fused
+def _normalized(x: Tensor, gamma: Tensor, beta: Tensor, dtype: str) -> Tensor:
+    return ops.cast(ops.layer_normalization(x, gamma, beta, epsilon=EPSILON), dtype)
+
+
+@fused
+def _added(x: Tensor, scale: Tensor, y: Tensor) -> Tensor:
+    return x + scale * ops.cast(y, x.dtype)
 
 
 def _dense(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
@@ -121,10 +132,8 @@ def _dense(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
 
 def _attend(qkv: Tensor, count: int, num_heads: int) -> Tensor:
     dim = qkv.shape[1] // (3 * num_heads)
-    heads = ops.transpose(ops.reshape(qkv, (-1, count, 3 * num_heads, dim)), (0, 2, 1, 3))
-    query, key, value = ops.split(heads, 3, axis=1)  # each (b, heads, tokens, dim)
-    shares = ops.softmax(ops.matmul(query * dim**-0.5, ops.transpose(key, (0, 1, 3, 2))))
-    mixed = ops.transpose(ops.matmul(shares, value), (0, 2, 1, 3))
+    heads = ops.transpose(ops.reshape(qkv, (-1, count, 3, num_heads, dim)), (2, 0, 3, 1, 4))
+    mixed = ops.transpose(attention(*ops.unstack(heads)), (0, 2, 1, 3))
     return ops.reshape(mixed, (-1, num_heads * dim))
 
 

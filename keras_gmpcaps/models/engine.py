@@ -16,18 +16,21 @@ from keras_gmpcaps.layers.pixels import PixelScaling
 from keras_gmpcaps.layers.primary import StrokeCapsules
 from keras_gmpcaps.losses import CompetitiveCrossEntropy
 from keras_gmpcaps.models import probes
+from keras_gmpcaps.models.attribution import Attributor
+from keras_gmpcaps.models.feature_cache import FeatureCache, HeadInputs
 from keras_gmpcaps.models.fine_tuning import for_fine_tuning
 from keras_gmpcaps.models.network import Network
 from keras_gmpcaps.ops.backend import Runner, compiled
 from keras_gmpcaps.ops.groups import answer
 from keras_gmpcaps.ops.vectors import chamfer_distances
+from keras_gmpcaps.prototypes.parts import Attribution
 from keras_gmpcaps.prototypes.surveys import Survey
 from keras_gmpcaps.tasks.verification import NO_CLASSES
 from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.progress import Progress
 
 _BLOCK = 5  # scans on each side of one comparison, whose costs then fit a cache
-
-FeatureCache = tuple[keras.KerasTensor, Callable[[np.ndarray], np.ndarray]]
+_TRACED = 64  # images whose feature maps are in memory at a time
 
 
 class KerasEngine:
@@ -35,12 +38,11 @@ class KerasEngine:
 
     Args:
         model: Functional or sequential. Its weights are read anew at each call.
-        cache: One of its tensors, and a function that looks that up for images. Only the layers
-            above it then run.
+        cache: Of a capsule head's frozen backbone. Only the layers above it then run.
     """
 
-    def __init__(self, model: keras.Model, cache: FeatureCache | None = None) -> None:
-        self.model, self._cache = model, cache
+    def __init__(self, model: keras.Model, cache: HeadInputs | None = None) -> None:
+        self.model, self.cache = model, cache
         self._lock = threading.Lock()  # Keras's layers keep state while they are called or traced
 
     @functools.cached_property
@@ -99,6 +101,30 @@ class KerasEngine:
         classes = found["lengths"], self.counts
         return Survey.of(images, labels, found["probabilities"], classes, parts)
 
+    def attribute(self, images: np.ndarray) -> tuple[tasks.Outputs, Attribution]:
+        with self._lock:
+            (attributor, run), maps = self._attribution, self.cache and self.cache.features
+            blocks = [images[start : start + _TRACED] for start in range(0, len(images), _TRACED)]
+            results = [run(maps.maps(maps.keys(x)) if maps else x) for x in blocks]
+        found = {key: np.concatenate([x[key] for x in results]) for key in results[0]}
+        found["winners"] = found["winners"].argmax(axis=2)
+        found["parts"] = np.arange(found["presence"].shape[1]) % attributor.per_position
+        outputs = tasks.Outputs(*map(found.get, tasks.Outputs._fields))
+        return outputs, Attribution(*map(found.__getitem__, Attribution._fields))
+
+    def cached(self, progress: Progress) -> "KerasEngine":
+        """Return an engine for the same zoo network that looks its backbone's features up."""
+        return KerasEngine(self.model, HeadInputs(FeatureCache(self.model, progress), self.model))
+
+    @functools.cached_property
+    def _attribution(self) -> tuple[Attributor, Runner]:
+        attributor = Attributor(probes.head(self.model))
+        if self.cache:
+            probe = keras.Model(attributor.source.input, attributor.readings(self.model))
+        else:
+            probe = probes.probe(self.model, attributor.readings)
+        return attributor, Runner(probe, attributor)
+
     def set_calibration(self, **weights: float) -> None:
         """Set weights of the last layer that are measured, and not trained."""
         for name, value in weights.items():
@@ -109,12 +135,14 @@ class KerasEngine:
         return self._runner(probes.readings_and_features)
 
     def _runner(self, pick: Callable[[keras.Model], Any]) -> Callable[[np.ndarray], Any]:
-        model, counts, cache = self.model, self.counts, self._cache
-        probe = keras.Model(cache[0], pick(model)) if cache else probes.probe(model, pick)
+        model, counts, cache = self.model, self.counts, self.cache
+        probe = (
+            keras.Model(cache.tensor(model), pick(model)) if cache else probes.probe(model, pick)
+        )
         runner = Runner(probe, lambda readings: answer(readings, counts))
 
         def run(images: np.ndarray) -> Any:
-            found = runner(cache[1](images) if cache else images)
+            found = runner(cache(images) if cache else images)
             probes.check_scores(model, found["lengths"])
             return found
 
@@ -153,6 +181,9 @@ class VerifierEngine(KerasEngine):
             blocks = [[self._compare(a, b) for b in columns] for a in rows]
         arrays = keras.tree.map_structure(keras.ops.convert_to_numpy, blocks)
         return np.block(arrays)[: len(first), : len(second)]
+
+    def attribute(self, images: np.ndarray) -> Any:
+        raise UserError(NO_CLASSES)
 
     def _runner(self, pick: Any) -> Any:
         raise UserError(NO_CLASSES)

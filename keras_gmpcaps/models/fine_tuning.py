@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import keras
 
 from keras_gmpcaps.layers.competing import CompetingLayer
+from keras_gmpcaps.layers.patches import PatchRouting
 from keras_gmpcaps.layers.primary import FeatureCapsules
 from keras_gmpcaps.models import probes
 from keras_gmpcaps.models.network import Network
@@ -14,7 +15,7 @@ from keras_gmpcaps.recipes.sections import HeadKeys
 _GENTLE = 1 / 200  # of the recipe's highest rate
 _FRESH_RATE = 1e-3
 # In training, these follow the statistics of the batch, or reassign the prototypes.
-_ADAPTIVE = keras.layers.BatchNormalization, FeatureCapsules, CompetingLayer
+_ADAPTIVE = keras.layers.BatchNormalization, PatchRouting, FeatureCapsules, CompetingLayer
 
 
 def for_fine_tuning(network: Network) -> keras.Model:

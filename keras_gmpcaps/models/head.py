@@ -1,4 +1,4 @@
-"""Class prototypes straight on the features of a trained network."""
+"""Parts and class prototypes on the features of a trained network."""
 
 import math
 
@@ -25,6 +25,9 @@ def capsule_head(
     num_classes: int,
     *,
     num_prototypes: groups.Prototypes = 3,
+    num_parts: int = 8,
+    part_prototypes: int = 3,
+    has_token: bool | None = None,
     routing: str | Routing = "dynamic",
     multi_label: bool = False,
     beta: float = 0.04,
@@ -33,9 +36,10 @@ def capsule_head(
     competition: float = 0.3,
     exact_gradients: bool = True,
 ) -> KerasTensor:
-    """Put several prototypes for each class on a trained network's features.
+    """Put parts and classes, each with several prototypes, on a trained network's features.
 
-    Positions are averaged, and the result is cut into capsules that vote for the class prototypes.
+    `layers.PatchRouting` routes the patches to parts. These vote for the class prototypes, beside
+    the whole picture's token if there is one, so a score is an exact sum over them.
     It learns from a few pictures a class. Train it with `CompetitiveCrossEntropy`.
 
     Examples:
@@ -45,9 +49,13 @@ def capsule_head(
 
     Args:
         features: `(batch, rows, columns, channels)`, `(batch, tokens, channels)` or
-            `(batch, channels)`. Positions are averaged, so their number may vary.
+            `(batch, channels)`. The number of positions may vary. A vector has no parts.
         num_classes: Two or more.
         num_prototypes: Capsules for each class: one count, or a count for each class.
+        num_parts: Parts in a picture. With 0, the positions are only averaged.
+        part_prototypes: Prototypes of each part.
+        has_token: Whether the second half of every position's channels is the whole picture's
+            token. By default it is if `features` come straight from `dinov2_small`.
         routing: `"dynamic"` (Sabour et al. 2017), `"attention"`, `"em"`, `"uniform"`, or a
             `Routing` of your own.
         multi_label: Give each class a score from 0 to 1, to be trained with `MarginLoss`.
@@ -61,7 +69,11 @@ def capsule_head(
         The class probabilities, `(batch, num_classes)`, as a symbolic tensor.
     """
     _check(features, num_classes, beta)
-    x = FeatureCapsules(name="feature_capsules")(inputs.averaged(features))
+    x = features
+    if num_parts and features.ndim > 2:
+        has_token = inputs.has_token(features) if has_token is None else has_token
+        x = layers.PatchRouting(num_parts, part_prototypes, has_token, name="parts")(features)
+    x = FeatureCapsules(name="feature_capsules")(inputs.averaged(x))
     # A matrix's effect on a length is this much of its norm, whatever the number of features.
     reach = OFFSET_START / (STDDEV * math.sqrt(groups.positive("capsule_dim", capsule_dim)))
     x = layers.DenseCapsules(

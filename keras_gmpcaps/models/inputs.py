@@ -10,7 +10,9 @@ from keras import KerasTensor
 
 from keras_gmpcaps.backbones import applications
 from keras_gmpcaps.backbones.stems import LARGEST_MAP
+from keras_gmpcaps.layers.base import producer
 from keras_gmpcaps.layers.pixels import PixelScaling
+from keras_gmpcaps.layers.transformer import TokenMap
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.recipes.networks import APPLICATION, find_backbone
@@ -67,6 +69,12 @@ def features(images: KerasTensor, backbone: keras.Layer) -> KerasTensor:
             f"its top and its pooling. Received: {getattr(x, 'shape', x)}"
         )
     return x
+
+
+def has_token(features: KerasTensor) -> bool:
+    """Whether a map is from our transformer, which sets its class token beside each patch."""
+    source = producer(features)
+    return isinstance(getattr(source, "layers", [source])[-1], TokenMap)
 
 
 def pooled(x: KerasTensor) -> KerasTensor:

@@ -12,6 +12,7 @@ from keras_gmpcaps import store
 from keras_gmpcaps.layers.outputs import Sharpening
 from keras_gmpcaps.layers.pixels import PixelScaling
 from keras_gmpcaps.models import inputs, probes
+from keras_gmpcaps.models.feature_cache import HeadInputs
 from keras_gmpcaps.optimizers import Muon
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.store.folder import WEIGHTS, Writers
@@ -70,8 +71,8 @@ class Network:
 
     @property
     def cached_features(self) -> keras.KerasTensor:
-        """The tensor that is cached while the backbone is frozen."""
-        return self.model.get_layer(self.recipe.head.cached_layer).input
+        """The tensor that is computed once while the backbone is frozen."""
+        return HeadInputs.tensor(self.model)
 
     @functools.cached_property
     def head(self) -> keras.Model:

@@ -12,6 +12,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_gmpcaps.utils import machine
 from keras_gmpcaps.utils.errors import UserError
 
 Tensor: TypeAlias = Any  # of whichever backend is in use
@@ -81,6 +82,30 @@ def on_cpu() -> bool:
     return local_devices()[0].startswith("cpu")
 
 
+def has_onednn() -> bool:
+    """Whether the backend reaches a CPU's bfloat16 through oneDNN. Without it, that is slow."""
+    is_on = os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
+    return {"tensorflow": is_on, "torch": True}.get(keras.backend.backend(), False)
+
+
+def infers_in_bfloat16() -> bool:
+    """Whether a pretrained transformer takes its products in bfloat16, outside of training."""
+    if is_portable() or os.environ.get("GMPCAPS_PRECISION") == "float32":
+        return False
+    is_reached = has_onednn() or keras.backend.backend() == "jax"
+    return is_reached and machine.has_bfloat16() and on_cpu()
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Scaled dot-product attention over `(b, heads, tokens, dim)`, fused where the backend can."""
+    if keras.backend.backend() == "torch":
+        import torch
+
+        return torch.nn.functional.scaled_dot_product_attention(query, key, value)
+    logits = ops.matmul(query, ops.transpose(key, (0, 1, 3, 2)))
+    return ops.matmul(_softmax(logits, query.shape[3] ** -0.5), value)
+
+
 def _replica_context() -> Any:
     """TensorFlow's, if this is one of several `tf.distribute` replicas."""
     if keras.backend.backend() != "tensorflow":
@@ -133,6 +158,11 @@ def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return (function if is_portable() or tf.executing_eagerly() else compiled)(*args)
 
     return wrapper
+
+
+@fused
+def _softmax(logits: Tensor, scale: float) -> Tensor:
+    return ops.cast(ops.softmax(ops.cast(logits, "float32") * scale), logits.dtype)
 
 
 def scan(step: Step, carry: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
@@ -200,6 +230,25 @@ def require(condition: Tensor, message: str) -> None:
         fail()
 
 
+def gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """The gradient of a scalar `function` at `x`."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.grad(function)(x)
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            value = function(x)
+        return tape.gradient(value, x)
+    import torch
+
+    with torch.enable_grad():
+        return torch.autograd.grad(function(x := x.detach().requires_grad_()), x)[0]
+
+
 def compiled(function: Callable) -> Callable:
     """A function of arrays, compiled once for each of their shapes."""
     if keras.backend.backend() == "jax":
@@ -216,8 +265,9 @@ def compiled(function: Callable) -> Callable:
 class Runner:
     """As `model.predict`, in batches that suit the images. It reads the weights at each call.
 
-    `then` is a function of the model's outputs, compiled with it. Keras's own prediction warns of
-    retracing once a program has a few models, and on JAX needs batches that the devices divide.
+    `then` is a function of the model's outputs, compiled with it. It may use the model's layers.
+    Keras's own prediction warns of retracing once a program has a few models, and on JAX needs
+    batches that the devices divide.
     """
 
     def __init__(self, model: keras.Model, then: Callable[[Any], Any] = lambda x: x) -> None:
@@ -253,6 +303,11 @@ class Runner:
             spec = tf.TensorSpec((None, *model.inputs[0].shape[1:]))
             traced = tf.function(step, autograph=False).get_concrete_function(spec)
             return lambda images: traced(tf.constant(images))
-        pure = compiled(lambda state, x: then(model.stateless_call(*state, x, training=False)[0]))
-        variables = model.trainable_variables, model.non_trainable_variables
-        return lambda images: pure([[x.value for x in some] for some in variables], images)
+        variables = model.variables
+
+        @compiled
+        def pure(values: list[Tensor], images: Tensor) -> Any:
+            with keras.StatelessScope(zip(variables, values, strict=True)):
+                return step(images)
+
+        return lambda images: pure([x.value for x in variables], images)

@@ -89,7 +89,7 @@ class Head(NamedTuple):
         defaults: Its own, where they are not the recipe's.
         losses: By a task's name, a loss in place of that task's.
         task: Its only task, if it has no classes.
-        cached_layer: The layer whose input is cached while the backbone is frozen.
+        is_cached: It can be trained alone, on the cached features of a frozen backbone.
         needs_halves: It is the backbone's own classifier, and `build` is given both halves.
     """
 
@@ -98,7 +98,7 @@ class Head(NamedTuple):
     defaults: Mapping[str, Any] = {}
     losses: Mapping[str, str] = {}
     task: tasks.Task | None = None
-    cached_layer: str | None = None
+    is_cached: bool = False
     needs_halves: bool = False
 
 
@@ -125,9 +125,9 @@ HEADS = {
     ),
     "capsule_head": Head(
         "keras_gmpcaps.models.head:build",
-        (*_PROTOTYPES, "finetune_epochs", "finetune_rate"),
+        (*_PROTOTYPES, "num_parts", "part_prototypes", "finetune_epochs", "finetune_rate"),
         defaults={"beta": 0.04, "capsule_dim": 4, "num_iterations": 1, "competition": 0.3},
-        cached_layer="feature_capsules",
+        is_cached=True,
     ),
     "capsnet": Head("keras_gmpcaps.models.original:build", (*_CAPSNET, "decoder"), losses=_MARGIN),
     "regularized_capsnet": Head(

@@ -166,7 +166,7 @@ class Recipe(sections.TrainingKeys, frozen=True, kw_only=True):
     def caches_features(self) -> bool:
         """Whether its head is trained alone, on the features of a backbone that came trained."""
         is_given = self.backbone_weights or self.start_from
-        return bool(self.head.cached_layer and is_given and not self.pretrain_epochs)
+        return bool(self.head.is_cached and is_given and not self.pretrain_epochs)
 
     @property
     def parts_in_use(self) -> tuple[Parts, ...]:

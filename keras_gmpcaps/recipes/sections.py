@@ -40,6 +40,8 @@ class HeadKeys(BackboneKeys, frozen=True, kw_only=True):
     network: str = "gmp_capsnet"
     parts: tuple[Parts, ...] | None = None
     conv_parts: tuple[Parts, ...] = ()
+    num_parts: Annotated[int, msgspec.Meta(ge=0, le=256)] = 8
+    part_prototypes: Annotated[int, msgspec.Meta(ge=1, le=64)] = 3
     num_prototypes: Count | tuple[Count, ...] | Literal["auto"] = 3
     capsule_dim: Count = 16
     routing: str = "dynamic"

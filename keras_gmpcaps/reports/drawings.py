@@ -9,14 +9,15 @@ from PIL import ImageOps
 from keras_gmpcaps.datasets import Data, Dataset
 from keras_gmpcaps.images import decoding, pages, reading
 from keras_gmpcaps.inference import Classifier, Model, queries
+from keras_gmpcaps.prototypes.parts import part_prototypes
 from keras_gmpcaps.prototypes.surveys import Survey
-from keras_gmpcaps.reports import sheets
-from keras_gmpcaps.reports.evaluation import load_labelled
+from keras_gmpcaps.reports import explanations, sheets
 from keras_gmpcaps.store.folder import RECIPE
 from keras_gmpcaps.tasks.verification import NO_CLASSES
-from keras_gmpcaps.utils.errors import UserError
+from keras_gmpcaps.utils.errors import UserError, refuse
+from keras_gmpcaps.utils.progress import Progress
 
-_GALLERY_IMAGES = 20_000  # at most
+_GALLERY_IMAGES, _PART_IMAGES, _MOST_PROTOTYPES = 20_000, 1000, 96  # at most
 _MOST_PAGES, _SIDE = 50, 640  # of a preview
 
 
@@ -26,6 +27,7 @@ def draw_prototypes(
     data: Data | None = None,
     image: str | Path | None = None,
     *,
+    parts: bool = False,
     skip_bad: bool = False,
 ) -> None:
     """Draw what each class prototype has learned or, for the file `image`, why it gets its label.
@@ -40,17 +42,29 @@ def draw_prototypes(
         out: The picture to write: .png, .svg or .pdf.
         data: As for `train`. Its training images are shown.
         image: A picture file to explain.
+        parts: Draw the prototypes of the parts, in place of those of the classes.
         skip_bad: Go on without the files of `data` that cannot be read.
     """
     sheets.check_format(out := Path(out).expanduser())
     classifier = Classifier.load(model)
-    pixels = [reading.read(image, classifier.spec)] if image else []
+    refuse((image and parts, "Choose one of --image and --parts."))
+    if image:
+        reading.read(image, classifier.spec)  # so that a bad one is refused at once
     dataset, names = load_for_picture(classifier, data, skip_bad, out, [image] if image else [])
-    survey = gallery_survey(classifier, dataset)
-    if pixels:
-        figure = sheets.explanation(classifier.engine.survey(np.stack(pixels)), survey, names)
+    if image:
+        row, picture = next(classifier.iter_explain([image], dataset))
+        assert picture
+        view = explanations.view(row, picture)
+        views = {"its parts": view.outlined, "the evidence": view.heat}
+        title = f"{view.label}, {view.probability:.1%}, and the most similar training pictures"
+        figure = sheets.explanation(title, views, row["examples"])
+    elif parts:
+        images = (dataset.train or dataset.test).sample(_PART_IMAGES).images
+        outputs, found = classifier.for_data(Progress(False)).attribute(images)
+        prototypes = list(part_prototypes(found, outputs.class_id, len(names)))
+        figure = sheets.parts(prototypes[:_MOST_PROTOTYPES], images, found.regions, names)
     else:
-        figure = sheets.gallery(survey, names)
+        figure = sheets.gallery(gallery_survey(classifier, dataset), names)
     sheets.save(figure, out)
 
 
@@ -95,7 +109,7 @@ def load_for_picture(
     """Return the images and class names for a picture, if `out` would replace none of them."""
     if not classifier.task.has_classes:
         raise UserError(NO_CLASSES)
-    dataset, names = load_labelled(classifier, source := classifier.open(data), skip_bad)
+    dataset, names = classifier.load_labelled(source := classifier.open(data), skip_bad)
     files = [file for x in dataset.splits().values() if x.files is not None for file in x.files]
     _check_free(out, [*inputs, *files, *(bad["file"] for bad in dataset.skipped)], source.path)
     return dataset, names

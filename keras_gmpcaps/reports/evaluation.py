@@ -1,13 +1,11 @@
 """A model's figures on labelled images."""
 
-import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_gmpcaps.datasets import Data, Dataset, Source, Split, protocols
+from keras_gmpcaps.datasets import Data, Dataset, Split, protocols
 from keras_gmpcaps.datasets.arrays import joined
 from keras_gmpcaps.inference import Classifier, Model
 from keras_gmpcaps.reports import comparison
@@ -48,7 +46,7 @@ def evaluate(
     other, source = against and Classifier.load(against), classifier.open(data, decisions)
     if other and not (other.task is classifier.task and other.task.has_classes):
         raise UserError("--against needs two classifiers: both with one label, or with several.")
-    dataset, names = load_labelled(classifier, source, skip_bad)
+    dataset, names = classifier.load_labelled(source, skip_bad)
     split = _measured(dataset)
     result = {
         "split": "test" if dataset.test else "train" if split.files is None else "folder",
@@ -72,22 +70,3 @@ def _measured(dataset: Dataset) -> Split:
 def _count_seen(classifier: Classifier, split: Split) -> int | None:
     seen = classifier.trained_on()
     return None if seen is None else int(np.isin(split.content_hashes(), seen).sum())
-
-
-def load_labelled(
-    classifier: Classifier, source: Source, skip_bad: bool, use_protocol: bool = True
-) -> tuple[Dataset, Sequence[str]]:
-    """Return the images as the model takes them, and the names of its classes."""
-    names, theirs = classifier.class_names, source.class_names
-    if classifier.recipe and use_protocol:
-        return classifier.recipe.load_data(source, skip_bad=skip_bad), names
-    if not classifier.is_named and len(theirs) == len(names) and set(theirs) != set(names):
-        warnings.warn(
-            "The model's classes have no names. They are taken to be the data's, in the order in "
-            f"which Keras numbers them: {', '.join(theirs[:5])}{', …' * (len(theirs) > 5)}. "
-            "For another order, wrap the model in gmp.Classifier(model, class_names=...).",
-            stacklevel=1,
-        )
-        names = theirs
-    names = names or source.classes_to_learn(())
-    return source.load(classifier.spec, names, skip_bad, classifier.task.check_labels), names

@@ -1,8 +1,9 @@
 """Sheets of small images with captions: prototypes, reconstructions, previews and mistakes."""
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from keras_gmpcaps.datasets import Split
+from keras_gmpcaps.prototypes.parts import PartPrototype, cut_out
 from keras_gmpcaps.prototypes.surveys import Survey
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.files import atomic
@@ -112,27 +114,52 @@ def gallery(survey: Survey, class_names: Sequence[str]) -> Figure:
     return canvas.figure
 
 
-def explanation(single: Survey, training: Survey, class_names: Sequence[str]) -> Figure:
-    """Show why the one image of `single` got its label: its prototype, beside the others."""
-    label, winner = int(single.labels[0]), int(single.winners[0])
-    lengths = single.classes.lengths[0, label, : single.classes.counts[label]]
-    side, examples = 3 * _STEP, 8
-    left, top = side + 3 * _MARGIN, 2 * _TITLE + _MARGIN
-    x = left + 2 * _STEP
-    width = x + (1 + examples) * _STEP + _GAP + _MARGIN
-    canvas = Canvas(width, top + max(side, len(lengths) * _STEP) + _MARGIN)
-    verdict = f"Probability {single.probabilities[0, label]:.1%}, by prototype #{winner}"
-    canvas.text(class_names[label], _MARGIN, 18, x - 2 * _MARGIN, size=12, weight="bold")
-    canvas.text(verdict, x, 18, size=12)
-    canvas.image(single.images[0], _MARGIN, top, side)
-    headings = {"the image": _MARGIN, "its match": left, "mean": x}
-    for heading, at in (headings | {"typical training images": x + _STEP + _GAP}).items():
-        canvas.text(heading, at, top - 12, color=_GREY)
-    for prototype, share in enumerate(lengths / (lengths.sum() or np.nan)):
-        y = top + prototype * _STEP
-        style = {"weight": "bold"} if prototype == winner else {"color": _GREY}
-        canvas.text(f"#{prototype}  {_percent(share)}", left, y + _TILE / 2, np.inf, **style)
-        _row(canvas, training, label, prototype, x, y, examples)
+def parts(
+    prototypes: Sequence[PartPrototype],
+    images: np.ndarray,
+    regions: np.ndarray,
+    class_names: Sequence[str],
+) -> Figure:
+    """Show the patches that each part's prototypes win: a block for a part, a row a prototype."""
+    blocks = [list(rows) for _, rows in itertools.groupby(prototypes, lambda x: x.part)]
+    tile, step, examples, votes = 52, 54, 6, 170
+    width = _CAPTION + examples * step + votes + _MARGIN
+    height = _TITLE + max(map(len, blocks)) * step + _GAP
+    canvas = Canvas(2 * width + _MARGIN, math.ceil(len(blocks) / 2) * height + _TITLE + _MARGIN)
+    legend = (
+        "Each row is a prototype: its number, how often it wins, typical patches, and its votes"
+    )
+    canvas.text(legend, _MARGIN, _TITLE / 2 + 2, color=_GREY)
+    for place, rows in enumerate(blocks):
+        x, top = _MARGIN + place % 2 * width, _TITLE + place // 2 * height
+        canvas.text(f"Part {rows[0].part}", x + _CAPTION, top + _TITLE / 2, size=11)
+        for row, y in zip(rows, itertools.count(top + _TITLE, step)):
+            canvas.text(f"#{row.prototype}", x, y + tile / 2 - 7)
+            canvas.text(_percent(row.share), x, y + tile / 2 + 8, color=_GREY)
+            for column, (image, slot) in enumerate(row.patches[:examples]):
+                patch = cut_out(images[image], regions[image, slot])
+                canvas.image(patch, x + _CAPTION + column * step, y, tile)
+            left = x + _CAPTION + examples * step + _GAP
+            for line, label in enumerate(np.argsort(-row.classes, kind="stable")[:3]):
+                if share := row.classes[label]:
+                    canvas.text(f"{share:.0%}", left, y + 10 + 16 * line, color=_GREY)
+                    canvas.text(class_names[label], left + 38, y + 10 + 16 * line, votes - 38)
+    return canvas.figure
+
+
+def explanation(title: str, views: Mapping[str, np.ndarray], examples: Sequence[Any]) -> Figure:
+    """Show the captioned `views` of one picture, beside the most similar training pictures."""
+    tiles = [(image, [caption]) for caption, image in views.items()] + [
+        (x["image"], [x["label"], Path(x["file"]).name, f"similarity {x['similarity']:.2f}"])
+        for x in examples
+    ]
+    step, top = _PHOTO + _GAP, _MARGIN + _TITLE
+    canvas = Canvas(len(tiles) * step + 2 * _MARGIN, top + _PHOTO + 3 * _SMALL_LINE + _MARGIN)
+    canvas.text(title, _MARGIN, _MARGIN, len(tiles) * step, size=12)
+    for (image, lines), x in zip(tiles, itertools.count(_MARGIN, step)):
+        canvas.image(image, x, top, _PHOTO)
+        for line, y in zip(lines, itertools.count(top + _PHOTO + 10, _SMALL_LINE)):
+            canvas.text(line, x, y, _PHOTO)
     return canvas.figure
 
 

@@ -18,7 +18,7 @@ import platformdirs
 
 from keras_gmpcaps.utils import files
 
-LIMIT = 2 * 10**9  # bytes, beyond which the files that were used longest ago are deleted
+LIMIT = 10 * 10**9  # bytes, beyond which the files that were used longest ago are deleted
 _NOTES = "notes.json"
 _PATH_KEYS = "start_from", "backbone_weights"
 Fields = dict[str, Any]

@@ -42,6 +42,8 @@ _ADDED_SINCE: dict[str, Any] = {
     "start_alike": False,
     "dropout": 0.0,
     "guides": True,
+    "num_parts": 0,
+    "part_prototypes": 1,
 }
 _FORMER_EM = "keras_gmpcaps>LogisticEM"  # what "em" computed
 _DEFAULTS = _ALWAYS_WRITTEN | _WRITTEN_IF_SET | _ADDED_SINCE

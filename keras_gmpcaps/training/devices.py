@@ -5,14 +5,13 @@ A batch that several devices share gives the result that one device would give.
 
 import contextlib
 import functools
-import os
 from collections.abc import Iterator
 from typing import Any
 
 import keras
 
 from keras_gmpcaps.models import probes
-from keras_gmpcaps.ops.backend import dtype_policy, local_devices, on_cpu
+from keras_gmpcaps.ops.backend import dtype_policy, has_onednn, local_devices, on_cpu
 from keras_gmpcaps.utils import machine
 
 
@@ -104,9 +103,7 @@ def _replicas(devices: tuple[str, ...]) -> Replicas:
 @contextlib.contextmanager
 def precision(wants_mixed: bool) -> Iterator[bool]:
     """Make the layers inside in mixed precision, if that is wanted and faster. Yield whether."""
-    # A CPU's matrix units are reached through oneDNN. Without them, bfloat16 is far slower.
-    has_onednn = {"tensorflow": os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0", "torch": True}
-    on_this_cpu = machine.has_amx() and has_onednn.get(keras.backend.backend(), False)
+    on_this_cpu = machine.has_amx() and has_onednn()
     is_mixed = wants_mixed and (on_this_cpu if on_cpu() else _gpu_has_bfloat16())
     with dtype_policy("mixed_bfloat16" if is_mixed else keras.config.dtype_policy()):
         yield is_mixed

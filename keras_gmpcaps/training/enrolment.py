@@ -113,7 +113,7 @@ def add_classes(
     probabilities = ClassProbabilities(probes.counts(network.model), competition=0)
     head = keras.Sequential([keras.Input(shape), copy, CapsuleLength(), *sharpening, probabilities])
     copy.set_weights(routed.get_weights())
-    if recipe.head.cached_layer:  # its old prototypes have learned more than the statistics hold
+    if recipe.head.is_cached:  # its old prototypes have learned more than the statistics hold
         copy.kernel.constraint = _FreezeFirst(routed.get_weights()[0][:, : sum(old.counts)])
 
     def batch(index: int) -> tuple[np.ndarray, np.ndarray]:
@@ -121,7 +121,7 @@ def add_classes(
         labels = rng.integers([0] * _ANY + [first_new] * _NEW, len(memory.means), dtype="int32")
         return memory.sample_features(labels, rng).reshape(-1, *shape), labels
 
-    rate = _CACHED_RATE if recipe.head.cached_layer else _RATE
+    rate = _CACHED_RATE if recipe.head.is_cached else _RATE
     brief = recipe.replace(learning_rate=rate, schedule="cosine")
     head.compile(optimizer(brief, _STEPS), network.loss())
     progress.say(f"Training the class layer for {len(memory.means):,} classes.")

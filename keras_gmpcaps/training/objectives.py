@@ -94,7 +94,7 @@ class Subclasses(Objective):
 
     def trainer(self, network: Network, model: keras.Model, train: Split, steps: int) -> Any:
         weight, start = 1.0, model.inputs[0]
-        if network.recipe.head.cached_layer:  # small subclasses only cost such a head accuracy
+        if network.recipe.head.is_cached:  # small subclasses only cost such a head accuracy
             size = len(train) / sum(probes.counts(network.model))
             weight = float(np.clip(size / _IMAGES_A_UNIT, _LIGHTEST, _HEAVIEST))
         start = start if model is network.model else network.cached_features

@@ -11,12 +11,12 @@ from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.datasets.arrays import NOTHING
 from keras_gmpcaps.models import Network
 from keras_gmpcaps.models.engine import KerasEngine, engine_for
+from keras_gmpcaps.models.feature_cache import FeatureCache, HeadInputs
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.tasks.batches import Batches, steps_per_epoch
 from keras_gmpcaps.training import callbacks as ours
 from keras_gmpcaps.training import devices, objectives
 from keras_gmpcaps.training.checkpoints import Checkpoint, RunState
-from keras_gmpcaps.training.feature_cache import FeatureCache
 from keras_gmpcaps.training.plan import Stage
 from keras_gmpcaps.utils.progress import Progress
 
@@ -62,8 +62,13 @@ class Trainer:
         self._steps = [x.recipe.epochs * steps_per_epoch(x.recipe, len(y)) for x, y in stages]
 
     @functools.cached_property
-    def cache(self) -> FeatureCache:
-        return FeatureCache(self._stages[0][0].recipe, self._progress)
+    def cache(self) -> HeadInputs:
+        """Its backbone and parts are those of every stage that trains on cached features."""
+        stage, train = self._stages[0]
+        model = Network.initial(stage.recipe.replace(num_prototypes=1)).model
+        inputs = HeadInputs(FeatureCache(model, self._progress), model)
+        inputs.find_parts(train.images)
+        return inputs
 
     def run(self, callbacks: Callbacks = (), start: keras.Model | None = None) -> list[Trained]:
         """Do the epochs that the checkpoints lack. `callbacks` watch the main stage."""
@@ -74,9 +79,7 @@ class Trainer:
         return results
 
     def engine(self, network: Network, cached: bool) -> KerasEngine:
-        if cached:
-            return KerasEngine(network.model, (network.cached_features, self.cache))
-        return engine_for(network.model)
+        return KerasEngine(network.model, self.cache) if cached else engine_for(network.model)
 
     def _train(self, number: int, earlier: KerasEngine | None, callbacks: Callbacks) -> Trained:
         stage, train = self._stages[number]
@@ -144,12 +147,14 @@ class Trainer:
         return recipe, recipe.task.batches(recipe, inputs, stage.name, weights)
 
     def _network(self, stage: Stage, recipe: Recipe, earlier: KerasEngine | None) -> Network:
-        network = Network.initial(recipe, self.cache.backbone if stage.cached else None)
+        network = Network.initial(recipe, self.cache.features.backbone if stage.cached else None)
         stage.objective.prepare(network)
         if earlier and stage.inherits == "everything":
             network.copy_from(earlier.model)
         elif earlier:  # the cut of the paper's Figure 2
             network.backbone.set_weights(earlier.model.get_layer("backbone").get_weights())
+        if stage.cached and self.cache.parts:
+            network.model.get_layer("parts").set_weights(self.cache.parts.get_weights())
         return network
 
 

@@ -14,9 +14,20 @@ def cores() -> int:
 
 
 def has_amx() -> bool:
-    """Whether the CPU has Intel's matrix units for bfloat16. Only Linux is asked."""
+    """Whether the CPU has Intel's matrix units for bfloat16."""
+    return "amx_bf16" in _cpu_info()
+
+
+def has_bfloat16() -> bool:
+    """Whether the CPU multiplies in bfloat16: Intel's since Cooper Lake, and AMD's since Zen 4."""
+    return "avx512_bf16" in _cpu_info()
+
+
+@functools.cache
+def _cpu_info() -> str:
+    """Only Linux is asked."""
     info = Path("/proc/cpuinfo")
-    return info.exists() and "amx_bf16" in info.read_text()
+    return info.read_text() if info.exists() else ""
 
 
 @functools.cache
