@@ -21,10 +21,10 @@ from keras_gmpcaps.models.engine import KerasEngine, engine_for
 from keras_gmpcaps.prototypes.parts import enlarged
 from keras_gmpcaps.recipes import Recipe
 
-_MAPS = "map", "probe", "centre", "random"
+_MAPS = "map", "probe", "smoothed_probe", "centre", "random"
 METRICS = (
     *("accuracy", "keypoints_nmi"),
-    *(f"{figure}_{name}" for figure in ("in_box", "peak") for name in _MAPS[:3]),
+    *(f"{figure}_{name}" for figure in ("in_box", "peak") for name in _MAPS[:-1]),
     *(f"greyed_{name}" for name in ("nothing", *_MAPS)),
 )
 _BOXES = {"birds": "birds-whole/boxes.csv", "steel": "steel-boxes.csv"}
@@ -76,8 +76,9 @@ def _of_photos(folder: Path, name: str, path: Path, recipe: Recipe) -> Metrics:
         x, y, width, height = _area(test, index)[1]
         inside[index, y : y + height, x : x + width] = True
     probed = _probe_maps(engine, Dataset(data.train, test))
-    maps = _maps({"map": found.evidence, "probe": probed}, inside)
-    for key in _MAPS[:3]:
+    tapered = ops.convert_to_numpy(smoothed(ops.convert_to_tensor(probed), beyond=0))
+    maps = _maps({"map": found.evidence, "probe": probed, "smoothed_probe": tapered}, inside)
+    for key in _MAPS[:-1]:
         positive, peaks = maps[key].clip(0), maps[key].reshape(len(test), -1).argmax(axis=1)
         shares = (positive * boxes).sum(axis=(1, 2)) / (positive.sum(axis=(1, 2)) + 1e-30)
         metrics[f"in_box_{key}"] = shares.mean()
@@ -105,7 +106,7 @@ def _area(split: Split, index: int) -> tuple[tuple[int, int], np.ndarray]:
 
 
 def _probe_maps(engine: KerasEngine, data: Dataset) -> np.ndarray:
-    """Each patch's term in the answer of logistic regression on both tokens, smoothed as ours."""
+    """Each patch's term in the answer of logistic regression on both tokens."""
     assert engine.cache
     cache = engine.cache.features
     train, keys = cache.means(cache.keys(data.train.images)), cache.keys(data.test.images)
@@ -113,8 +114,7 @@ def _probe_maps(engine: KerasEngine, data: Dataset) -> np.ndarray:
     probe = LogisticRegression(C=0.01, max_iter=1000).fit((train - mean) / scale, data.train.labels)
     weights = probe.coef_[probe.predict((cache.means(keys) - mean) / scale)] / scale
     weights[:, weights.shape[1] // 2 :] = 0  # the class token has no place
-    terms = np.einsum("brcd,bd->brc", cache.maps(keys) - mean, weights)
-    return ops.convert_to_numpy(smoothed(ops.convert_to_tensor(terms, "float32")))
+    return np.einsum("brcd,bd->brc", cache.maps(keys) - mean, weights).astype("float32")
 
 
 def _maps(coarse: dict[str, np.ndarray], inside: np.ndarray) -> dict[str, np.ndarray]:

@@ -99,8 +99,9 @@ class PatchRouting(FullPrecisionLayer):
             ends = ops.stack([token, ops.mean(patches, axis=1)], axis=1)
             cosines = _cosines(patches, ops.transpose(_unit(ends), (0, 2, 1)))
             logits = _FOCUS * (cosines[:, :, 0] - cosines[:, :, 1])
-            if len(features.shape) == 4:  # a lone patch that stands out is an artefact
-                grid = smoothed(ops.reshape(logits, ops.shape(features)[:3]))
+            if len(features.shape) == 4:  # what stands out alone, or at the edge, is an artefact
+                grid = ops.reshape(logits, ops.shape(features)[:3])
+                grid = smoothed(grid) + ops.log(smoothed(ops.ones_like(grid), beyond=0))
                 logits = ops.reshape(grid, ops.shape(logits))
         weights = ops.softmax(logits, axis=1)
         own = patches - _summed(weights, patches)[:, None]
@@ -136,10 +137,13 @@ class PatchRouting(FullPrecisionLayer):
         return super().get_config() | {key: getattr(self, key) for key in keys}
 
 
-def smoothed(maps: Tensor) -> Tensor:
-    """`(b, rows, columns)` under a 3x3 binomial filter. Repeating the edge keeps the sum."""
+def smoothed(maps: Tensor, beyond: float = 1) -> Tensor:
+    """`(b, rows, columns)` under a 3x3 binomial filter.
+
+    Beyond the edge lies `beyond` times its value. With 1, the sum stays as it is.
+    """
     for _ in range(2):
-        padded = ops.concatenate([maps[:, :1], maps, maps[:, -1:]], axis=1)
+        padded = ops.concatenate([beyond * maps[:, :1], maps, beyond * maps[:, -1:]], axis=1)
         maps = ops.transpose((padded[:, :-2] + 2 * maps + padded[:, 2:]) / 4, (0, 2, 1))
     return maps
 
