@@ -11,7 +11,7 @@ from . import (
     tuning,
     zoo,
 )
-from .auditing import audit
+from .audits import audit
 from .inference import Classifier, predict
 from .losses import CompetitiveCrossEntropy, MarginLoss
 from .models import capsnet, capsule_head, gmp_capsnet

@@ -122,7 +122,11 @@ def _recipe_of(model: keras.Model, given: str | Path | Recipe) -> Recipe:
         recipe = fine_tuning.recipe_for_classes(recipe, about["class_names"])
     if about and not isinstance(given, Recipe):  # it may have been built with other keys
         recipe = recipe.replace(
-            class_names=about["class_names"], preprocessing=about["preprocessing"]
+            **{
+                key: about[key]
+                for key in ("class_names", "kind_names", "preprocessing")
+                if key in about
+            }
         )
     wanted = recipe.num_prototypes
     differs = wanted == "auto" or not np.array_equal(counts, np.resize(wanted, len(counts)))

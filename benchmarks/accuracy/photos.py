@@ -1,5 +1,6 @@
 """A capsule head on a frozen backbone: beside logistic regression, and among unknown classes."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from pathlib import Path
@@ -51,8 +52,8 @@ def jobs(seed: int, folder: Path | None) -> Iterator[Job]:
     ours = inputs.recipe("photos", seed)
     for name, path in find(folder).items():
         rows = [(size, method, ours) for size in _SIZES for method in ("gmp", *_PROBES)]
-        if name == "cifar":
-            rows += [("kinds", x, ours.replace(num_prototypes=_FINE)) for x in ("gmp", "kmeans")]
+        if name in ("cifar", "cropped_birds"):
+            rows += [("kinds", x, ours) for x in ("gmp", "gmp_untold", "kmeans")]
         elif name in ("flowers", "steel"):
             rows += [("all", "images_gmp", inputs.recipe("photos_from_scratch", seed))]
         for protocol, method, recipe in rows:
@@ -102,6 +103,9 @@ def _load(recipe: Recipe, path: Path) -> tuple[tuple[str, ...], Dataset]:
 
 def _measure(path: Path, protocol: str, method: str, recipe: Recipe) -> Metrics:
     recipe, data = draw(recipe, path, _SIZES.get(protocol))
+    if protocol == "kinds":
+        recipe, data, fine = _coarse(recipe, data, path)
+        recipe = recipe.replace(num_prototypes="auto") if method == "gmp_untold" else recipe
     metrics, labels = {}, data.test.labels
     if method in _PROBES:
         found = _logistic(recipe, data, _PROBES[method])
@@ -114,11 +118,20 @@ def _measure(path: Path, protocol: str, method: str, recipe: Recipe) -> Metrics:
         found = Predictions(outputs.class_id, own.argmax(axis=1))
         metrics["calibration_error"] = calibration_error(outputs.probabilities, labels)
     if protocol == "kinds":
-        with np.load(path) as archive:
-            fine = archive["fine_test"].ravel()
-        table = subclasses.contingency(_FINE * labels + found.clusters, fine)
+        table = subclasses.contingency((found.clusters.max() + 1) * labels + found.clusters, fine)
         metrics["kinds_recovered"] = subclasses.clustering_accuracy(table)
     return metrics | {"accuracy": float(np.mean(found.labels == labels))}
+
+
+def _coarse(recipe: Recipe, data: Dataset, path: Path) -> tuple[Recipe, Dataset, np.ndarray]:
+    """Return the true counts, the data under coarse labels, and the test images' fine ones."""
+    if path.suffix == ".npz":
+        with np.load(path) as archive:
+            return recipe.replace(num_prototypes=_FINE), data, archive["fine_test"].ravel()
+    last_words = [name.rpartition("_")[2] for name in recipe.class_names]
+    names, coarse, counts = np.unique(last_words, return_inverse=True, return_counts=True)
+    relabelled = data.map(lambda x: dataclasses.replace(x, labels=coarse[x.labels].astype("int32")))
+    return recipe.replace(class_names=names, num_prototypes=counts), relabelled, data.test.labels
 
 
 def features(recipe: Recipe, images: np.ndarray) -> np.ndarray:
@@ -150,7 +163,10 @@ def _logistic(recipe: Recipe, data: Dataset, halves: list[int]) -> Predictions:
 
 def _kmeans(recipe: Recipe, data: Dataset) -> Predictions:
     """Cluster centred features of unit length, which suit k-means better than the raw ones."""
-    of, counts = functools.partial(features, recipe), [_FINE] * len(recipe.class_names)
+    of, counts = (
+        functools.partial(features, recipe),
+        np.resize(recipe.num_prototypes, len(recipe.class_names)).tolist(),
+    )
     origin = of(data.train.images).mean(axis=0)
     return subclasses.kmeans(data, lambda x: normalize(of(x) - origin), counts, recipe.seed)
 

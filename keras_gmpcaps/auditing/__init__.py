@@ -1,5 +1,1 @@
-"""What a model says about labelled images: their subclasses, and what needs a second look."""
-
-from keras_gmpcaps.auditing.writing import audit
-
-__all__ = ["audit"]
+"""Finds what is wrong with labelled pictures, from arrays alone, and writes the review page."""

@@ -316,17 +316,19 @@ def prototypes(
 
 @command
 def audit(
-    model: Model,
+    model: Annotated[str, Argument(help="A recipe such as photos_gmp, or any trained model.")],
     out: Annotated[Path, Option(help="The folder for index.html and images.csv.")],
     data: Data = None,
+    decisions: Decisions = None,
     skip_bad: SkipBad = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a page on each class's kinds, likely wrong labels and duplicates."""
-    from keras_gmpcaps.auditing import writing
+    """Find shortcuts, wrong labels, copies and junk, and write a page to review them."""
+    from keras_gmpcaps import audits
 
-    printing.audit(writing.audit(model, data, out, overwrite=overwrite, skip_bad=skip_bad))
-    print(f"Saved {out / writing.PAGE} and {out / writing.TABLE}")
+    options: dict[str, Any] = {"decisions": decisions, "overwrite": overwrite, "skip_bad": skip_bad}
+    printing.audit(audits.audit(model, data, out, **options))
+    print(f"Saved {out / audits.page.PAGE} and {out / audits.TABLE}")
 
 
 @command

@@ -22,6 +22,15 @@ if TYPE_CHECKING:
 
 # The backends read these when they start.
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "GRPC_VERBOSITY": "ERROR", "GLOG_minloglevel": "2"}
+_FINDINGS = {
+    "minority": "Pictures that a shortcut misleads on",
+    "likely_wrong_labels": "Likely wrong labels",
+    "duplicates": "Copies",
+    "outliers": "Pictures that do not belong",
+    "spoiled": "Spoiled pictures",
+    "often_wrong_kinds": "Kinds that are often wrong",
+    "rare_kinds": "Rare kinds",
+}
 
 
 @contextlib.contextmanager
@@ -100,6 +109,10 @@ def run(entry: "Entry") -> None:
         held_out = "" if x.val_accuracy is None else f"; held out {x.val_accuracy:.2%}"
         print(f"Stage {x.stage}: {x.network}, {size}{held_out}")
     show(entry.recipe.task.describe_run(metrics))
+    if metrics.reweighted:
+        from keras_gmpcaps.auditing import reweighting
+
+        show(reweighting.describe(metrics.reweighted))
     if metrics.skipped:
         print(f"Bad files skipped: {len(metrics.skipped):,}")
     if metrics.enrolled:
@@ -130,10 +143,14 @@ def audit(result: Mapping[str, Any]) -> None:
         note(f"Warning: Skipped: {bad['error']}")
     seen = "not recorded" if result["trained_on"] is None else f"{result['trained_on']:,}"
     print(f"Images: {result['images']:,} (trained on: {seen})")
-    print(f"Kinds that are often wrong: {result['often_wrong_kinds']:,}")
-    print(f"Rare kinds: {result['rare_kinds']:,}")
-    print(f"Likely wrong labels: {result['likely_wrong_labels']:,}")
-    print(f"Duplicates across the split: {result['duplicates']:,}")
+    for x in result["shortcuts"]:
+        pictures = f"{x['images']:,} pictures of {x['label']} look like those of {x['taken_for']}"
+        show([f"Shortcut: {pictures}, and are {x['accuracy']:.0%} right"])
+    for key, title in _FINDINGS.items():
+        print(f"{title}: {'not checked' if result[key] is None else format(result[key], ',')}")
+    print(f"Out-of-fold accuracy: {result['accuracy']:.1%}")
+    for x in result["groups"][:1]:
+        show([f"  Worst group: {x['group']}, with {x['accuracy']:.1%} of {x['images']:,} images"])
 
 
 def answers(

@@ -202,15 +202,19 @@ def find_groups(split: Split, *more: np.ndarray) -> np.ndarray:
 
     They are copies, pages of one file, or alike in `groups` or in any of `more` columns.
     """
-    from scipy.sparse import coo_array, csgraph
-
     files = None if split.files is None else [re.sub(r"#\d+$", "", str(x)) for x in split.files]
     links = [duplicates.within(split.images)]
     for column in (np.asarray(x, str) for x in (files, split.groups, *more) if x is not None):
         _, first, places = np.unique(column, return_index=True, return_inverse=True)
         links.append(np.stack([np.arange(len(split)), first[places]])[:, column != ""])
-    pairs = np.concatenate(links, axis=1)
-    graph = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(len(split),) * 2)
+    return components(np.concatenate(links, axis=1), len(split))
+
+
+def components(pairs: np.ndarray, count: int) -> np.ndarray:
+    """Return a number for each of `count` examples, which those share that `(2, pairs)` link."""
+    from scipy.sparse import coo_array, csgraph
+
+    graph = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(count, count))
     return csgraph.connected_components(graph, directed=False)[1]
 
 

@@ -54,6 +54,7 @@ class Classifier:
     Attributes:
         model: The Keras model.
         class_names: In the order of its outputs.
+        kind_names: By class name and prototype, for the kinds that were given names.
         recipe: The settings of a model folder, or else None.
         memory: Its class statistics, if it was trained with `remember`.
     """
@@ -74,6 +75,8 @@ class Classifier:
         fields = {"input_shape": engine.input_shape, "preprocessing": self.task.preprocessing}
         fields |= engine.about | ({"preprocessing": preprocessing} if preprocessing else {})
         carried = fields.pop("class_names", None)
+        kinds = fields.pop("kind_names", ())
+        self.kind_names = {(x, n): kind for x, n, kind in (recipe.kind_names if recipe else kinds)}
         self.spec = recipe or parsing.convert(fields, InputSpec, "Invalid argument")
         names = recipe.class_names if recipe else carried if class_names is None else class_names
         self.is_named = names is not None
@@ -221,7 +224,11 @@ class Classifier:
 
     def columns(self, top_k: int = 1, rejects: bool = False) -> list[str]:
         """Return all keys that one of its rows can have."""
-        further = ["nearest", "resemblance", "threshold"] * rejects
+        further = ["kind"] * bool(self.kind_names) + [
+            "nearest",
+            "resemblance",
+            "threshold",
+        ] * rejects
         return self.task.columns(min(top_k, len(self.class_names))) + further
 
     def refusal_threshold(
@@ -299,6 +306,8 @@ class Classifier:
             for row, own in zip(rows, similarity.tolist(), strict=True):
                 row.update(nearest=row["label"], resemblance=own, threshold=threshold)
                 row.update({} if own >= threshold else {"label": None, "prototype": None})
+        for row in rows if self.kind_names else ():
+            row["kind"] = self.kind_names.get((row["label"], row["prototype"]))
         return rows
 
     def _open(self, data: Data | None) -> Source:

@@ -91,19 +91,7 @@ class PatchRouting(FullPrecisionLayer):
 
     def route(self, features: Tensor) -> Routed:
         """Returns the couplings and the winners, for features in float32."""
-        d = self.centres.shape[1]
-        x = ops.reshape(features, (ops.shape(features)[0], -1, features.shape[-1]))
-        patches, token = x[:, :, :d], x[:, 0, d:] if self.has_token else None
-        logits = ops.zeros_like(patches[:, :, 0])
-        if self.has_token:
-            ends = ops.stack([token, ops.mean(patches, axis=1)], axis=1)
-            cosines = _cosines(patches, ops.transpose(_unit(ends), (0, 2, 1)))
-            logits = _FOCUS * (cosines[:, :, 0] - cosines[:, :, 1])
-            if len(features.shape) == 4:  # what stands out alone, or at the edge, is an artefact
-                grid = ops.reshape(logits, ops.shape(features)[:3])
-                grid = smoothed(grid) + ops.log(smoothed(ops.ones_like(grid), beyond=0))
-                logits = ops.reshape(grid, ops.shape(logits))
-        weights = ops.softmax(logits, axis=1)
+        patches, token, weights = weigh_patches(features, self.has_token)
         own = patches - _summed(weights, patches)[:, None]
         shares = ops.softmax(_CHOICE * _cosines(own, ops.transpose(_unit(self.centres))), axis=2)
         couplings = weights[..., None] * shares
@@ -135,6 +123,23 @@ class PatchRouting(FullPrecisionLayer):
     def get_config(self) -> dict[str, Any]:
         keys = "num_parts", "num_prototypes", "has_token"
         return super().get_config() | {key: getattr(self, key) for key in keys}
+
+
+def weigh_patches(features: Tensor, has_token: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the patches `(b,n,d)`, any token, and the patches' weights, which sum to one."""
+    d = features.shape[-1] // (1 + has_token)
+    x = ops.reshape(features, (ops.shape(features)[0], -1, features.shape[-1]))
+    patches, token = x[:, :, :d], x[:, 0, d:] if has_token else None
+    logits = ops.zeros_like(patches[:, :, 0])
+    if has_token:
+        ends = ops.stack([token, ops.mean(patches, axis=1)], axis=1)
+        cosines = _cosines(patches, ops.transpose(_unit(ends), (0, 2, 1)))
+        logits = _FOCUS * (cosines[:, :, 0] - cosines[:, :, 1])
+        if len(features.shape) == 4:  # what stands out alone, or at the edge, is an artefact
+            grid = ops.reshape(logits, ops.shape(features)[:3])
+            grid = smoothed(grid) + ops.log(smoothed(ops.ones_like(grid), beyond=0))
+            logits = ops.reshape(grid, ops.shape(logits))
+    return patches, token, ops.softmax(logits, axis=1)
 
 
 def smoothed(maps: Tensor, beyond: float = 1) -> Tensor:

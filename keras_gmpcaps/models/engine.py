@@ -66,11 +66,11 @@ class KerasEngine:
 
     @property
     def about(self) -> dict[str, Any]:
-        """The `class_names`, `preprocessing` and `white_level` that the model carries, if any."""
+        """The names, `preprocessing` and `white_level` that the model carries, if any."""
         head = probes.head(self.model)
         about = dict(next((x.about for x in probes.of_type(head, PixelScaling)), {}))
         # Layers of a user's own above ours give other classes, and below ours take other input.
-        keys = ["class_names"] * (about.get("name") == head.name)
+        keys = ["class_names", "kind_names"] * (about.get("name") == head.name)
         keys += ["preprocessing", "white_level"] * (head is self.model)
         return {key: about[key] for key in keys if key in about}
 

@@ -5,13 +5,16 @@ import functools
 import hashlib
 import sqlite3
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import keras
 import numpy as np
 
-from keras_gmpcaps.datasets.arrays import content_hashes
+from keras_gmpcaps.auditing.examples import Examples
+from keras_gmpcaps.datasets.arrays import Split, content_hashes
+from keras_gmpcaps.layers.patches import weigh_patches
 from keras_gmpcaps.models import inputs
 from keras_gmpcaps.ops.backend import Runner
 from keras_gmpcaps.store import cache
@@ -41,10 +44,14 @@ class FeatureCache:
         self.path = cache.features_file(_digest(self.backbone))
         output = inputs.features(images := inputs.image_input(model.input_shape[1:]), self.backbone)
         self._shape, self._compute = output.shape[1:], Runner(keras.Model(images, output))
-        self._width = self._shape[2] // (1 + inputs.has_token(output))  # of a position's own
+        self._hashed: dict[int, list[int]] = {}
+        self._has_token = inputs.has_token(output)
+        self._width = self._shape[2] // (1 + self._has_token)  # of a position's own
 
     def keys(self, images: np.ndarray) -> list[int]:
         """Return the images' keys, after computing the features of those that are new."""
+        if id(images) in self._hashed:  # a run asks about the same arrays again and again
+            return self._hashed[id(images)]
         keys = content_hashes(images).view("int64").tolist()
         try:
             self._complete(images, keys)
@@ -53,6 +60,8 @@ class FeatureCache:
             self._temporary = tempfile.TemporaryDirectory()
             self.path = Path(self._temporary.name, self.path.name)
             self._complete(images, keys)
+        self._hashed[id(images)] = keys
+        weakref.finalize(images, self._hashed.pop, id(images))
         return keys
 
     def means(self, keys: Sequence[int]) -> np.ndarray:
@@ -62,6 +71,18 @@ class FeatureCache:
             for index, key in enumerate(keys):
                 means[index] = np.frombuffer(_find(database, "means", key)[1], "float32")
         return means
+
+    def examples(self, split: Split) -> Examples:
+        """Return labelled images as the audit's finders read them."""
+        means = self.means(self.keys(split.images))
+        return Examples(split, means, is_pretrained=True, has_token=self._has_token)
+
+    def weighted_patches(self, images: np.ndarray) -> np.ndarray:
+        """Return `(count, rows, columns, d)`: each patch's own features, times its weight."""
+        maps = self.maps(self.keys(images))
+        weights = weigh_patches(keras.ops.convert_to_tensor(maps), self._has_token)[2]
+        weights = keras.ops.convert_to_numpy(weights).reshape(*maps.shape[:3], 1)
+        return weights * maps[..., : self._width]
 
     def maps(self, keys: Sequence[int]) -> np.ndarray:
         """Return `(count, rows, columns, channels)`. Ask for a few dozen at a time."""

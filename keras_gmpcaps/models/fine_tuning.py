@@ -35,7 +35,8 @@ def recipe_for_classes(recipe: Recipe, class_names: Sequence[str]) -> Recipe:
     """Return the recipe of a trained network under a fresh class layer."""
     counts = recipe.num_prototypes
     recipe = recipe.replace(num_prototypes=max(counts)) if isinstance(counts, tuple) else recipe
-    own = {"dataset": None, "protocol": None, "description": "", "calibrate": False}
+    own: dict = {"dataset": None, "protocol": None, "description": "", "calibrate": False}
+    own["kind_names"] = ()
     if recipe.reads("guides"):  # the class layer is today's, whichever it replaces
         fresh = HeadKeys(input_shape=recipe.input_shape)
         own |= {key: getattr(fresh, key) for key in ("sharpness", "offset", "guides")}

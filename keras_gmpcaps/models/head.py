@@ -26,7 +26,7 @@ def capsule_head(
     *,
     num_prototypes: groups.Prototypes = 3,
     num_parts: int = 8,
-    part_prototypes: int = 3,
+    prototypes_per_part: int = 3,
     has_token: bool | None = None,
     routing: str | Routing = "dynamic",
     multi_label: bool = False,
@@ -53,7 +53,7 @@ def capsule_head(
         num_classes: Two or more.
         num_prototypes: Capsules for each class: one count, or a count for each class.
         num_parts: Parts in a picture. With 0, the positions are only averaged.
-        part_prototypes: Prototypes of each part.
+        prototypes_per_part: Prototypes of each part.
         has_token: Whether the second half of every position's channels is the whole picture's
             token. By default it is if `features` come straight from `dinov2_small`.
         routing: `"dynamic"` (Sabour et al. 2017), `"attention"`, `"em"`, `"uniform"`, or a
@@ -72,7 +72,7 @@ def capsule_head(
     x = features
     if num_parts and features.ndim > 2:
         has_token = inputs.has_token(features) if has_token is None else has_token
-        x = layers.PatchRouting(num_parts, part_prototypes, has_token, name="parts")(features)
+        x = layers.PatchRouting(num_parts, prototypes_per_part, has_token, name="parts")(features)
     x = FeatureCapsules(name="feature_capsules")(inputs.averaged(x))
     # A matrix's effect on a length is this much of its norm, whatever the number of features.
     reach = OFFSET_START / (STDDEV * math.sqrt(groups.positive("capsule_dim", capsule_dim)))

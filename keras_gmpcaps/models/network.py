@@ -20,7 +20,8 @@ from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
 
 _HDF5_OVERHEAD = 8192  # bytes for each array and layer, at most
-_CARRIED = "class_names", "preprocessing", "white_level"
+_UNTOLD = 3  # prototypes of a class
+_CARRIED = "class_names", "kind_names", "preprocessing", "white_level"
 
 
 class Network:
@@ -40,11 +41,8 @@ class Network:
                 "This recipe has no classes of its own. Pass --data with a folder that has a "
                 "folder of pictures for each class, or set `class_names`."
             )
-        if recipe.num_prototypes == "auto":
-            raise UserError(
-                "With num_prototypes=auto the counts are found in training, so there is no network "
-                "before it. Give the counts, which `discover` finds, or call `train`."
-            )
+        if recipe.num_prototypes == "auto":  # and no stage has found the counts
+            recipe = recipe.replace(num_prototypes=_UNTOLD)
         backbone = _backbone(recipe, None) if backbone is None else backbone
         model = pkgutil.resolve_name(recipe.head.build)(recipe, backbone)
         self.recipe, self.model = recipe, with_calibration(model) if recipe.calibrate else model

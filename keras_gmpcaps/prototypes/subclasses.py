@@ -1,143 +1,193 @@
-"""Finds each class's subclasses in features that were learned on these images.
+"""Finds each class's subclasses in its images' features.
 
-A class is cut into small clusters, and those that share many neighbours are merged.
+Features also vary with light, pose and background, and do so alike in every subclass. So the
+directions in which images vary within subclasses are discounted, and k-means is repeated.
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from keras_gmpcaps.prototypes import neighbours
+from keras_gmpcaps.prototypes.neighbours import sample, unit
+from keras_gmpcaps.utils import mapped
 
-Graph: TypeAlias = Any  # a symmetric sparse array of the edges between neighbours
-
-_MOST_CLUSTERS, _CLUSTER_SIZE = 50, 15  # a cluster has at least so many images, on average
-_VOTES = 5  # rounds
-_SEPARATE = 0.05  # two clusters are one subclass if more than this share of their edges join them
-_TRUSTED = 0.3  # of an image's neighbours must have its label
+_ROUNDS = 3
+_POOL, _LEAST_POOL = 20_000, 100  # images that are clustered: in all, and of each class
+_DIMENSIONS = 8  # of a class, at least
+_COUNTS = 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 18, 22, 27, 33, 40  # from which one is chosen
+_SMALLEST, _COUNTED = 12, 1000  # images: of a subclass on average, and that choose the count
+_LEAST_GAP, _COST, _POWER, _SLACK = 0.18, 0.1, 0.7, 0.04  # see `natural_count`
+_RARE = 0.2  # of a subclass, below which a dense island inside it is one of its own
+_NAMED = 0.3  # of its even share of the named images, which a subclass needs to have a name
 
 
 def find(
-    features: np.ndarray, labels: np.ndarray, wanted: Sequence[int | None]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each class's count, each image's subclass, and whether its label is trusted.
+    features: np.ndarray,
+    labels: np.ndarray,
+    wanted: Sequence[int | None],
+    trusted: np.ndarray | None = None,
+    names: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each class's count, and each image's subclass, numbered across all classes.
 
-    `wanted` has each class's count, or None to choose it. A class's commonest subclass comes first.
+    A class's commonest subclass comes first.
+
+    Args:
+        features: `(images, features)`.
+        labels: Each image's class.
+        wanted: Each class's count, or None to choose it. Names overrule it.
+        trusted: The images that shape the subclasses. The others only join one.
+        names: Each image's subclass where it is known, and else "". Each name becomes a subclass.
     """
-    trusted = neighbours.agreement(features, labels) >= _TRUSTED
-    counts, prototypes = np.zeros(len(wanted), "int32"), np.zeros(len(labels), "int32")
-    for label, count in enumerate(wanted):
-        own = labels == label
-        if trusted[own].sum() <= own.sum() / 2:  # too small or too hard a class to judge so
-            trusted[own] = True
-        subclasses = _of_class(features[own], trusted[own], count)
-        prototypes[own] = counts.sum() + subclasses
-        counts[label] = count or subclasses.max(initial=0) + 1
-    return counts, prototypes, trusted
+    trusted = np.ones(len(labels), bool) if trusted is None else trusted
+    members = [np.flatnonzero(labels == label) for label in range(len(wanted))]
+    most = max(_POOL // len(members), _LEAST_POOL)
+    pools = [sample(own[trusted[own]] if trusted[own].any() else own, most) for own in members]
+    origin = features[np.concatenate(pools)].mean(axis=0)
+    samples = [unit(features[pool] - origin) for pool in pools]
+    counts = [count or natural_count(x) for count, x in zip(wanted, samples, strict=True)]
+
+    found = [np.zeros(len(x), int) for x in samples]
+    for _ in range(_ROUNDS):
+        whitening, splitters = _whitening(samples, found), {}
+        for label, points in enumerate(unit(x @ whitening) for x in samples):
+            if (count := min(counts[label], _distinct(points))) > 1:
+                splitters[label] = _splitter(points, count)
+                found[label] = splitters[label].predict(points)
+
+    subclasses = np.zeros(len(labels), "int32")
+    for label, own in (x for x in enumerate(members) if len(x[1])):
+        blocks = (features[own[block]] for block in mapped.blocks(features[: len(own)]))
+        points = np.concatenate([unit((x - origin) @ whitening) for x in blocks])
+        clusters = splitters[label].predict(points) if label in splitters else 0 * own
+        if wanted[label] is None:
+            clusters = _with_islands(features[own], clusters, np.isin(own, pools[label]))
+        if is_named := names is not None and any(names[own]):
+            clusters = _by_names(points, clusters, np.asarray(names)[own])
+        subclasses[own] = commonest_first(clusters)
+        if is_named or wanted[label] is None:
+            counts[label] = subclasses[own].max() + 1
+    return np.array(counts, "int32"), subclasses + np.cumsum([0, *counts], dtype="int32")[labels]
 
 
-def sampling_weights(prototypes: np.ndarray, trusted: np.ndarray, balance: float) -> np.ndarray:
+def natural_count(points: np.ndarray, most: int = _COUNTS[-1], cost: float = _COST) -> int:
+    """Return the number of clusters, by the gap statistic (Tibshirani et al. 2001).
+
+    The gap is how much tighter the clusters are than those of one Gaussian of the same spread. It
+    never stops growing, since no class is Gaussian, so each count has a cost. The smallest count
+    that comes near the best is chosen, unless even the best has little gap.
+    """
+    from sklearn.cluster import KMeans
+    from sklearn.decomposition import PCA
+
+    points = points[sample(np.arange(len(points)), _COUNTED)]
+    if (most := min(most, _distinct(points) // _SMALLEST)) < 2:
+        return 1
+    real = PCA(min(_DIMENSIONS, *points.shape), random_state=0).fit_transform(points)
+    blobs = np.random.default_rng(0).normal(0, real.std(axis=0), (3, *real.shape))
+
+    def scatter(x: np.ndarray, count: int, tries: int) -> float:
+        return np.log(KMeans(count, n_init=tries, random_state=0).fit(unit(x)).inertia_ + 1e-9)
+
+    gaps: list[float] = []
+    for count in (x for x in _COUNTS if x <= most):
+        gaps.append(np.mean([scatter(x, count, 1) for x in blobs]) - scatter(real, count, 4))
+        gains = np.array(gaps) - cost * np.power(_COUNTS[: len(gaps)], _POWER)
+        if len(gaps) - gains.argmax() > 3:
+            break
+    if gaps[gains.argmax()] - gaps[0] < _LEAST_GAP:
+        return 1
+    return _COUNTS[1 + np.argmax(gains[1:] >= gains.max() - _SLACK)]
+
+
+def name_of(subclasses: np.ndarray, names: np.ndarray) -> dict[int, str]:
+    """Return the commonest name in each of one class's subclasses that has enough named images."""
+    found, is_named = {}, names != ""
+    for subclass in np.unique(subclasses[is_named]).tolist():
+        own = subclasses == subclass
+        if is_named[own].mean() >= _NAMED * is_named.mean():
+            given, counts = np.unique(names[own & is_named].astype(str), return_counts=True)
+            found[subclass] = str(given[counts.argmax()])
+    return found
+
+
+def sampling_weights(subclasses: np.ndarray, weights: np.ndarray, balance: float) -> np.ndarray:
     """Return how often to draw each image. A `balance` of 1 draws all subclasses equally."""
-    sizes = np.bincount(prototypes, trusted)[prototypes]
-    return trusted * np.maximum(sizes, 1) ** -balance
+    sizes = np.bincount(subclasses, weights > 0)[subclasses]
+    return weights * np.maximum(sizes, 1) ** -balance
 
 
-def _of_class(features: np.ndarray, trusted: np.ndarray, count: int | None) -> np.ndarray:
-    """A sample of the trusted images is clustered. Any other takes the subclass of its nearest."""
-    subclasses = np.zeros(len(features), "int32")
-    if count == 1 or trusted.sum() < 2:
-        return subclasses
-    points = neighbours.directions(features)
-    chosen = neighbours.sample(np.flatnonzero(trusted), neighbours.LARGEST_POOL)
-    subclasses[chosen] = commonest_first(_cluster(points[chosen], count))
-    if len(others := np.setdiff1d(np.arange(len(points)), chosen)):
-        subclasses[others] = subclasses[
-            chosen[neighbours.nearest(points[others], points[chosen], 1)[1][:, 0]]
-        ]
-    return subclasses
+def commonest_first(clusters: np.ndarray) -> np.ndarray:
+    return np.argsort(np.argsort(-np.bincount(clusters), kind="stable"))[clusters]
 
 
-def _cluster(points: np.ndarray, count: int | None) -> np.ndarray:
-    graph = _graph(points)
-    clusters = _small_clusters(points, graph, count or 1)
-    natural = _joined_while_linked(graph, clusters)
-    # A recipe that was saved with the counts found thus finds the same subclasses again.
-    if count is None or count <= natural.max() + 1:
-        return _joined_by_distance(points, natural, count or len(points))
-    return _joined_to(graph, clusters, count)
-
-
-def _graph(points: np.ndarray) -> Graph:
+def centres(points: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Return the mean of each cluster from 0 to the last, or zeros where it is empty."""
     from scipy import sparse
 
-    size, ends = len(points), neighbours.around(points, len(points))[1]
-    starts = np.arange(size).repeat(ends.shape[1])
-    directed = sparse.csr_array((np.ones(ends.size), (starts, ends.ravel())), (size, size))
-    return directed + directed.T
+    shares = (1 / np.bincount(clusters)[clusters]).astype(points.dtype)
+    return sparse.csr_array((shares, (clusters, np.arange(len(clusters))))) @ points
 
 
-def _small_clusters(points: np.ndarray, graph: Graph, fewest: int) -> np.ndarray:
-    """k-means, and then neighbours' votes, which move each border to where the graph is thin."""
+def _distinct(points: np.ndarray) -> int:
+    return len({row.tobytes() for row in points.round(4) + 0.0})
+
+
+def _whitening(samples: list[np.ndarray], found: list[np.ndarray]) -> np.ndarray:
+    """It evens out the scatter within the subclasses, and less so the fewer images there are."""
+    groups = (x[own == k] for x, own in zip(samples, found, strict=True) for k in np.unique(own))
+    residuals = np.concatenate([x - x.mean(axis=0) for x in groups])
+    variances, axes = np.linalg.eigh(residuals.T @ residuals)
+    floor = (1 + len(axes) / len(residuals)) * variances.mean() + 1e-9
+    return axes / np.sqrt(variances + floor)
+
+
+def _splitter(points: np.ndarray, count: int) -> Any:
     from sklearn.cluster import KMeans
+    from sklearn.decomposition import PCA
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import Normalizer
 
-    count = max(min(_MOST_CLUSTERS, len(points) // _CLUSTER_SIZE), fewest)
-    count = min(count, len(np.unique(points.round(3), axis=0)))
-    clusters = _renumbered(KMeans(count, n_init=1, random_state=0).fit_predict(points))
-    for _ in range(_VOTES):
-        voted = _renumbered((graph @ _members(clusters)).argmax(axis=1))
-        if voted.max() + 1 >= fewest:
-            clusters = voted
+    axes = PCA(min(max(_DIMENSIONS, count), *points.shape), random_state=0)
+    return make_pipeline(axes, Normalizer(), KMeans(count, n_init=10, random_state=0)).fit(points)
+
+
+def _with_islands(features: np.ndarray, clusters: np.ndarray, is_pooled: np.ndarray) -> np.ndarray:
+    """Split rare subclasses off, which k-means spends no centre on."""
+    from sklearn.cluster import HDBSCAN
+    from sklearn.decomposition import PCA
+
+    for cluster in np.unique(clusters):
+        own = np.flatnonzero(clusters == cluster)
+        pooled = is_pooled[own]
+        if _RARE * _distinct(features[own[pooled]]) < _SMALLEST:
+            continue
+        points = PCA(min(_DIMENSIONS, features.shape[1]), random_state=0).fit_transform(
+            features[own]
+        )
+        islands = (
+            HDBSCAN(_SMALLEST, copy=False).fit_predict(points[pooled]) + 1
+        )  # 0 is between them
+        means, sizes = centres(points[pooled], islands), np.bincount(islands)
+        for island in 1 + np.flatnonzero(sizes[1:] < _RARE * sizes[1:].max(initial=0)):
+            is_nearer = points @ means[island] > means[island] @ means[island] / 2
+            if is_nearer.sum() <= 2 * sizes[island] / pooled.mean():  # or it is only an outskirt
+                clusters[own[is_nearer]] = clusters.max() + 1
     return clusters
 
 
-def _joined_while_linked(graph: Graph, clusters: np.ndarray) -> np.ndarray:
-    """Links count as shares of a cluster's own edges, so a small subclass can stay apart."""
-    while True:
-        edges, volumes = _edges(graph, clusters)
-        links = edges / volumes + edges / volumes[:, None]
-        if links.max() < _SEPARATE:
-            return clusters
-        clusters = _join_closest(clusters, links)
-
-
-def _joined_by_distance(points: np.ndarray, subclasses: np.ndarray, count: int) -> np.ndarray:
-    """Ward's linkage, since the few edges between subclasses say little of their likeness."""
-    while subclasses.max() >= count:
-        sizes = np.bincount(subclasses)
-        centres = _members(subclasses).T @ points / sizes[:, None]
-        costs = np.square(centres - centres[:, None]).sum(axis=2) / (1 / sizes + 1 / sizes[:, None])
-        subclasses = _join_closest(subclasses, 1 / (costs + 1e-9))
-    return subclasses
-
-
-def _joined_to(graph: Graph, clusters: np.ndarray, count: int) -> np.ndarray:
-    """Average linkage, which prefers large subclasses. Of unlinked ones, the smallest join."""
-    while clusters.max() >= count:
-        edges, volumes = _edges(graph, clusters)
-        clusters = _join_closest(clusters, (edges + 1e-6) / volumes / volumes[:, None])
-    return clusters
-
-
-def _edges(graph: Graph, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How many edges join each two clusters, and how many each cluster has in all."""
-    members = _members(clusters)
-    edges = members.T @ (graph @ members)
-    return edges - np.diag(edges.diagonal()), edges.sum(axis=1)
-
-
-def _join_closest(clusters: np.ndarray, links: np.ndarray) -> np.ndarray:
-    kept, joined = np.unravel_index(np.triu(links, 1).argmax(), links.shape)
-    return _renumbered(np.where(clusters == joined, kept, clusters))
-
-
-def _members(clusters: np.ndarray) -> np.ndarray:
-    return np.eye(clusters.max() + 1)[clusters]
-
-
-def _renumbered(clusters: np.ndarray) -> np.ndarray:
-    return np.unique(clusters, return_inverse=True)[1]
-
-
-def commonest_first(subclasses: np.ndarray) -> np.ndarray:
-    return np.argsort(np.argsort(-np.bincount(subclasses), kind="stable"))[subclasses]
+def _by_names(points: np.ndarray, clusters: np.ndarray, names: np.ndarray) -> np.ndarray:
+    """Give each name a subclass. A cluster with hardly any named image stays one without a name."""
+    is_named = names != ""
+    is_open = ~is_named & np.isin(clusters, list(name_of(clusters, names)))
+    first = clusters.max() + 1
+    numbers = np.unique(names[is_named].astype(str), return_inverse=True)[1]
+    # A name that spans several clusters has a centre in each.
+    pairs, cells = np.unique(first * numbers + clusters[is_named], return_inverse=True)
+    nearest = (points[is_open] @ unit(centres(points[is_named], cells)).T).argmax(axis=1)
+    both = np.concatenate([points[is_named], points[is_open]]), np.concatenate([cells, nearest])
+    nearest = (points[is_open] @ unit(centres(*both)).T).argmax(axis=1)
+    result = clusters.copy()
+    result[is_named], result[is_open] = first + numbers, first + pairs[nearest] // first
+    return result

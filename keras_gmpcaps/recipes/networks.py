@@ -107,7 +107,7 @@ CLASSIFIER = *ON_BACKBONE, "pretrain_epochs", "pretrain_rate", "calibrate"
 _ROUTED = "routing", "num_iterations", "exact_gradients"
 _PROTOTYPES = (
     *(*CLASSIFIER, *_ROUTED, "num_prototypes", "capsule_dim", "beta", "competition"),
-    *("discovery_epochs", "balance_kinds", "remember", "head_filters"),
+    *("discovery_epochs", "balance_kinds", "kind_names", "remember", "head_filters"),
 )
 _PARTS = (
     *("parts", "conv_parts", "deep", "share_positions", "normalize", "sharpness", "offset"),
@@ -125,7 +125,14 @@ HEADS = {
     ),
     "capsule_head": Head(
         "keras_gmpcaps.models.head:build",
-        (*_PROTOTYPES, "num_parts", "part_prototypes", "finetune_epochs", "finetune_rate"),
+        (
+            *_PROTOTYPES,
+            "num_parts",
+            "prototypes_per_part",
+            "reweight",
+            "finetune_epochs",
+            "finetune_rate",
+        ),
         defaults={"beta": 0.04, "capsule_dim": 4, "num_iterations": 1, "competition": 0.3},
         is_cached=True,
     ),

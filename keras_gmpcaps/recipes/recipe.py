@@ -20,6 +20,7 @@ _NOT_ARCHITECTURE = (
     *("white_level", "dataset", "protocol", "split", "class_names", "validation_fraction"),
     *("file_column", "label_column", "backbone_weights", "start_from", "freeze_backbone"),
     *("beta", "competition", "exact_gradients", "start_alike", "dropout", "remember"),
+    "kind_names",
 )
 
 
@@ -77,11 +78,6 @@ class Recipe(sections.TrainingKeys, frozen=True, kw_only=True):
                 and self.discovery_epochs
                 and 0 < len(names) != len(counts),
                 f"`num_prototypes` must be one count, or one for each of the {len(names)} classes",
-            ),
-            (
-                counts == "auto" and not self.discovery_epochs,
-                "num_prototypes=auto needs `discovery_epochs`, which find the counts, "
-                "and one label an image",
             ),
         )
 

@@ -22,6 +22,7 @@ class DataKeys(InputSpec, frozen=True, kw_only=True):
     file_column: str | None = None
     label_column: str | None = None
     class_names: tuple[str, ...] = ()
+    kind_names: tuple[tuple[str, Whole, str], ...] = ()
     validation_fraction: Fraction = 0.1
 
 
@@ -41,7 +42,7 @@ class HeadKeys(BackboneKeys, frozen=True, kw_only=True):
     parts: tuple[Parts, ...] | None = None
     conv_parts: tuple[Parts, ...] = ()
     num_parts: Annotated[int, msgspec.Meta(ge=0, le=256)] = 8
-    part_prototypes: Annotated[int, msgspec.Meta(ge=1, le=64)] = 3
+    prototypes_per_part: Annotated[int, msgspec.Meta(ge=1, le=64)] = 3
     num_prototypes: Count | tuple[Count, ...] | Literal["auto"] = 3
     capsule_dim: Count = 16
     routing: str = "dynamic"
@@ -78,6 +79,7 @@ class TrainingKeys(TaskKeys, frozen=True, kw_only=True):
     steps_per_epoch: Count | Literal["auto"] | None = None
     batch_size: Count = 64
     balance_classes: bool = False
+    reweight: bool = False
     balance_kinds: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
     focus: Fraction = 0.0
     optimizer: Literal["adam", "muon"] = "adam"

@@ -41,8 +41,8 @@ def claim(
     what: str,
     even_if_changed: Collection[str] = (),
     only: Collection[str] = ("*",),
-) -> None:
-    """Refuse, unless every file at or below `names` may be replaced or deleted.
+) -> list[str]:
+    """Refuse, unless every file at or below `names` may be replaced or deleted. Return those.
 
     Args:
         folder: Where the manifest is.
@@ -75,6 +75,7 @@ def claim(
             f"{folder} already holds {what}. Choose another folder, or pass --overwrite "
             "(overwrite=True) to replace it."
         )
+    return present
 
 
 @contextlib.contextmanager

@@ -30,6 +30,7 @@ class Metrics(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     forgeries: dict[str, int] | None = None
     stages: list[StageScore] | None = None
     usage: dict[str, dict[str, int]] | None = None
+    reweighted: dict[str, int] | None = None
     warnings: list[str] | None = None
     duplicates: list[list[str]] | None = None
     skipped: list[dict[str, str]] | None = None

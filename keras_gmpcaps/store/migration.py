@@ -42,8 +42,10 @@ _ADDED_SINCE: dict[str, Any] = {
     "start_alike": False,
     "dropout": 0.0,
     "guides": True,
+    "kind_names": [],
+    "reweight": False,
     "num_parts": 0,
-    "part_prototypes": 1,
+    "prototypes_per_part": 1,
 }
 _FORMER_EM = "keras_gmpcaps>LogisticEM"  # what "em" computed
 _DEFAULTS = _ALWAYS_WRITTEN | _WRITTEN_IF_SET | _ADDED_SINCE

@@ -62,6 +62,7 @@ class Prediction(TypedDict, total=False):
         label: The likeliest class, or None for a picture that is refused as unknown.
         probability: Of the likeliest class.
         prototype: Its longest prototype, numbered from 0 within the class.
+        kind: That prototype's name, or None. Only a model with named kinds has this key.
         label_2: With `top_k`, the runner-up; and `label_3` and so on.
         probability_2: Its probability; and `probability_3` and so on.
         nearest: Where unknowns are refused, the likeliest class.
@@ -76,6 +77,7 @@ class Prediction(TypedDict, total=False):
     label: str | None
     probability: float
     prototype: int | None
+    kind: str | None
     label_2: str
     probability_2: float
     nearest: str

@@ -88,11 +88,13 @@ class Classification(Task):
     def evaluate(self, engine: Engine, split: Split, names: Sequence[str]) -> dict[str, Any]:
         survey = engine.survey(split.images, split.labels)
         probabilities, labels = survey.probabilities, split.labels
+        wrong = (self.predicted(probabilities) != labels).reshape(len(labels), -1).any(axis=1)
         return {
             **msgspec.to_builtins(self.score(probabilities, labels)),
             "classes": _by_class(self.predicted(probabilities), labels, names),
             **self._figures(probabilities, labels),
             **health.figures(survey),
+            **({} if split.groups is None else {"groups": by_group(split.groups, wrong)}),
         }
 
     def decode(self, outputs: Outputs, names: Sequence[str], top_k: int) -> list[Prediction]:
@@ -114,7 +116,11 @@ class Classification(Task):
         similarity = [f"{key} {row[key]:.3f}" for key in ("resemblance", "threshold") if key in row]
         if row["label"] is None:
             return ["(unknown)", f"nearest {row['nearest']}", *similarity]
-        fields = [row["label"], f"{row['probability']:.1%}", f"prototype {row['prototype']}"]
+        fields = [
+            row["label"],
+            f"{row['probability']:.1%}",
+            row.get("kind") or f"prototype {row['prototype']}",
+        ]
         for place in (key.removeprefix("label_") for key in row if key.startswith("label_")):
             fields += [row[f"label_{place}"], f"{row[f'probability_{place}']:.1%}"]
         return fields + similarity
@@ -125,6 +131,8 @@ class Classification(Task):
         shares = [f"{name}: {result[key]:.1%}" for key, name in _SHARES.items() if key in result]
         blocks: list[str | Table] = [score, *shares, *_usage(result["usage"])]
         blocks += ["", _class_table(result["classes"])]
+        if "groups" in result:
+            blocks += ["", _group_table(result["groups"])]
         if "confusion" in result:
             blocks += ["", _confusion(result["confusion"], [x["label"] for x in result["classes"]])]
         return blocks
@@ -185,6 +193,21 @@ def _by_class(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -
     keys = "label", "images", "precision", "recall", "f1"
     rows = zip(names, counts.astype(int).tolist(), precision, recall, f1, strict=True)
     return [dict(zip(keys, row, strict=True)) for row in rows]
+
+
+def by_group(groups: np.ndarray, wrong: np.ndarray) -> list[dict]:
+    """Return the accuracy in each of the user's own groups, the lowest first."""
+    names, places, counts = np.unique(groups.astype(str), return_inverse=True, return_counts=True)
+    rows = zip(names.tolist(), counts.tolist(), np.bincount(places, wrong).tolist(), strict=True)
+    found = [{"group": x, "images": n, "accuracy": 1 - errors / n} for x, n, errors in rows if x]
+    return sorted(found, key=lambda x: (x["accuracy"], -x["images"]))
+
+
+def _group_table(groups: list[dict]) -> Table:
+    title = f"The {_MOST_CLASSES} weakest of {len(groups):,} groups; --json has all:"
+    rows = [[x["group"], f"{x['images']:,}", *percents(x, "accuracy")] for x in groups]
+    heading = ["group", "images", "accuracy"]
+    return Table(title * (len(groups) > _MOST_CLASSES), [heading, *rows[:_MOST_CLASSES]])
 
 
 def _worst_class(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> dict | None:

@@ -24,7 +24,10 @@ class MultiLabel(Classification):
     description = "multi_label=true, since it needs one label an image"
     loss = "keras_gmpcaps.losses:MarginLoss"
     metric = "keras_gmpcaps.metrics:ExactMatch"
-    unread_keys = "protocol", "split", "calibrate", "remember", "discovery_epochs", "balance_kinds"
+    unread_keys = (
+        *("protocol", "split", "calibrate", "remember", "reweight"),
+        *("discovery_epochs", "balance_kinds", "kind_names"),
+    )
     openers = (open_multi_label,)
     remark = "An image is right if it gets all its labels and no other."
 

@@ -75,7 +75,8 @@ def discover(
     stages = plan(recipe, has_held_out=False)[:-1]
     trainer = Trainer([(stage, train) for stage in stages], NOTHING, RunState(), Progress(verbose))
     last = trainer.run()[-1]
-    weights, subclasses, counts = map(np.asarray, objectives.cluster(recipe, train, last.engine))
+    found = objectives.cluster(recipe, train, last.engine, np.ones(len(train)))
+    weights, subclasses, counts = map(np.asarray, found)
     targets = {objectives.CLASSES: train.labels, objectives.SUBCLASSES: subclasses}
     weights = (weights / weights.mean()).astype("float32")
     return Discovery(tuple(counts.tolist()), last.network.backbone, targets, weights)

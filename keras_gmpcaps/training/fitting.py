@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import keras
+import numpy as np
 
 from keras_gmpcaps.datasets import Dataset, Split, duplicates
 from keras_gmpcaps.inference import Classifier, unknowns
@@ -16,6 +17,7 @@ from keras_gmpcaps.recipes.networks import PRETRAINED
 from keras_gmpcaps.store.metrics import Metrics, StageScore
 from keras_gmpcaps.tasks import Engine
 from keras_gmpcaps.tasks.base import check_finite
+from keras_gmpcaps.training import objectives
 from keras_gmpcaps.training.checkpoints import RunState
 from keras_gmpcaps.training.plan import plan
 from keras_gmpcaps.training.stages import Callbacks, Trained, Trainer
@@ -70,6 +72,10 @@ def fit(
     """
     if not dataset.train:
         raise UserError("The data has test images only. It has no training split, such as x_train.")
+    if dataset.train.kinds is not None and recipe.reads("discovery_epochs"):  # which teach them
+        recipe = recipe.replace(
+            discovery_epochs=recipe.discovery_epochs or math.ceil(recipe.epochs / 4)
+        )
     task, state, progress = recipe.task, state or RunState(), Progress(verbose)
     fitted, held_out = task.hold_out(dataset, recipe.validation_fraction)
     warnings = _warnings_before(recipe, dataset) + task.check_splits(recipe, fitted, held_out)
@@ -103,6 +109,8 @@ def fit(
     found = unhealthy + _warn_of_copies(copies) + _warn_of_setback(summary, len(held_out))
     for warning in found:
         progress.warn(warning)
+    weights = trainer.weights(last.train)
+    reweighted = {"minority": int(np.sum(weights > 1)), "doubtful": int(np.sum(weights < 1))}
     histories = {x.stage.name: x.history for x in done}
     metrics = Metrics(
         parameters=network.model.count_params(),
@@ -112,6 +120,7 @@ def fit(
         verification={name: own for name, (_, own) in measured.items() if own} or None,
         stages=summary,
         usage=usage,
+        reweighted=reweighted if np.ptp(weights) else None,
         warnings=warnings + found,
         duplicates=copies,
         skipped=list(dataset.skipped),
@@ -128,8 +137,11 @@ def fit(
 
 def _finished(recipe: Recipe, last: Trained) -> Network:
     """Return the network that is kept: the last stage's, under a recipe that says what ran."""
-    if recipe.num_prototypes == "auto":
-        recipe = recipe.replace(num_prototypes=last.engine.counts)
+    if recipe.reads("num_prototypes"):
+        is_named = last.train.kinds is not None and recipe.reads("kind_names")
+        winners = objectives.winners(last.engine, last.train) if is_named else None
+        names = [] if winners is None else objectives.kind_names(recipe, last.train, winners)
+        recipe = recipe.replace(num_prototypes=last.network.recipe.num_prototypes, kind_names=names)
     recipe = recipe if last.stage.name == "finish" else recipe.replace(finish_epochs=0)
     network = Network(recipe, last.network.backbone if last.stage.cached else None)
     network.copy_from(last.network.model)

@@ -1,5 +1,6 @@
 """What a stage optimises: the labels, contrastive features, or each class's subclasses."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,13 +13,14 @@ from keras_gmpcaps.layers.convolutional import BatchNormalization
 from keras_gmpcaps.models import Network, inputs, probes
 from keras_gmpcaps.models.engine import KerasEngine
 from keras_gmpcaps.models.network import optimizer
-from keras_gmpcaps.prototypes import neighbours, subclasses, whitening
+from keras_gmpcaps.prototypes import neighbours, subclasses
 from keras_gmpcaps.prototypes.surveys import by_group
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.tasks.base import check_finite
 
 CLASSES, VIEWS, SUBCLASSES = "classes", "views", "kinds"  # the outputs' names
 _FEATURES, _PROJECTION = 128, 64  # of the contrastive model
+_TRUSTED = 0.3  # of an image's neighbours must have its label
 _LIGHTEST, _HEAVIEST, _IMAGES_A_UNIT = 0.03, 0.3, 300  # of a cached head's subclass loss
 
 
@@ -94,7 +96,8 @@ class Subclasses(Objective):
 
     def trainer(self, network: Network, model: keras.Model, train: Split, steps: int) -> Any:
         weight, start = 1.0, model.inputs[0]
-        if network.recipe.head.is_cached:  # small subclasses only cost such a head accuracy
+        # Small subclasses only cost a cached head accuracy, unless a user has asked for them.
+        if network.recipe.head.is_cached and train.kinds is None:
             size = len(train) / sum(probes.counts(network.model))
             weight = float(np.clip(size / _IMAGES_A_UNIT, _LIGHTEST, _HEAVIEST))
         start = start if model is network.model else network.cached_features
@@ -132,41 +135,63 @@ def _with_two_losses(
     return model
 
 
-def favour_rare(recipe: Recipe, train: Split, earlier: KerasEngine) -> Assignment:
+def favour_rare(recipe: Recipe, train: Split, earlier: KerasEngine, _: np.ndarray) -> Assignment:
     """Draw the examples with few neighbours more often."""
     return Assignment(neighbours.isolation(_features(earlier, train)))
 
 
-def cluster(recipe: Recipe, train: Split, earlier: KerasEngine) -> Assignment:
-    """Find the subclasses in the features of contrastive pretraining."""
-    features = _features(earlier, train)
-    counts, found, trusted = subclasses.find(features, train.labels, _wanted(recipe))
-    return _assignment(recipe, found, counts, trusted)
+def cluster(recipe: Recipe, train: Split, earlier: KerasEngine, weights: np.ndarray) -> Assignment:
+    """Find the subclasses in the features of contrastive pretraining.
 
-
-def cluster_cached(recipe: Recipe, train: Split, earlier: None) -> Assignment:
-    """Find the subclasses in cached features, which `train` has as its inputs."""
-    counts, found = whitening.find(train.images, train.labels, _wanted(recipe))
-    return _assignment(recipe, found, counts)
-
-
-def keep_winners(recipe: Recipe, train: Split, earlier: KerasEngine) -> Assignment:
-    """Give each example the prototype that already wins it."""
-    counts = np.array(earlier.counts)
-    lengths = by_group(earlier.outputs(train.images).lengths, earlier.counts)
-    own = lengths[np.arange(len(train)), train.labels].argmax(axis=1)
-    return _assignment(
-        recipe, (own + (counts.cumsum() - counts)[train.labels]).astype("int32"), counts
+    An image whose neighbours have other labels is left out, unless most of its class is such.
+    """
+    features, labels = _features(earlier, train), train.labels
+    is_trusted = neighbours.agreement(features, labels) >= _TRUSTED
+    is_trusted |= (np.bincount(labels, is_trusted) <= np.bincount(labels) / 2)[labels]
+    is_trusted |= False if train.reviewed is None else train.reviewed
+    return cluster_cached(
+        recipe, dataclasses.replace(train, images=features), None, weights * is_trusted
     )
+
+
+def cluster_cached(recipe: Recipe, train: Split, _: None, weights: np.ndarray) -> Assignment:
+    """Find the subclasses in features, which `train` has as its inputs."""
+    arguments = train.images, train.labels, _wanted(recipe), weights >= 1, train.kinds
+    counts, found = subclasses.find(*arguments)
+    return _assignment(recipe, found, counts, weights)
+
+
+def keep_winners(
+    recipe: Recipe, train: Split, earlier: KerasEngine, weights: np.ndarray
+) -> Assignment:
+    """Give each example the prototype that already wins it, or the one with its kind's name."""
+    counts, own = np.array(earlier.counts), winners(earlier, train)
+    for name, prototype, kind in kind_names(recipe, train, own):
+        own[(train.labels == recipe.class_names.index(name)) & (train.kinds == kind)] = prototype
+    found = (own + (counts.cumsum() - counts)[train.labels]).astype("int32")
+    return _assignment(recipe, found, counts, weights)
+
+
+def winners(engine: KerasEngine, split: Split) -> np.ndarray:
+    """Return the longest prototype of each example's own class."""
+    lengths = by_group(engine.outputs(split.images).lengths, engine.counts)
+    return lengths[np.arange(len(split)), split.labels].argmax(axis=1)
+
+
+def kind_names(recipe: Recipe, split: Split, winners: np.ndarray) -> list[tuple[str, int, str]]:
+    """Return the class, the number and the name of each prototype that wins a named kind."""
+    if split.kinds is None:
+        return []
+    members = ((name, split.labels == label) for label, name in enumerate(recipe.class_names))
+    named = ((name, subclasses.name_of(winners[own], split.kinds[own])) for name, own in members)
+    return [(name, *pair) for name, kinds in named for pair in kinds.items()]
 
 
 def _assignment(
-    recipe: Recipe, found: np.ndarray, counts: np.ndarray, trusted: np.ndarray | None = None
+    recipe: Recipe, found: np.ndarray, counts: np.ndarray, weights: np.ndarray
 ) -> Assignment:
-    trusted = np.ones(len(found), bool) if trusted is None else trusted
-    return Assignment(
-        subclasses.sampling_weights(found, trusted, recipe.balance_kinds), found, counts
-    )
+    balanced = subclasses.sampling_weights(found, weights, recipe.balance_kinds)
+    return Assignment(balanced, found, counts)
 
 
 def _features(engine: KerasEngine, train: Split) -> np.ndarray:

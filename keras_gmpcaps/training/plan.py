@@ -22,7 +22,8 @@ class Stage(NamedTuple):
         recipe: Its network, epochs and rate.
         inherits: What it takes from the network of the stage before it, if there is one.
         objective: What it optimises.
-        assign: Given the recipe, the examples and that earlier network, their `Assignment`.
+        assign: Given the recipe, the examples, that earlier network and their weights, their
+            `Assignment`.
         holds_out: It is measured on the held-out images. Otherwise it learns from them too.
         cached: It trains only the head, on cached features.
     """

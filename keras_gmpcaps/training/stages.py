@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
+from keras_gmpcaps.auditing import reweighting
 from keras_gmpcaps.datasets import Split
 from keras_gmpcaps.datasets.arrays import NOTHING
 from keras_gmpcaps.models import Network
@@ -59,6 +61,7 @@ class Trainer:
     ) -> None:
         self._stages, self._held_out = stages, held_out
         self._state, self._progress = state, progress
+        self._weights: dict[Split, np.ndarray] = {}
         self._steps = [x.recipe.epochs * steps_per_epoch(x.recipe, len(y)) for x, y in stages]
 
     @functools.cached_property
@@ -80,6 +83,15 @@ class Trainer:
 
     def engine(self, network: Network, cached: bool) -> KerasEngine:
         return KerasEngine(network.model, self.cache) if cached else engine_for(network.model)
+
+    def weights(self, train: Split) -> np.ndarray:
+        """Return how much each of a stage's examples counts: all alike, without `reweight`."""
+        recipe = self._stages[0][0].recipe
+        if not (recipe.reweight and recipe.caches_features):
+            return np.ones(len(train))
+        if train not in self._weights:
+            self._weights[train] = reweighting.find(self.cache.features.examples(train))
+        return self._weights[train]
 
     def _train(self, number: int, earlier: KerasEngine | None, callbacks: Callbacks) -> Trained:
         stage, train = self._stages[number]
@@ -131,8 +143,13 @@ class Trainer:
         inputs = (
             dataclasses.replace(train, images=self.cache(train.images)) if stage.cached else train
         )
-        if stage.assign and not checkpoint.history:
-            checkpoint.assignment = stage.assign(recipe, train if earlier else inputs, earlier)
+        if not checkpoint.history:
+            given = self.weights(train)
+            if stage.assign:
+                examples = train if earlier else inputs
+                checkpoint.assignment = stage.assign(recipe, examples, earlier, given)
+            elif np.ptp(given):
+                checkpoint.assignment = objectives.Assignment(given)
         weights, subclasses, counts = checkpoint.assignment
         if weights is not None and counts is not None:
             disputed = int((weights == 0).sum())
@@ -141,7 +158,7 @@ class Trainer:
                 + f" Images left out, since their neighbours have other labels: {disputed:,}."
                 * bool(disputed)
             )
-            if recipe.num_prototypes == "auto":
+            if np.any(counts != np.resize(recipe.num_prototypes, len(counts)).astype(object)):
                 recipe = recipe.replace(num_prototypes=counts)
         inputs = dataclasses.replace(inputs, subclasses=subclasses)
         return recipe, recipe.task.batches(recipe, inputs, stage.name, weights)

@@ -77,6 +77,7 @@ def update(folder: Path, outdated: Iterable[str] = ()) -> Iterator[Path]:
         yield scratch / _NEW
         for name in outdated:
             if not (scratch / _NEW / name).exists():
+                (scratch / _OLD / name).parent.mkdir(exist_ok=True)
                 (scratch / _OLD / name).touch()
         scratch.rename(folder / _INCOMING)
     complete(folder)
@@ -86,13 +87,23 @@ def complete(folder: Path) -> None:
     """Finish what `update` has decided, in this process or in one that was killed."""
     if not _is_own_folder(incoming := folder / _INCOMING):
         return
-    for path in [*(incoming / _OLD).glob("*"), *(incoming / _NEW).glob("*")]:
-        if path.parent.name == _OLD:
-            (folder / path.name).unlink(missing_ok=True)
+    _carry_out(incoming / _OLD, incoming / _NEW, folder)
+    shutil.rmtree(incoming, ignore_errors=True)
+
+
+def _carry_out(old: Path, new: Path, folder: Path) -> None:
+    for path in [*old.glob("*"), *new.glob("*")]:
+        target = folder / path.name
+        if path.is_dir() and target.is_dir() and not (path.is_symlink() or target.is_symlink()):
+            own, nothing = path, path / _INCOMING
+            _carry_out(*((own, nothing) if path.parent == old else (nothing, own)), target)
+            with contextlib.suppress(OSError):  # unless it still has files
+                target.rmdir()
+        elif path.parent == old:
+            target.unlink(missing_ok=True)
         else:
             with contextlib.suppress(FileNotFoundError):  # a reader was quicker
-                path.replace(folder / path.name)
-    shutil.rmtree(incoming, ignore_errors=True)
+                path.replace(target)
 
 
 def current(folder: Path, name: str) -> Path:

@@ -16,6 +16,7 @@ class Progress:
     """Shows nothing unless it is `verbose`."""
 
     def __init__(self, verbose: bool) -> None:
+        self.verbose = verbose
         self._console = Console(stderr=True, quiet=not verbose, markup=False, highlight=False)
 
     def say(self, text: str) -> None:
