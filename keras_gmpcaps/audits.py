@@ -17,7 +17,7 @@ from keras_gmpcaps.auditing.report import Opinions, Report, examine
 from keras_gmpcaps.datasets import Data, Dataset, Source, Split, arrays
 from keras_gmpcaps.images import decoding
 from keras_gmpcaps.inference import Classifier, Model
-from keras_gmpcaps.inference.classifier import is_keras_file
+from keras_gmpcaps.inference.classifier import is_export, is_keras_file
 from keras_gmpcaps.models import Network
 from keras_gmpcaps.models.feature_cache import FeatureCache
 from keras_gmpcaps.prototypes.surveys import by_group
@@ -105,7 +105,7 @@ def audit(
 def _open(model: Model) -> Classifier | Recipe:
     if isinstance(model, Recipe):
         return model
-    if isinstance(model, str | Path) and not is_keras_file(model):
+    if isinstance(model, str | Path) and not (is_keras_file(model) or is_export(model)):
         is_file = Path(model).expanduser().is_file()
         if is_file or not store.info(model).metrics:
             return store.find_recipe(model)

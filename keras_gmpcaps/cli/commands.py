@@ -31,7 +31,7 @@ def _print_version(wanted: bool) -> None:
 
 
 Model = Annotated[
-    str, Argument(help="A zoo name, a model folder, hf://user/repo or a .keras file.")
+    str, Argument(help="A zoo name, a model folder, hf://user/repo, a .keras file or an export.")
 ]
 Stored = Annotated[str, Argument(help="A zoo name, a model folder or hf://user/repo.")]
 RecipeName = Annotated[str, Argument(help="A zoo name, a model folder or a recipe file.")]
@@ -363,11 +363,12 @@ def export(
     format: Annotated[
         Literal["saved_model", "onnx", "litert", "litert_int8"], Option()
     ] = "saved_model",
+    evidence: Annotated[bool, Option("--evidence", help="Also give the evidence map.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Export a model, run it in its own runtime, and compare it with the model."""
     from keras_gmpcaps.export import writing
 
-    report = writing.write(format, model, folder, overwrite)
+    report = writing.write(format, model, folder, overwrite, evidence)
     print(f"Saved {folder}; reloaded, it agrees with the model.")
     print(f"It has {report.megabytes:.2f} MB, and takes {report.milliseconds:.2f} ms for an image.")

@@ -2,25 +2,34 @@
 
 import abc
 import timeit
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 import keras
 import numpy as np
 from keras import ops
 
 from keras_gmpcaps import tasks
+from keras_gmpcaps.export.formats import READY, Description, Runtime
+from keras_gmpcaps.images import InputSpec
 from keras_gmpcaps.inference import Classifier
+from keras_gmpcaps.inference.queries import part_for
 from keras_gmpcaps.layers.pixels import is_scaled
 from keras_gmpcaps.layers.preprocessing import LAYERS
 from keras_gmpcaps.models import probes
+from keras_gmpcaps.models.attribution import Attributor
+from keras_gmpcaps.models.engine import engine_for
 from keras_gmpcaps.ops.backend import Tensor
 from keras_gmpcaps.ops.groups import answer
 from keras_gmpcaps.ops.vectors import chamfer_distances
 from keras_gmpcaps.prototypes.surveys import by_group
 from keras_gmpcaps.tasks import verification
+from keras_gmpcaps.utils.errors import refuse
 
-Runtime: TypeAlias = Callable[..., Mapping[str, np.ndarray]]  # runs an export on its named inputs
+_OUTPUTS = (
+    *("probabilities", "class_id", "prototype_id", "lengths", "present"),
+    *("resemblance", "accepted", "threshold", "evidence"),
+)
 
 
 class Served(abc.ABC):
@@ -30,9 +39,12 @@ class Served(abc.ABC):
     tolerance: float
     serve: Callable[..., dict[str, Tensor]]
 
-    def __init__(self, classifier: Classifier) -> None:
+    def __init__(self, classifier: Classifier, evidence: bool) -> None:
         import tensorflow as tf
 
+        # An engine of its own, since one that has run may have been traced in bfloat16.
+        self._engine: Any = engine_for(classifier.model)
+        self._attributor = Attributor(probes.head(classifier.model)) if evidence else None
         self.classifier, self.network = classifier, classifier.model
         self._shape, layer = classifier.spec.input_shape, LAYERS.get(classifier.spec.preprocessing)
         self._layer = layer(self._shape[:2]) if layer else None
@@ -42,6 +54,20 @@ class Served(abc.ABC):
     @abc.abstractmethod
     def gaps(self, run: Runtime, images: np.ndarray) -> Iterator[np.ndarray]:
         """Yield, for each output, the export's distance from the model on each image."""
+
+    def description(self) -> Description:
+        ours, spec = self.classifier, self.classifier.spec
+        return Description(
+            task=cast(Any, ours.task.name),
+            input=InputSpec(**{key: getattr(spec, key) for key in InputSpec.__struct_fields__}),
+            is_cleaning=bool(self._layer and spec.reads_scans),
+            reads_signatures=part_for(spec, ours.engine).is_signature,
+            class_names=ours.class_names,
+            kind_names=tuple((*key, name) for key, name in ours.kind_names.items()),
+            counts=tuple(ours.counts),
+            threshold=getattr(self._engine, "threshold", ours.threshold),
+            usual=getattr(self._engine, "usual", None),
+        )
 
     def archive(self) -> keras.export.ExportArchive:
         archive = keras.export.ExportArchive()
@@ -66,7 +92,13 @@ class Served(abc.ABC):
         """Round the result, as the pictures that it was trained on were."""
         if self._layer is None:
             return images
-        return ops.round(self._layer(ops.where(is_scaled(images), 255 * images, images)))
+        fitted = ops.round(self._layer(ops.where(is_scaled(images), 255 * images, images)))
+        if not self.classifier.spec.reads_scans:  # these leave a fitted picture as it is
+            return fitted
+        rows, columns, _ = self._shape
+        corner = ops.pad(images, ((0, 0), (0, rows), (0, columns), (0, 0)))[:, :rows, :columns]
+        is_ready = ops.max(images, axis=(1, 2, 3), keepdims=True) <= READY
+        return ops.where(is_ready, ops.reshape(READY - corner, (-1, *self._shape)), fitted)
 
     def _samples(self, count: int, page: tuple[int, int]) -> np.ndarray:
         rng = np.random.default_rng(0)
@@ -81,15 +113,19 @@ class ServedClassifier(Served):
     inputs = ("images",)
     tolerance = 1e-3  # in a probability; routing amplifies the rounding of other kernels
 
-    def __init__(self, classifier: Classifier) -> None:
-        super().__init__(classifier)
+    def __init__(self, classifier: Classifier, evidence: bool) -> None:
+        super().__init__(classifier, evidence)
         self._memory = None if classifier.refusal_threshold() is None else classifier.memory
         pick = probes.readings_and_features if self._memory else probes.readings
+        pick = self._attributor.readings if self._attributor else pick
         self.network = probes.probe(classifier.model, pick)
 
     def serve(self, images: Tensor) -> dict[str, Tensor]:
         images, counts = self._preprocess(images), self.classifier.counts
-        answers = answer(self.network(images, training=False), counts)
+        readings = self.network(images, training=False)
+        answers = answer(readings, counts)
+        if self._attributor:
+            answers["evidence"] = _one_by_one(self._attributor, readings)
         if self._memory:
             own = ops.one_hot(answers["class_id"], len(counts))
             similarity = ops.sum(own * self._memory.similarities(answers["features"], ops), axis=1)
@@ -97,7 +133,7 @@ class ServedClassifier(Served):
             known = known & _has_ink(images) if self.classifier.spec.reads_scans else known
             answers |= {"resemblance": similarity, "accepted": ops.cast(known, "int32")}
             answers["threshold"] = ops.zeros_like(similarity) + self._memory.threshold
-        return {name: x for name, x in answers.items() if name not in ("lengths", "features")}
+        return {name: x for name, x in answers.items() if name in _OUTPUTS}
 
     def gaps(self, run: Runtime, images: np.ndarray) -> Iterator[np.ndarray]:
         served, rows = run(images=images), np.arange(len(images))
@@ -105,13 +141,16 @@ class ServedClassifier(Served):
         if not label.shape == prototype.shape == rows.shape:
             yield np.array(np.inf)
             return
-        ours = self.classifier.engine.outputs(np.asarray(self._preprocess(images)))
+        ours = self._engine.outputs(fitted := np.asarray(self._preprocess(images)))
         lengths = by_group(ours.lengths, self.classifier.counts)[rows, label]
         yield np.abs(served["probabilities"] - ours.probabilities).max(axis=1)
         yield ours.probabilities.max(axis=1) - ours.probabilities[rows, label]  # 0 in a tie too
         yield lengths.max(axis=1) - lengths[rows, prototype]
         if self._memory:
             yield np.abs(served["resemblance"] - self._memory.similarity(ours.features, label))
+        if self._attributor:
+            evidence = self._engine.attribute(fitted)[1].evidence
+            yield np.abs(served["evidence"] - evidence).max(axis=(1, 2))
 
 
 class ServedVerifier(Served):
@@ -120,9 +159,9 @@ class ServedVerifier(Served):
     inputs = "images", "references"
     tolerance = 0.01  # in a score
 
-    def __init__(self, classifier: Classifier) -> None:
-        super().__init__(classifier)
-        self._engine: Any = classifier.engine
+    def __init__(self, classifier: Classifier, evidence: bool) -> None:
+        refuse((evidence, "A verifier has no evidence map."))
+        super().__init__(classifier, evidence)
         self._usual, self._threshold = self._engine.usual, self._engine.threshold
 
     def serve(self, images: Tensor, references: Tensor) -> dict[str, Tensor]:
@@ -136,7 +175,8 @@ class ServedVerifier(Served):
         accepted = (score >= self._threshold) & is_new & _has_ink(images)
         accepted = accepted & agree & ops.all(_has_ink(references))
         threshold = ops.zeros_like(score) + self._threshold
-        return {"score": score, "threshold": threshold, "accepted": ops.cast(accepted, "int32")}
+        decision = {"score": score, "threshold": threshold, "accepted": ops.cast(accepted, "int32")}
+        return decision | {"distances": to}
 
     def gaps(self, run: Runtime, images: np.ndarray) -> Iterator[np.ndarray]:
         scans, references = images[:3], images[-3:, ::-1].copy()
@@ -147,12 +187,22 @@ class ServedVerifier(Served):
         yield np.abs(served - ours) if served.shape == ours.shape else np.array(np.inf)
 
 
+def _one_by_one(attributor: Attributor, readings: dict[str, Tensor]) -> Tensor:
+    """The evidence maps. Gradients convert to ONNX and LiteRT only where all shapes are known."""
+    import tensorflow as tf
+
+    def evidence(one: dict[str, Tensor]) -> Tensor:
+        return attributor({name: x[None] for name, x in one.items()})["evidence"][0]
+
+    return tf.map_fn(evidence, readings, fn_output_signature=tf.float32)
+
+
 def _has_ink(cleaned: Tensor) -> Tensor:
     """`(b,)`: false for the blank pages, which `predict` answers with an error."""
     return ops.max(cleaned, axis=(1, 2, 3)) > 1
 
 
-SERVED: dict[tasks.Task, Callable[[Classifier], Served]] = {
+SERVED: dict[tasks.Task, Callable[[Classifier, bool], Served]] = {
     tasks.CLASSIFICATION: ServedClassifier,
     tasks.MULTI_LABEL: ServedClassifier,
     tasks.VERIFICATION: ServedVerifier,

@@ -1,16 +1,17 @@
 """An export's folder, and the process that makes it: TensorFlow's, on the CPU."""
 
 import contextlib
-import importlib.util
 import json
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from keras_gmpcaps import store
 from keras_gmpcaps.export.formats import FILES, FORMATS
-from keras_gmpcaps.inference.classifier import Classifier, Model, is_keras_file
+from keras_gmpcaps.inference.classifier import Classifier, Model, is_export, is_keras_file
 from keras_gmpcaps.store import manifest
 from keras_gmpcaps.utils import files
 from keras_gmpcaps.utils.errors import UserError
@@ -32,24 +33,23 @@ class Report(NamedTuple):
     milliseconds: float
 
 
-def write(format: str, model: Model, folder: Path, overwrite: bool) -> Report:
+def write(
+    format: str, model: Model, folder: Path, overwrite: bool, evidence: bool = False
+) -> Report:
     """Export `model` in one of `FORMATS`, in another process unless this one can."""
     claim(folder := folder.expanduser(), overwrite)
-    for module in ("tensorflow", *FORMATS[format].modules):
-        if importlib.util.find_spec(module) is None:
-            extra = format.removesuffix("_int8")
-            package = module if module == "tensorflow" else f"'keras-gmpcaps[{extra}]'"
-            raise ModuleNotFoundError(f"This export needs {module}: pip install {package}")
+    form = FORMATS[format]
+    form.require("tensorflow", *form.converters, form.runtime)
     if _runs_tensorflow_on_cpu():
-        return _write(format, model, folder, overwrite)
+        return _write(format, model, folder, overwrite, evidence)
     with tempfile.TemporaryDirectory() as scratch:
-        if isinstance(model, str | Path):
+        if isinstance(model, str | Path) and not is_export(model):
             stored: Any = model if is_keras_file(model) else store.trained(model).folder
         else:
             own = Classifier.load(model)
             own.model.save(path := Path(scratch, "model.keras"))
             stored = _Saved(path, own.class_names, own.spec.preprocessing, own.memory)
-        job = _write, format, stored, folder, overwrite
+        job = _write, format, stored, folder, overwrite, evidence
         return Call(*job, env=_TENSORFLOW_ON_CPU, quiet=True).result()
 
 
@@ -85,19 +85,20 @@ class _Saved(NamedTuple):
         return Classifier(model, self.class_names, self.preprocessing, memory=self.memory)
 
 
-def _write(format: str, model: Any, folder: Path, overwrite: bool) -> Report:
+def _write(format: str, model: Any, folder: Path, overwrite: bool, evidence: bool) -> Report:
     from keras_gmpcaps.export.serving import SERVED  # these import Keras
     from keras_gmpcaps.ops.backend import portable
 
     classifier = model.load() if isinstance(model, _Saved) else Classifier.load(model)
-    served, form = SERVED[classifier.task](classifier), FORMATS[format]
+    served, form = SERVED[classifier.task](classifier, evidence), FORMATS[format]
     with files.atomic(folder) as draft:
-        (draft / form.class_names).parent.mkdir(parents=True)
-        (draft / form.class_names).write_text(json.dumps(classifier.class_names) + "\n")
+        (beside := draft / form.beside).mkdir(parents=True)
+        (beside / "class_names.json").write_text(json.dumps(classifier.class_names) + "\n")
+        (beside / "model.json").write_bytes(msgspec.json.encode(served.description()) + b"\n")
         with portable(), contextlib.redirect_stdout(sys.stderr):
-            run = form.write(served, draft)
-        if not served.agrees(run, form.slack):
-            raise UserError("The export does not agree with the model, so it was not kept.")
+            form.write(served, draft)
+            if not served.agrees(run := form.open(draft), form.slack):
+                raise UserError("The export does not agree with the model, so it was not kept.")
         size = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file())
         report = Report(size / 1e6, served.milliseconds(run))
         manifest.write(draft)

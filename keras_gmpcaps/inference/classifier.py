@@ -52,7 +52,6 @@ class Classifier:
         entry: The model folder that it came from.
 
     Attributes:
-        model: The Keras model.
         class_names: In the order of its outputs.
         kind_names: By class name and prototype, for the kinds that were given names.
         recipe: The settings of a model folder, or else None.
@@ -70,7 +69,7 @@ class Classifier:
         entry: store.Entry | None = None,
     ) -> None:
         self.engine = engine = _engine_for(keras_model)
-        self.model, self.task, self.counts = engine.model, engine.task, engine.counts
+        self.task, self.counts = engine.task, engine.counts
         self.recipe, self.memory, self.entry = recipe, memory, entry
         fields = {"input_shape": engine.input_shape, "preprocessing": self.task.preprocessing}
         fields |= engine.about | ({"preprocessing": preprocessing} if preprocessing else {})
@@ -87,13 +86,28 @@ class Classifier:
                 f"`class_names`. Received: {self.class_names}"
             )
 
+    @property
+    def model(self) -> "keras.Model":
+        """The Keras model. An export has none."""
+        return self.engine.model
+
+    @property
+    def threshold(self) -> float | None:
+        """The least resemblance of a known picture, if it refuses unknowns."""
+        return self.memory.threshold if self.memory else getattr(self.engine, "threshold", None)
+
     @classmethod
     def load(cls, model: Model) -> "Classifier":
-        """Open a zoo name, a model folder, an `hf://` address, a `.keras` file or a Keras model."""
+        """Open a zoo name, a model folder, an `hf://` address, a `.keras` file or a Keras model.
+
+        The folder of an export opens too, in its own runtime and without Keras.
+        """
         if isinstance(model, Classifier):
             return model
         if not isinstance(model, str | Path):
             return cls(model)
+        if is_export(model):
+            return cls(Path(model).expanduser())
         if is_keras_file(model):
             return cls(_engine_for(Path(model).expanduser()).model)
         entry = store.trained(model)
@@ -236,9 +250,10 @@ class Classifier:
     ) -> float | None:
         """Return the least resemblance that `predict` accepts, or None if it refuses nothing."""
         if reject_unknown or threshold is not None:
-            threshold = _finite(threshold, self.statistics().threshold)
-        elif reject_unknown is None and self.memory:
-            threshold = self.memory.threshold
+            own = self.statistics().threshold if self.threshold is None else self.threshold
+            threshold = _finite(threshold, own)
+        elif reject_unknown is None and (self.memory or self.threshold is not None):
+            threshold = self.threshold
         elif reject_unknown is None and self.recipe and self.recipe.remember:
             warnings.warn(f"{self._title} lacks {MEMORY}, so it refuses no stranger.", stacklevel=1)
         if reject_unknown and threshold is None:
@@ -302,7 +317,8 @@ class Classifier:
         """Return the rows for an engine's `outputs`, with unknowns refused below `threshold`."""
         rows = self.task.decode(outputs, self.class_names, top_k)
         if threshold is not None:
-            similarity = self.statistics().similarity(outputs.features, outputs.class_id)
+            if (similarity := outputs.resemblance) is None:
+                similarity = self.statistics().similarity(outputs.features, outputs.class_id)
             for row, own in zip(rows, similarity.tolist(), strict=True):
                 row.update(nearest=row["label"], resemblance=own, threshold=threshold)
                 row.update({} if own >= threshold else {"label": None, "prototype": None})
@@ -329,7 +345,7 @@ class Classifier:
 
     @property
     def name(self) -> str:
-        return self.entry.name if self.entry else self.model.name
+        return self.entry.name if self.entry else self.engine.name
 
     @property
     def _title(self) -> str:
@@ -360,7 +376,17 @@ def is_keras_file(name: str | Path) -> bool:
     return is_local and path.suffix == ".keras" and not (path / RECIPE).exists()
 
 
+def is_export(name: str | Path) -> bool:
+    path, graphs = Path(name).expanduser(), ("saved_model.pb", "model.onnx", "model.tflite")
+    is_other = name in store.names() or (path / RECIPE).exists()
+    return not is_other and any((path / graph).is_file() for graph in graphs)
+
+
 def _engine_for(model: Any) -> Any:
+    if isinstance(model, Path) and is_export(model):
+        from keras_gmpcaps.export.engine import ExportEngine
+
+        return ExportEngine(model)
     from keras_gmpcaps.models.engine import engine_for  # imports Keras, so only on demand
 
     return engine_for(model)

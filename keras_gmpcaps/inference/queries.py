@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -24,7 +26,7 @@ Pictures: TypeAlias = Picture | Iterable[Picture] | Split
 Region: TypeAlias = Sequence[float] | str | None
 Query: TypeAlias = tuple[Row, np.ndarray | None]  # without an input, the row has an `error`
 
-_PICTURES_A_BATCH = 256
+_PIXELS_A_BATCH, _PICTURES_A_BATCH = 3_200_000, (32, 256)
 _SHOWN = 480  # pixels along the longer side of a picture that is explained
 _SIGNATURE_SETS = "cedar", "mcyt", "utsig"
 
@@ -34,6 +36,7 @@ def part_for(spec: InputSpec, engine: Engine, region: Region = None) -> Part:
     is_signature = spec.reads_scans and (
         engine.task is VERIFICATION
         or spec.preprocessing == "signature"
+        or getattr(engine, "reads_signatures", False)
         or getattr(spec, "dataset", None) in _SIGNATURE_SETS
     )
     if region is None:
@@ -54,8 +57,18 @@ def batches(
 ) -> Iterator[tuple[list[Row], np.ndarray]]:
     """Yield rows, and the images of those that have no error."""
     waiting = read(pictures, spec, engine, part_for(spec, engine, region))
-    while batch := list(itertools.islice(waiting, _PICTURES_A_BATCH)):
-        yield [row for row, _ in batch], np.array([x for _, x in batch if x is not None])
+    size = int(np.clip(_PIXELS_A_BATCH // math.prod(spec.input_shape), *_PICTURES_A_BATCH))
+
+    def take() -> list[Query]:
+        return list(itertools.islice(waiting, size))
+
+    # The next batch is decoded while the network runs. A caller's own iterator stays in its thread.
+    is_ahead, batch = isinstance(pictures, str | os.PathLike | list | tuple), take()
+    with ThreadPoolExecutor(1) as pool:
+        while batch:
+            following = pool.submit(take).result if is_ahead and len(batch) == size else take
+            yield [row for row, _ in batch], np.array([x for _, x in batch if x is not None])
+            batch = following()
 
 
 def strict_batches(

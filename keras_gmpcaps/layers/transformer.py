@@ -117,7 +117,11 @@ def _residual(x: Tensor, mix: Callable, weights: list[keras.Variable], dtype: st
 
 @fused
 def _normalized(x: Tensor, gamma: Tensor, beta: Tensor, dtype: str) -> Tensor:
-    return ops.cast(ops.layer_normalization(x, gamma, beta, epsilon=EPSILON), dtype)
+    if not is_portable():
+        return ops.cast(ops.layer_normalization(x, gamma, beta, epsilon=EPSILON), dtype)
+    centred = x - ops.mean(x, axis=-1, keepdims=True)  # spelt as ONNX Runtime fuses it
+    deviation = ops.sqrt(ops.mean(centred**2, axis=-1, keepdims=True) + EPSILON)
+    return ops.cast(centred / deviation * gamma + beta, dtype)
 
 
 @fused
@@ -139,5 +143,5 @@ def _attend(qkv: Tensor, count: int, num_heads: int) -> Tensor:
 
 def _gelu(x: Tensor) -> Tensor:
     if is_portable():  # TensorFlow's own GELU calls `erfc`, which ONNX lacks
-        return 0.5 * x * (1 + ops.erf(x * 0.5**0.5))
+        return x * 0.5 * (ops.erf(x / 2**0.5) + 1)
     return ops.gelu(x, approximate=False)

@@ -42,7 +42,7 @@ class KerasEngine:
     """
 
     def __init__(self, model: keras.Model, cache: HeadInputs | None = None) -> None:
-        self.model, self.cache = model, cache
+        self.model, self.cache, self.name = model, cache, model.name
         self._lock = threading.Lock()  # Keras's layers keep state while they are called or traced
 
     @functools.cached_property

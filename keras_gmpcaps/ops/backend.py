@@ -267,7 +267,7 @@ class Runner:
 
     `then` is a function of the model's outputs, compiled with it. It may use the model's layers.
     Keras's own prediction warns of retracing once a program has a few models, and on JAX needs
-    batches that the devices divide.
+    batches that the devices divide. Here JAX's devices share any batch.
     """
 
     def __init__(self, model: keras.Model, then: Callable[[Any], Any] = lambda x: x) -> None:
@@ -279,6 +279,7 @@ class Runner:
         size = math.ceil(len(images) / steps)
         if keras.backend.backend() == "jax":  # it compiles for each size
             size = min(2 ** math.ceil(math.log2(size)), largest)
+            size += -size % len(local_devices())
         batches = np.resize(np.arange(len(images)), (steps, size))
         outputs = [
             keras.tree.map_structure(ops.convert_to_numpy, self._step(batch))
@@ -310,4 +311,24 @@ class Runner:
             with keras.StatelessScope(zip(variables, values, strict=True)):
                 return step(images)
 
-        return lambda images: pure([x.value for x in variables], images)
+        if len(devices := local_devices()) == 1:
+            return lambda images: pure([x.value for x in variables], images)
+        shared, whole = _layouts(devices)
+        copies: dict[int, tuple[Tensor, Tensor]] = {}  # each weight, and its copy on every device
+
+        def run(images: np.ndarray) -> Any:
+            for number, x in enumerate(variables):
+                if number not in copies or copies[number][0] is not x.value:
+                    copies[number] = x.value, keras.distribution.distribute_tensor(x.value, whole)
+            batch = keras.distribution.distribute_tensor(ops.convert_to_tensor(images), shared)
+            return pure([copy for _, copy in copies.values()], batch)
+
+        return run
+
+
+def _layouts(devices: list[str]) -> tuple[Any, Any]:
+    """JAX's layouts for a batch that the devices share, and for a weight that each has whole."""
+    mesh = keras.distribution.DeviceMesh((len(devices),), ["batch"], devices)
+    return keras.distribution.TensorLayout(["batch"], mesh), keras.distribution.TensorLayout(
+        [], mesh
+    )

@@ -34,6 +34,12 @@ def ours(folder: Path, names: Iterable[str], even_if_changed: Collection[str] = 
     ]
 
 
+def changed(folder: Path) -> list[Path]:
+    """Return the files that we wrote, and that are missing or have been changed since."""
+    listed = _listed(folder) or {}
+    return [folder / name for name in sorted(listed.keys() - set(ours(folder, listed)))]
+
+
 def claim(
     folder: Path,
     names: Iterable[str],

@@ -30,6 +30,7 @@ class Outputs(NamedTuple):
         prototype_id: Its longest prototype, numbered within the class.
         lengths: Of all class prototypes.
         features: What the class layer reads, flattened.
+        resemblance: To the likeliest class, from an export, which gives it in place of features.
     """
 
     probabilities: np.ndarray
@@ -37,6 +38,7 @@ class Outputs(NamedTuple):
     prototype_id: np.ndarray
     lengths: np.ndarray
     features: np.ndarray
+    resemblance: np.ndarray | None = None
 
 
 class Engine(Protocol):

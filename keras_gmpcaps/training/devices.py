@@ -103,7 +103,7 @@ def _replicas(devices: tuple[str, ...]) -> Replicas:
 @contextlib.contextmanager
 def precision(wants_mixed: bool) -> Iterator[bool]:
     """Make the layers inside in mixed precision, if that is wanted and faster. Yield whether."""
-    on_this_cpu = machine.has_amx() and has_onednn()
+    on_this_cpu = machine.has_bfloat16() and has_onednn()
     is_mixed = wants_mixed and (on_this_cpu if on_cpu() else _gpu_has_bfloat16())
     with dtype_policy("mixed_bfloat16" if is_mixed else keras.config.dtype_policy()):
         yield is_mixed

@@ -13,21 +13,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def has_amx() -> bool:
-    """Whether the CPU has Intel's matrix units for bfloat16."""
-    return "amx_bf16" in _cpu_info()
-
-
-def has_bfloat16() -> bool:
-    """Whether the CPU multiplies in bfloat16: Intel's since Cooper Lake, and AMD's since Zen 4."""
-    return "avx512_bf16" in _cpu_info()
-
-
 @functools.cache
-def _cpu_info() -> str:
-    """Only Linux is asked."""
+def has_bfloat16() -> bool:
+    """Whether the CPU multiplies in bfloat16, as recent Xeons and Zen 4 do. Only Linux is asked."""
     info = Path("/proc/cpuinfo")
-    return info.read_text() if info.exists() else ""
+    return info.exists() and "avx512_bf16" in info.read_text()
 
 
 @functools.cache
