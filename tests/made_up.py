@@ -1,9 +1,9 @@
 """An audit's predictions, without a model."""
 
 import numpy as np
+from keras_gmpcaps.auditing.predictions import Predictions
 
 from keras_gmpcaps.auditing import findings, page, writing
-from keras_gmpcaps.auditing.predictions import Predictions
 from keras_gmpcaps.datasets import Split
 
 

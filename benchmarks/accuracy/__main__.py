@@ -12,6 +12,7 @@ import keras
 
 from benchmarks.accuracy import (
     architectures,
+    audits,
     defaults,
     explanations,
     fine_tuning,
@@ -20,6 +21,7 @@ from benchmarks.accuracy import (
     paper,
     photos,
     scans,
+    shortcuts,
     subclasses,
 )
 from benchmarks.accuracy.results import SIZE_AND_ACCURACY, Job, Results
@@ -56,6 +58,10 @@ TABLES = {number: _of_paper(grid) for number, grid in paper.GRIDS.items()} | {
     "photos": Table("photos", photos.jobs, photos.METRICS),
     "photo-strangers": Table("photo_strangers", photos.open_set_jobs, photos.OPEN_SET_METRICS),
     "explanations": Table("explanations", explanations.jobs, explanations.METRICS),
+    "planted": Table("planted", audits.planted_jobs, audits.PLANTED_METRICS),
+    "cifar-10n": Table("cifar_10n", audits.cifar_jobs, audits.CIFAR_METRICS),
+    "shortcuts": Table("shortcuts", shortcuts.jobs, shortcuts.METRICS),
+    "review": Table("review", audits.review_jobs, audits.REVIEW_METRICS),
     "signers": Table("signers", scans.signer_jobs),
     "omniglot": Table("omniglot", scans.omniglot_jobs),
     "strangers": Table(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -82,7 +82,7 @@ def draw(recipe: Recipe, path: Path, per_class: int | None) -> tuple[Recipe, Dat
     Without test images, the seed chooses a fifth of each class to test on. The last two fifths
     served to choose the settings, so only the seeds 0 to 2 are a fair test.
     """
-    names, data = _load(recipe.replace(seed=0, num_prototypes=1), path)
+    names, data = load(recipe, path)
     fixed, rng = np.random.default_rng(0), np.random.default_rng(recipe.seed)
     train, test = [], []
     for label in range(len(names)):
@@ -93,6 +93,11 @@ def draw(recipe: Recipe, path: Path, per_class: int | None) -> tuple[Recipe, Dat
     return recipe.replace(class_names=names), Dataset(
         data.train.take(np.concatenate(train)), tested
     )
+
+
+def load(recipe: Recipe, path: Path) -> tuple[tuple[str, ...], Dataset]:
+    """Return the names of the classes, and all the pictures."""
+    return _load(recipe.replace(seed=0, num_prototypes=1, reweight=True), path)
 
 
 @functools.lru_cache(len(PATHS))
@@ -108,7 +113,7 @@ def _measure(path: Path, protocol: str, method: str, recipe: Recipe) -> Metrics:
         recipe = recipe.replace(num_prototypes="auto") if method == "gmp_untold" else recipe
     metrics, labels = {}, data.test.labels
     if method in _PROBES:
-        found = _logistic(recipe, data, _PROBES[method])
+        found = logistic(recipe, data, _PROBES[method])
     elif method == "kmeans":
         found = _kmeans(recipe, data)
     else:
@@ -145,7 +150,7 @@ def _cache(recipe: Recipe) -> FeatureCache:
     return FeatureCache(Network.initial(recipe).model, Progress(False))
 
 
-def _logistic(recipe: Recipe, data: Dataset, halves: list[int]) -> Predictions:
+def logistic(recipe: Recipe, data: Dataset, halves: Sequence[int] = (0, 1)) -> Predictions:
     """Choose a scaling and a penalty by cross-validation, and then learn from every image."""
     both = (features(recipe, x.images).reshape(len(x), 2, -1) for x in (data.train, data.test))
     train, test = (x[:, halves].reshape(len(x), -1) for x in both)

@@ -90,12 +90,12 @@ class RoutedLayer(FullPrecisionLayer):
         fixed, shape = ops.stop_gradient(children), self.compute_output_shape(children.shape)[1:]
         couplings = self.routing.couple(self._votes(fixed), self.num_iterations, **self._learned())
         sums = self._votes(children)._replace(offset=0.0).summed(couplings)
-        sums, parents = ops.reshape(sums, (-1, *shape)), self.call(fixed)
-        if self.normalize:  # which divided by this
-            size = ops.sqrt(ops.sum(ops.square(children), axis=(1, 2), keepdims=True) + 1e-12)
-            sums = sums * size / ops.stop_gradient(size)
+        sums, parents = ops.reshape(sums, (-1, *shape)), ops.stop_gradient(self.call(fixed))
+        if self.normalize:  # which divided by the root of this, and so takes half of its gradient
+            size = ops.sum(ops.square(children), axis=(1, 2), keepdims=True) + 1e-12
+            sums = sums * (1 + size / ops.stop_gradient(size)) / 2
         value, offset = ops.stop_gradient(sums), self.offset / self.capsule_dim**0.5
-        scale = (length(parents) / (length(value + offset) + 1e-12))[..., None]
+        scale = ops.stop_gradient(length(parents) / (length(value + offset) + 1e-12))[..., None]
         if not self.offset:
             return parents + scale * (sums - value)
         # The secant from the offset alone, so that the votes account for all of a length's change.

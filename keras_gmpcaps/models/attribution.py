@@ -20,7 +20,7 @@ from keras_gmpcaps.layers.routed import RoutedLayer
 from keras_gmpcaps.models import inputs, probes
 from keras_gmpcaps.ops import groups
 from keras_gmpcaps.ops.backend import Tensor, gradient
-from keras_gmpcaps.ops.vectors import length, widen
+from keras_gmpcaps.ops.vectors import length, unit, widen
 from keras_gmpcaps.utils.errors import UserError
 
 Tensors = dict[str, Tensor]
@@ -76,8 +76,10 @@ class Attributor:
         """The gradient of the score of the one-hot class `chosen`."""
 
         def score(x: Tensor) -> Tensor:
-            lengths = groups.by_group(length(self._above(x, training=False)), self._counts)
-            longest = groups.first_largest(ops.stop_gradient(lengths))
+            capsules = self._above(x, training=False)
+            lengths = ops.sum(capsules * ops.stop_gradient(unit(capsules)), axis=2)
+            lengths = groups.by_group(lengths, self._counts)
+            longest = ops.stop_gradient(groups.first_largest(lengths))
             return ops.sum(lengths * longest * (chosen - 1 / len(self._counts))[..., None])
 
         return gradient(score, first)

@@ -3,7 +3,7 @@
 import numpy as np
 from keras import backend, ops
 
-from keras_gmpcaps.ops.backend import Tensor, fused
+from keras_gmpcaps.ops.backend import Tensor, fused, is_portable
 
 _EXTREME = 2.0**100  # this and its inverse are ordinary float32 numbers
 _REACH = 1.0  # of the grid's shorter side: a part that far away costs as much as an unrelated one
@@ -18,7 +18,8 @@ def widen(x: Tensor) -> Tensor:
 def root(x: Tensor) -> Tensor:
     """A square root whose gradient at zero is zero, not infinite."""
     positive = ops.cast(x > 0, x.dtype)
-    return ops.sqrt(x + (1 - positive)) * positive
+    x = x + (1 - positive)
+    return (x**0.5 if is_portable() else ops.sqrt(x)) * positive  # only that gradient converts
 
 
 def _magnitude(x: Tensor, lowest: float) -> Tensor:
@@ -44,7 +45,7 @@ def length(capsules: Tensor) -> Tensor:
     """
     x = widen(capsules)
     scale = _magnitude(x, 1 / _EXTREME)
-    return scale[..., 0] * root(ops.sum(ops.square(x / scale), axis=-1))
+    return ops.squeeze(scale, -1) * root(ops.sum(ops.square(x / scale), axis=-1))
 
 
 def squash(capsules: Tensor) -> Tensor:
@@ -76,7 +77,7 @@ def squash_sums(sums: Tensor, gain: float, offset: float) -> Tensor:
 
 def unit(x: Tensor) -> Tensor:
     """`x` at a length of one along its last axis. Zero stays zero."""
-    return x / (length(x)[..., None] + 1e-12)
+    return x / (ops.expand_dims(length(x), -1) + 1e-12)
 
 
 def normalize_lengths(capsules: Tensor) -> Tensor:
@@ -84,7 +85,7 @@ def normalize_lengths(capsules: Tensor) -> Tensor:
     x = widen(capsules)
     _, count, dim = x.shape
     typical = length(ops.reshape(x, (-1, count * dim))) / count**0.5
-    return x / (typical[:, None, None] + 1e-12)
+    return x / (ops.reshape(typical, (-1, 1, 1)) + 1e-12)
 
 
 @fused

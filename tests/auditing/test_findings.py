@@ -2,10 +2,10 @@ import dataclasses
 
 import numpy as np
 import pytest
+from keras_gmpcaps.auditing.findings import Tally
 
 import made_up
 from keras_gmpcaps.auditing import findings, page
-from keras_gmpcaps.auditing.findings import Tally
 
 pytestmark = pytest.mark.once
 

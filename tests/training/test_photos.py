@@ -6,12 +6,12 @@ import keras
 import keras_tuner
 import numpy as np
 import pytest
+from keras_gmpcaps.training.feature_cache import FeatureCache
 
 import keras_gmpcaps as gmp
 from helpers import assert_close, interrupt_checkpoints, write_colours
 from keras_gmpcaps import store
 from keras_gmpcaps.store import cache
-from keras_gmpcaps.training.feature_cache import FeatureCache
 from keras_gmpcaps.training.plan import plan
 
 once = pytest.mark.once
