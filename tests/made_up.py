@@ -1,46 +1,45 @@
-"""An audit's predictions, without a model."""
+"""Audits of made-up pictures and features, without a model."""
 
 import numpy as np
-from keras_gmpcaps.auditing.predictions import Predictions
+from scipy import ndimage
 
-from keras_gmpcaps.auditing import findings, page, writing
-from keras_gmpcaps.datasets import Split
+from keras_gmpcaps.auditing import page
+from keras_gmpcaps.auditing.examples import Examples
+from keras_gmpcaps.auditing.report import Opinions, examine
+from keras_gmpcaps.datasets import Split, open_source
+from keras_gmpcaps.images import InputSpec
+from keras_gmpcaps.utils.progress import Progress
+
+QUIET = Progress(False)
 
 
-def predictions(names=("cat", "dog"), size=60, shape=(8, 8, 1)):
-    """Nothing needs attention: three even kinds a class, all right, every fifth a test image."""
-    count, rng = len(names) * size, np.random.default_rng(0)
-    labels, places = np.divmod(np.arange(count), size)
+def examples(classes=2, size=60, side=32):
+    """Nothing needs attention: each picture is a texture of its own, near its class's centre."""
+    count, rng = classes * size, np.random.default_rng(0)
+    labels = np.arange(count, dtype="int32") // size
+    textures = ndimage.gaussian_filter(rng.normal(size=(count, side, side, 3)), (0, 0.8, 0.8, 9))
+    images = (110 + 45 * textures / textures.std()).clip(0, 255).astype("uint8")
     files = np.array([f"{index}.png" for index in range(count)], object)
-    return Predictions(
-        Split(rng.integers(0, 256, (count, *shape), "uint8"), labels, files),
-        names,
-        (3,) * len(names),
-        splits=np.where(places % 5 == 4, "test", "train"),
-        trained=places % 5 != 4,
-        predicted=labels.copy(),
-        probability=np.full(count, 0.99),
-        prototype=places % 3,
-        suspicion=np.full(count, 0.01),
-        typicality=1 - places / size,
-    )
+    features = rng.normal(size=(classes, 64))[labels] + rng.normal(0, 0.6, (count, 64))
+    data = Split(images, labels, files, reviewed=np.zeros(count, bool))
+    return Examples(data, features.astype("float32"), is_pretrained=True)
 
 
-def mistake(made, indices, predicted, probability=0.9):
-    made.predicted[indices] = predicted
-    made.probability[indices] = made.suspicion[indices] = probability
+def copy(made, original, to, image=None):
+    made.data.images[to] = made.data.images[original] if image is None else image
+    made.features[to] = made.features[original] + np.resize([0.45, -0.45], 64)
 
 
-def troubled(names=("cat", "dog"), size=60):
-    """With a failing kind in the first class, a rare one in the last, and a duplicate."""
-    made = predictions(names, size)
-    mistake(made, [0, 3, 6], 1, np.array([0.8, 0.99, 0.9]))
-    made.prototype[-size:] %= 2
-    made.prototype[-1] = 2
-    made.data.images[4] = made.data.images[size]
-    return made
+def report(made, names=None, size=lambda _: 0, **opinions):
+    """Every fifth picture is a test picture."""
+    splits = np.where(np.arange(len(made.data)) % 5 == 4, "test", "train")
+    names = names or [f"class {n}" for n in range(made.num_classes)]
+    return examine(made, names, splits, Opinions(**opinions), size, QUIET)
 
 
-def written(made, folder, model="m", data="pets"):
-    writing.write(made, findings.find(made), page.About(model, data), folder, False)
-    return folder / "index.html"
+def written(found, folder, title="pets"):
+    data = found.examples.data
+    source = open_source((data.images, data.labels), None, found.names)
+    about = page.About(title, source, InputSpec(input_shape=data.images.shape[1:]), data.files)
+    page.write(found, about, folder, QUIET)
+    return folder / page.PAGE

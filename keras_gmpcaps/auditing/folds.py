@@ -1,6 +1,7 @@
 """Out-of-fold answers: each image is judged by a probe that saw neither it nor its copies."""
 
 import dataclasses
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -35,29 +36,55 @@ class Folds:
         first = np.unique(self.groups, return_index=True)[1]
         order = np.lexsort((np.random.default_rng(0).random(len(first)), examples.labels[first]))
         self.numbers = (np.argsort(order) % _FOLDS)[self.groups]
+        self._members = self.numbers == np.arange(_FOLDS)[:, None]
         # Halfway to balanced classes: a small one is neither overruled nor seen everywhere.
         self.priors = np.bincount(examples.labels)[examples.labels] ** -0.5
 
-    def fit(self, weights: np.ndarray | float = 1.0) -> Probe:
-        points, labels = self.examples.points, self.examples.labels
-        weights = weights * self.priors
-        weights, size = (weights / weights.mean()).astype("float32"), points.shape[1] + 1
-        members = [np.flatnonzero(self.numbers == fold) for fold in range(_FOLDS)]
-        grams, sums = (
-            np.zeros((_FOLDS, size, size)),
-            np.zeros((_FOLDS, size, self.examples.num_classes)),
-        )
-        for fold, own in enumerate(members):
-            x = np.pad(points[own], ((0, 0), (0, 1)), constant_values=1) * weights[own, None] ** 0.5
-            targets = labels[own, None] == np.arange(self.examples.num_classes)
-            grams[fold], sums[fold] = x.T @ x, x.T @ (targets * weights[own, None] ** 0.5)
-        others = (grams.sum(axis=0) - grams + _PENALTY * np.eye(size)).astype("float32")
-        pairs = zip(others, (sums.sum(axis=0) - sums).astype("float32"), strict=True)
-        kernels = np.array([linalg.cho_solve(linalg.cho_factor(a), b) for a, b in pairs])
-        scores = np.empty((len(labels), self.examples.num_classes), "float32")
-        for kernel, own in zip(kernels, members, strict=True):
+    def fit(self, weights: np.ndarray | float = 1.0, spared: np.ndarray | None = None) -> Probe:
+        """`spared` is `(folds, images)`: the share of each weight that a fold's fit leaves out."""
+        weights, points = self._scaled(weights), self.examples.points
+        moments = np.array([self._moments(own, weights) for own in self._members])
+        others = moments.sum(axis=0) - moments
+        for fold, shares in enumerate(() if spared is None else spared):
+            others[fold] -= self._moments((shares > 0) & ~self._members[fold], shares * weights)
+        kernels = np.array([_solve(x) for x in others])
+        scores = np.empty((len(points), self.examples.num_classes), "float32")
+        for kernel, own in zip(kernels, self._members, strict=True):
             scores[own] = points[own] @ kernel[:-1] + kernel[-1]
-        return Probe(special.softmax(_sharpness(scores, labels) * scores, axis=1), kernels[:, :-1])
+        sharpness = _sharpness(scores, self.examples.labels)
+        return Probe(special.softmax(sharpness * scores, axis=1), kernels[:, :-1])
+
+    def disputed(self, weights: np.ndarray | float) -> np.ndarray:
+        """Return `(folds, images)`: whether a fit without that fold and its own rejects a label.
+
+        So what is done about a disputed label tells a fold's probe nothing of that fold's labels.
+        """
+        weights, examples = self._scaled(weights), self.examples
+        moments = np.array([self._moments(own, weights) for own in self._members])
+        found = np.empty((_FOLDS, len(weights)), bool)
+        for pair in itertools.combinations_with_replacement(range(_FOLDS), 2):
+            kernel = _solve(np.delete(moments, pair, axis=0).sum(axis=0))
+            for fold, other in {pair, pair[::-1]}:
+                own = self._members[other]
+                scores = examples.points[own] @ kernel[:-1] + kernel[-1]
+                found[fold, own] = scores.argmax(axis=1) != examples.labels[own]
+        return found
+
+    def _scaled(self, weights: np.ndarray | float) -> np.ndarray:
+        return weights * self.priors / np.mean(weights * self.priors)
+
+    def _moments(self, chosen: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the Gram matrix of some images, and their products with the targets beside it."""
+        roots = np.sqrt(weights[chosen, None], dtype="float32")
+        x = np.pad(self.examples.points[chosen], ((0, 0), (0, 1)), constant_values=1) * roots
+        targets = self.examples.labels[chosen, None] == np.arange(self.examples.num_classes)
+        return np.concatenate([x.T @ x, x.T @ (targets * roots)], axis=1)
+
+
+def _solve(moments: np.ndarray) -> np.ndarray:
+    gram, products = np.split(moments, [len(moments)], axis=1)
+    penalised = gram + _PENALTY * np.eye(len(gram), dtype="float32")
+    return linalg.cho_solve(linalg.cho_factor(penalised), products)
 
 
 def _sharpness(scores: np.ndarray, labels: np.ndarray) -> np.float32:

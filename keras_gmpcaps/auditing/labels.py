@@ -16,11 +16,17 @@ def judge(folds: Folds, weights: np.ndarray | float = 1.0) -> Probe:
 
     `weights` above one are those of minorities, which are disputed for their look alone.
     """
-    examples = folds.examples
-    is_sure = examples.reviewed | (np.asarray(weights) > 1)
-    first = _with_neighbours(folds, np.ones(len(is_sure)) * weights).probabilities
-    is_agreed = is_sure | (first.argmax(axis=1) == examples.labels)
-    return _with_neighbours(folds, weights * np.where(is_agreed, 1, _DOUBTED))
+    examples, weights = folds.examples, weights * np.ones(len(folds.numbers))
+    spared = (1 - _DOUBTED) * (folds.disputed(weights) & ~examples.reviewed & (weights <= 1))
+    (cosines, indices), probe = examples.neighbours, folds.fit(weights, spared)
+    votes = np.exp(_NEARNESS * cosines) * (weights * folds.priors)[indices]
+    votes *= 1 - spared[folds.numbers[:, None], indices]
+    votes *= folds.groups[indices] != folds.groups[:, None]
+    total = votes.sum(axis=1, keepdims=True)
+    mixed = probe.probabilities * (1 - _VOTES * (total > 0)).astype("float32")
+    places = np.arange(len(indices))[:, None], examples.labels[indices]
+    np.add.at(mixed, places, _VOTES * votes / (total + 1e-30))
+    return probe._replace(probabilities=mixed)
 
 
 def find(labels: np.ndarray, probabilities: np.ndarray) -> Finding:
@@ -29,14 +35,3 @@ def find(labels: np.ndarray, probabilities: np.ndarray) -> Finding:
     others = probabilities.sum(axis=1, where=labels[:, None] != np.arange(probabilities.shape[1]))
     flags = (probabilities.max(axis=1) >= _ODDS * own) & (np.bincount(labels)[labels] >= _FEWEST)
     return Finding(flags, others.clip(0, 1))
-
-
-def _with_neighbours(folds: Folds, weights: np.ndarray) -> Probe:
-    (cosines, indices), probe = folds.examples.neighbours, folds.fit(weights)
-    votes = np.exp(_NEARNESS * cosines) * (weights * folds.priors)[indices]
-    votes *= folds.groups[indices] != folds.groups[:, None]
-    total = votes.sum(axis=1, keepdims=True)
-    mixed = probe.probabilities * (1 - _VOTES * (total > 0)).astype("float32")
-    places = np.arange(len(indices))[:, None], folds.examples.labels[indices]
-    np.add.at(mixed, places, _VOTES * votes / (total + 1e-30))
-    return probe._replace(probabilities=mixed)

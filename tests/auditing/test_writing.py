@@ -8,8 +8,8 @@ import pytest
 
 import keras_gmpcaps as gmp
 import made_up
-from helpers import contents, tree
-from keras_gmpcaps.auditing import predictions
+from helpers import contents, tree, write_colours
+from keras_gmpcaps.auditing import table
 from keras_gmpcaps.utils.text import as_text
 
 pytestmark = pytest.mark.once
@@ -33,40 +33,42 @@ def plain(gmpcaps):
     return lambda *options: gmpcaps("audit", "plain.keras", "--data=in", *options)
 
 
-def test_changed_labels_are_the_most_suspect_after_one_pass(digits, tmp_path, monkeypatch):
-    train, test = digits.train.sample(150), digits.test.sample(30)
+def test_a_model_that_learned_the_wrong_labels_does_not_hide_them(digits, tmp_path, monkeypatch):
+    train, test = digits.train.sample(300), digits.test.sample(30)
     train.labels[[17, 40]] = (train.labels[[17, 40]] + 1) % 10
-    classifier, asked = gmp.Classifier.load("digits_gmp"), []
+    classifier = gmp.Classifier.load("digits_gmp")
     classifier.recipe = classifier.recipe.replace(protocol="60-20")  # it would drop images
-    run = classifier.engine.outputs
-    monkeypatch.setattr(classifier.engine, "outputs", lambda x: asked.append(len(x)) or run(x))
-    monkeypatch.setattr(classifier, "trained_on", lambda: train.content_hashes()[:100])
-    monkeypatch.setattr(predictions, "_BLOCK", 100)
+    outputs = classifier.engine.outputs(np.concatenate([train.images, test.images]))
+    outputs.probabilities[:300] = np.eye(10)[train.labels]
+    monkeypatch.setattr(classifier.engine, "outputs", lambda _: outputs)
+    monkeypatch.setattr(classifier, "trained_on", train.content_hashes)
     counts = gmp.audit(classifier, gmp.datasets.Dataset(train, test), tmp_path)
     rows = rows_of(tmp_path)
-    assert (asked, counts["images"], counts["trained_on"]) == ([100, 80], 180, 100)
-    assert (rows[17]["file"], rows[154]["file"]) == ("train/17", "test/4")
-    assert set(column(rows, "suspicion").argsort()[-2:]) == {17, 40}
+    assert (counts["images"], counts["trained_on"]) == (330, 300)
+    assert (rows[17]["file"], rows[304]["file"]) == ("train/17", "test/4")
     assert column(rows, "likely_wrong")[[17, 40]].all()
-    assert column(rows, "trained_on").tolist() == [1] * 100 + [0] * 80
-    survey = gmp.prototypes.survey(classifier.model, train.images, train.labels)
-    own = survey.probabilities[np.arange(150), train.labels]
-    assert column(rows, "prototype")[:150].tolist() == survey.winners.tolist()
-    assert column(rows, "suspicion")[:150] == pytest.approx(1 - own, abs=1e-4)
-    assert column(rows, "probability")[:150] == pytest.approx(survey.probabilities.max(1), abs=1e-4)
+    assert column(rows, "likely_wrong").mean() < 0.05
+    assert column(rows, "trained_on").tolist() == [1] * 300 + [0] * 30
+    unseen = outputs.probabilities[300:].max(axis=1)
+    assert column(rows, "probability")[300:] == pytest.approx(unseen, abs=1e-4)
 
 
-def test_typicality_is_judged_in_the_features(tmp_path):
-    """The model sees only the left half of a picture, and 600 features of it."""
-    crop = keras.layers.Cropping2D(((0, 0), (0, 20)))
-    layers = [keras.Input((30, 40, 1)), crop, keras.layers.Flatten()]
-    model = keras.Sequential([*layers, keras.layers.Dense(2, "softmax")])
-    images = np.full((9, 30, 40, 1), 10, "uint8")
-    images[2, :, 20:], images[5, :9, :9] = 255, 60
-    gmp.audit(model, (images, np.zeros(9, int)), tmp_path)
-    typicality = column(rows_of(tmp_path), "typicality")
-    assert (typicality.argmin(), typicality[2]) == (5, typicality[0])
-    assert "no image of 1 of the model" in (tmp_path / "index.html").read_text()
+def test_the_table_loads_as_a_label_file_and_groups_get_their_accuracy(photos, tmp_path):
+    pictures = write_colours(tmp_path / "pictures", {"a": ["red"], "b": ["blue"]}, 12)
+    lines = [f"a/red{n}.png,a,day\nb/blue{n}.png,b,night" for n in range(12)]
+    lines[0] = "a/red0.png,a,day\nb/blue0.png,a,night"
+    (pictures / "labels.csv").write_text("\n".join(["file,label,group", *lines]))
+    found = gmp.audit(photos, pictures / "labels.csv", tmp_path / "report")
+    assert [(x["group"], x["accuracy"]) for x in found["groups"]] == [
+        ("night", pytest.approx(11 / 12)),
+        ("day", 1),
+    ]
+    given, again = (
+        photos.replace(class_names=["a", "b"]).load_data(x).train
+        for x in (pictures / "labels.csv", tmp_path / "report/images.csv")
+    )
+    for name in "images", "labels", "groups":
+        np.testing.assert_array_equal(getattr(given, name), getattr(again, name))
 
 
 def test_the_command_says_what_it_found_and_what_is_not_recorded(plain):
@@ -77,8 +79,8 @@ def test_the_command_says_what_it_found_and_what_is_not_recorded(plain):
     assert (status, printed.splitlines()[0]) == (0, "Images: 6 (trained on: not recorded)")
     assert sorted(contents(Path("out"))) == ["images.csv", "index.html", "manifest.json"]
     first, text = rows_of("out")[0], Path("out/index.html").read_text()
-    assert (first["file"], first["trained_on"]) == (str(Path("in/0/0.PNG")), "")
-    assert all(words in text for words in ("<b>not recorded</b>", "bad.png", "has no split"))
+    assert (first["file"], first["trained_on"]) == ("../in/0/0.PNG", "")
+    assert "bad.png" in text
 
 
 def test_an_audit_is_replaced_on_request_unless_its_table_was_edited(plain):
@@ -108,12 +110,15 @@ def test_places_that_cannot_take_an_audit(plain):
 
 
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
-    predicted = made_up.troubled(("=1+1", 'a,"b";=c\nd'))
-    predicted.files[[0, 60]] = os.fsdecode(b"caf\xe9.png"), "@home.png"
-    made_up.written(predicted, tmp_path)
+    made = made_up.examples()
+    made_up.copy(made, 1, 2)
+    made.data.files[:2] = os.fsdecode(b"caf\xe9.png"), "@home.png"
+    made.features[0] = made.features[60:].mean(axis=0)
+    report = made_up.report(made, ("=1+1", 'a,"b";=c\nd'))
+    (tmp_path / "images.csv").write_bytes(table.render(report, made.data.files))
     rows = rows_of(tmp_path)
     assert (rows[0]["label"], rows[0]["predicted"]) == ("'=1+1", 'a,"b";=c\nd')
-    assert rows[4]["duplicate_of"] == rows[60]["file"] == "'@home.png"
+    assert rows[2]["duplicate_of"] == rows[1]["file"] == "'@home.png"
     assert rows[0]["file"] == r"caf\udce9.png"
     assert all(as_text(x) == f"'{x}" for x in ("+A1", "-1+1", " =A1", "\tA", "\rA"))
     assert all(as_text(x) == x for x in ("-1", "T-shirt", "a=b", ""))

@@ -17,10 +17,10 @@ def on(shape, **options):
 
 
 @once
-def test_a_map_tokens_and_a_vector_give_the_same_answer():
+def test_without_parts_a_map_tokens_and_a_vector_give_the_same_answer():
     maps, vector = random(3, 2, 5, 12), on((12,))
     for shape, x in {(2, 5, 12): maps, (None, 12): maps.reshape(3, 10, 12)}.items():
-        (model := on(shape)).set_weights(vector.get_weights())
+        (model := on(shape, num_parts=0)).set_weights(vector.get_weights())
         assert_close(model(x), numpy(vector(maps.mean(axis=(1, 2)))))
 
 

@@ -17,67 +17,67 @@ def blobs(*classes, noise=1):
 
 def test_the_counts_are_chosen_and_a_rare_kind_stays_apart():
     features, labels, hidden = blobs([300], [300, 200], [400, 200, 30])
-    counts, prototypes, trusted = subclasses.find(features, labels, [None] * 3)
+    counts, prototypes = subclasses.find(features, labels, [None] * 3)
     assert counts.tolist() == [1, 2, 3]
-    assert trusted.all()
     np.testing.assert_array_equal(prototypes, hidden)
-    np.testing.assert_array_equal(subclasses.find(features, labels, [1, 2, 3])[1], hidden)
 
 
 def test_a_given_count_is_kept():
     features, labels, _ = blobs([200, 100], [300, 200, 100], [200, 100])
-    counts, prototypes, _ = subclasses.find(features, labels, [1, 2, 4])
+    counts, prototypes = subclasses.find(features, labels, [1, 2, 4])
     assert counts.tolist() == [1, 2, 4]
     assert [set(prototypes[labels == n]) for n in range(3)] == [{0}, {1, 2}, {3, 4, 5, 6}]
 
 
-def test_a_wrong_label_is_never_shown_and_rare_kinds_are_shown_more():
-    features, labels, _ = blobs([300, 60], [200])
-    labels[:3] = 1
-    _, prototypes, trusted = subclasses.find(features, labels, [None] * 2)
-    assert np.flatnonzero(~trusted).tolist() == [0, 1, 2]
-    np.testing.assert_array_equal(subclasses.sampling_weights(prototypes, trusted, 0), trusted)
-    np.testing.assert_allclose(
-        np.bincount(prototypes, subclasses.sampling_weights(prototypes, trusted, 1)), 1
-    )
+def test_what_varies_in_every_kind_makes_no_kind():
+    features, labels, hidden = blobs([150, 90, 60], [120, 80], [200], noise=0.8)
+    rng = np.random.default_rng(1)
+    light = rng.choice([-1.0, 1.0], (len(hidden), 1)) * rng.normal(0, 2, 16)
+    assert np.mean(subclasses.find(features + light, labels, [3, 2, 1])[1] == hidden) > 0.97
+
+
+def test_images_beyond_the_sample_or_in_doubt_get_their_kind_too(monkeypatch):
+    monkeypatch.setattr(subclasses, "_POOL", 300)
+    features, labels, hidden = blobs([400, 200], [300])
+    trusted = np.arange(900) % 3 > 0
+    np.testing.assert_array_equal(subclasses.find(features, labels, [2, 1], trusted)[1], hidden)
+
+
+def test_a_few_names_merge_kinds_and_leave_the_others_alone():
+    features, labels, hidden = blobs([200, 150, 100, 60], [100])
+    names = np.where(np.arange(610) % 10, "", np.array(["x", "y", "x", "", ""])[hidden])
+    counts, prototypes = subclasses.find(features, labels, [4, 1], names=names)
+    assert counts.tolist() == [3, 1]
+    np.testing.assert_array_equal(prototypes, np.array([0, 1, 0, 2, 3])[hidden])
+    assert subclasses.name_of(prototypes[:510], names[:510]) == {0: "x", 1: "y"}
+
+
+def test_rare_kinds_are_shown_more():
+    prototypes, weights = np.repeat([0, 1], [30, 5]), np.arange(35) > 2
+    np.testing.assert_array_equal(subclasses.sampling_weights(prototypes, weights, 0), weights)
+    balanced = subclasses.sampling_weights(prototypes, weights, 1)
+    np.testing.assert_allclose(np.bincount(prototypes, balanced), 1)
 
 
 @pytest.mark.parametrize("count", [None, 1, 3])
 @pytest.mark.parametrize("scale", [1, 0], ids=["different", "identical"])
 def test_empty_and_tiny_classes(count, scale):
     features, labels, _ = blobs([1], [0], [2], [5], [40])
-    counts, prototypes, trusted = subclasses.find(scale * features, labels, [count] * 5)
+    counts, prototypes = subclasses.find(scale * features, labels, [count] * 5)
     assert counts.tolist() == [count or 1] * 5
     np.testing.assert_array_equal(prototypes // (count or 1), labels)
-    assert trusted[labels < 4].all()
     assert np.isfinite(neighbours.isolation(scale * features)).all()
 
 
-def test_neighbours_are_sought_in_a_bounded_pool(monkeypatch):
-    pools = []
-
-    def nearest(points, pool, count, nearest=neighbours.nearest):
-        pools.append(len(pool))
-        return nearest(points, pool, count)
-
-    monkeypatch.setattr(neighbours, "LARGEST_POOL", 300)
-    monkeypatch.setattr(neighbours, "nearest", nearest)
-    features, labels, hidden = blobs([900, 400], [700])
-    np.testing.assert_array_equal(subclasses.find(features, labels, [None] * 2)[1], hidden)
-    assert max(pools) == 300
+def test_the_approximate_search_finds_most_of_the_neighbours(monkeypatch):
+    points = neighbours.unit(blobs([300, 200], [300])[0]).astype("float32")
+    exact = neighbours.among(points, 5)[1]
+    monkeypatch.setattr(neighbours, "_EXACT", 100)
+    found = neighbours.among(points, 5)[1]
+    assert (found[:, :, None] == exact[:, None]).any(axis=2).mean() > 0.8
 
 
 def test_a_thinly_peopled_region_is_favoured():
     features, _, hidden = blobs([300, 300, 6], noise=0.5)  # far from the others
     favour = neighbours.isolation(features)
     assert favour[hidden == 2].mean() > 5 * favour[hidden < 2].mean()
-
-
-def test_a_small_form_of_a_kind_joins_it_before_two_large_kinds_merge():
-    """The large kinds share stray edges, and the small one has none."""
-    rng, hidden = np.random.default_rng(0), np.repeat(range(4), [400, 300, 200, 30])
-    centres = np.array([[10, 2.2, 0], [10, -2.2, 0], [-10, 0, 0], [-10, 0, 7]])
-    features = np.pad(centres[hidden], ((0, 0), (0, 13))) + rng.normal(0, 0.8, (len(hidden), 16))
-    labels = np.zeros(len(hidden), int)
-    assert subclasses.find(features, labels, [None])[0] == [4]
-    assert np.mean(subclasses.find(features, labels, [3])[1] == hidden.clip(0, 2)) > 0.98

@@ -6,11 +6,11 @@ import keras
 import keras_tuner
 import numpy as np
 import pytest
-from keras_gmpcaps.training.feature_cache import FeatureCache
 
 import keras_gmpcaps as gmp
 from helpers import assert_close, interrupt_checkpoints, write_colours
 from keras_gmpcaps import store
+from keras_gmpcaps.models.feature_cache import FeatureCache
 from keras_gmpcaps.store import cache
 from keras_gmpcaps.training.plan import plan
 
@@ -69,7 +69,7 @@ def test_a_killed_run_ends_the_same_and_computes_no_feature_again(
 @pytest.mark.filterwarnings("ignore:The run's lists")
 def test_a_bad_cache_stops_no_run(entry, photos, folder, tmp_path, monkeypatch, capsys, fault):
     monkeypatch.setenv("GMPCAPS_CACHE", str(tmp_path / "cache"))
-    path = FeatureCache(photos.replace(class_names=["a", "b"]), None).path
+    path = FeatureCache(gmp.zoo.load(entry.folder), None).path
     path = path if fault == "damaged" else tmp_path / "cache"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("This is no database, though it is long enough.")
