@@ -59,6 +59,10 @@ def main() -> None:
         scan, large, past = (_page(Path(folder, f"{n}.png"), *x) for n, x in enumerate(sizes))
         for name in ("mnist_gmp", "cedar_gmp"):
             subprocess.run([sys.executable, "-c", _ASK_TWICE, name, scan, past], check=True)
+        export = str(Path(folder, "export"))
+        _measure([*_COMMAND, "export", "mnist_gmp", export, "--format", "onnx"])
+        for title, model in ("`mnist_gmp`", "mnist_gmp"), ("its ONNX export", export):
+            _report(f"`gmpcaps predict`, {title}", [*_COMMAND, "predict", model, scan], 3)
         title = "`gmpcaps predict cedar_gmp`, 50 million pixels"
         _report(title, [*_COMMAND, "predict", "cedar_gmp", large], 1)
 

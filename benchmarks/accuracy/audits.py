@@ -26,14 +26,13 @@ CIFAR_METRICS = "accuracy", "average_precision", "copies", "false_alarms"
 REVIEW_METRICS = "accuracy", "changed", "reviewed", "queue"
 CIFAR = "cifar10n-subset/cifar10n.npz"
 
-_METHODS = ("gmp", "peers") if peers.ARE_INSTALLED else ("gmp",)
 _PLANTED, _CHANGED = 720, 0.1  # pictures; the share of the labels, for a review
 _HUMAN_LABELS = {"aggregated": "y_train", "worst": "worst_train"}
 
 
 def planted_jobs(seed: int, folder: Path | None) -> Iterator[Job]:
     sets = photos.find(folder, photos.OPEN_SET_PATHS)
-    for (name, path), method in itertools.product(sets.items(), _METHODS):
+    for (name, path), method in itertools.product(sets.items(), _methods()):
         others = [x for x in sets.values() if x != path]
         measure = functools.partial(_measure_planted, path, others, method)
         yield Job(name, method, inputs.recipe("photos", seed), measure)
@@ -41,7 +40,7 @@ def planted_jobs(seed: int, folder: Path | None) -> Iterator[Job]:
 
 def cifar_jobs(seed: int, folder: Path | None) -> Iterator[Job]:
     (path,) = photos.find(folder, {"cifar": CIFAR}).values()
-    for name, method in itertools.product(_HUMAN_LABELS, _METHODS):
+    for name, method in itertools.product(_HUMAN_LABELS, _methods()):
         measure = functools.partial(_measure_cifar, path, _HUMAN_LABELS[name], method)
         yield Job(name, method, inputs.recipe("photos", seed), measure)
 
@@ -68,6 +67,10 @@ def audit(recipe: Recipe, data: Data) -> dict[str, np.ndarray]:
         "spoiled": found["quality"] != "",
         "minority": found["minority"] == "1",
     }
+
+
+def _methods() -> tuple[str, ...]:
+    return ("gmp", "peers") if peers.ARE_INSTALLED else ("gmp",)
 
 
 def _similar(recipe: Recipe, data: Split) -> np.ndarray:

@@ -18,6 +18,7 @@ from keras_gmpcaps.recipes import Recipe
 
 Step = Callable[[], Any]
 MNIST = (28, 28, 1)
+_DEFAULT = Recipe(input_shape=MNIST, class_names=tuple("0123456789"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,6 +141,10 @@ CASES: dict[str, dict[str, Variant]] = {
         "10x-children": _routed(64, 11520, 10),
         "10x-parents": _routed(64, 1152, 100),
         "10x-batch": _routed(640, 1152, 10),
+    },
+    "default": {
+        "dense_head": _trained(lambda: Network(_DEFAULT.replace(network="dense_head")).model, 32),
+        "gmp_capsnet": _trained(lambda: Network(_DEFAULT).model, 32),
     },
     "mnist_gmp": _beside_a_dense_head("mnist_gmp"),
     "signatures_gmp": _beside_a_dense_head("signatures_gmp", class_names=list(map(str, range(55)))),

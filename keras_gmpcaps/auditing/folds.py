@@ -88,16 +88,14 @@ def _solve(moments: np.ndarray) -> np.ndarray:
 
 
 def _sharpness(scores: np.ndarray, labels: np.ndarray) -> np.float32:
-    """Return the inverse temperature under which the labels are likeliest."""
+    """Return the inverse temperature under which the labels are likeliest, if some are wrong."""
     some = sample(np.arange(len(labels)), _CALIBRATED)
-    fits = [likelihood(special.softmax(x * scores[some], axis=1), labels[some]) for x in _SHARPNESS]
+    own = (
+        special.softmax(x * scores[some], axis=1)[range(len(some)), labels[some]]
+        for x in _SHARPNESS
+    )
+    fits = [np.log((1 - _NOISE) * x + _NOISE / scores.shape[1]).mean() for x in own]
     return np.float32(_SHARPNESS[np.argmax(fits)])
-
-
-def likelihood(probabilities: np.ndarray, labels: np.ndarray) -> float:
-    """Return the labels' mean log-probability, given that some of them are wrong."""
-    own = probabilities[np.arange(len(labels)), labels]
-    return float(np.log((1 - _NOISE) * own + _NOISE / probabilities.shape[1]).mean())
 
 
 def groups_of(data: Split, *more: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 
 from keras_gmpcaps.auditing import labels, shortcuts
 from keras_gmpcaps.auditing.examples import Examples, counted
-from keras_gmpcaps.auditing.folds import Folds, groups_of, likelihood
+from keras_gmpcaps.auditing.folds import Folds, groups_of
 
 _DOUBTFUL = 0.05  # the weight of a doubtful label
 _FEWEST = 10  # pictures of a class. With fewer, an unusual one cannot be spared.
@@ -25,7 +25,8 @@ def find(examples: Examples) -> np.ndarray:
     if not (is_doubtful := is_doubtful & is_large & ~is_minority & ~examples.reviewed).any():
         return weights
     lowered = np.where(is_doubtful, _DOUBTFUL, weights)
-    return max(weights, lowered, key=lambda x: likelihood(folds.fit(x).probabilities, given))
+    # By accuracy, since a model that follows wrong labels makes them likelier.
+    return max(weights, lowered, key=lambda x: sum(folds.fit(x).probabilities.argmax(1) == given))
 
 
 def describe(counts: dict[str, int]) -> list[str]:

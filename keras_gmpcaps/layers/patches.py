@@ -1,5 +1,6 @@
 """Routes the patches of a pretrained network's feature map to parts."""
 
+import math
 from typing import Any, NamedTuple
 
 import keras
@@ -128,7 +129,7 @@ class PatchRouting(FullPrecisionLayer):
 def weigh_patches(features: Tensor, has_token: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the patches `(b,n,d)`, any token, and the patches' weights, which sum to one."""
     d = features.shape[-1] // (1 + has_token)
-    x = ops.reshape(features, (ops.shape(features)[0], -1, features.shape[-1]))
+    x = ops.reshape(features, (-1, math.prod(ops.shape(features)[1:-1]), features.shape[-1]))
     patches, token = x[:, :, :d], x[:, 0, d:] if has_token else None
     logits = ops.zeros_like(patches[:, :, 0])
     if has_token:

@@ -17,6 +17,7 @@ import keras_gmpcaps as gmp
 from helpers import ROOT, TINY, assert_close, numpy, pixels, random
 from keras_gmpcaps import store
 from keras_gmpcaps.backbones import dinov2, pretrained, resnets
+from keras_gmpcaps.layers import transformer
 from keras_gmpcaps.ops.backend import Runner
 
 # Every 16th feature, by transformers 5.27.1 and timm 1.0.32, of the photograph below.
@@ -55,11 +56,21 @@ def skip_without(release):
         pytest.param("resnet50", resnets.RESNET50, marks=pytest.mark.once),
     ],
 )
-def test_features_equal_those_of_transformers_and_timm(name, release):
+def test_features_equal_those_of_transformers_and_timm(name, release, monkeypatch):
     skip_without(release)
+    monkeypatch.setenv("GMPCAPS_PRECISION", "float32")
     cat = skimage.data.chelsea()[None, 24:276:3, 58:394:3]
     backbone = getattr(gmp.backbones, name)(cat.shape[1:], "pretrained")
     np.testing.assert_allclose(Runner(backbone)(cat / 255)[0, ..., ::16], PEERS[name], 0, 1e-3)
+
+
+def test_bfloat16_keeps_the_features(narrow, monkeypatch):
+    backbone, images = gmp.backbones.dinov2_small((28, 28, 3)), pixels(2, 28, 28, 3) / 255
+    found = {}
+    for is_fast in False, True:
+        monkeypatch.setattr(transformer, "infers_in_bfloat16", lambda x=is_fast: x)
+        found[is_fast] = Runner(backbone)(images)
+    assert 0 < np.abs(found[True] - found[False]).max() < 0.03 * np.abs(found[False]).max()
 
 
 @pytest.mark.once

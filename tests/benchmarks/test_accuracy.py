@@ -4,8 +4,19 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from benchmarks.accuracy import architectures, forgeries, inputs, paper, photos, scans, subclasses
+from benchmarks.accuracy import (
+    architectures,
+    audits,
+    forgeries,
+    inputs,
+    paper,
+    peers,
+    photos,
+    scans,
+    subclasses,
+)
 from benchmarks.accuracy.__main__ import TABLES
 from benchmarks.accuracy.results import KEY, NO_RUNS, Results
 from helpers import ROOT, write_colours, write_forgeries, write_mnist, write_signers
@@ -56,7 +67,8 @@ def empty(tmp_path_factory):
     for name in (
         *paper.TITLES,
         *photos.PATHS.values(),
-        "birds-whole/images",
+        audits.CIFAR,
+        "styles",
         "fashion_mnist",
         "hindi",
         "svhn-subset",
@@ -82,7 +94,8 @@ def test_every_recipe_has_every_key_so_that_no_default_changes_a_table():
         assert json.loads(path.read_bytes()) == store.find_recipe(path).with_parts().to_fields()
 
 
-def test_every_stored_row_has_its_job_and_its_summary(empty):
+def test_every_stored_row_has_its_job_and_its_summary(empty, monkeypatch):
+    monkeypatch.setattr(peers, "ARE_INSTALLED", True)
     keys = {(t.file, *x.key().values()) for t in TABLES.values() for x in t.jobs(0, empty)}
     for name, table in TABLES.items():
         rows = [row for row in stored(name).rows if row["split"] == "0"]
@@ -210,7 +223,7 @@ class TestPhotos:
         assert len({file for x in drawn for file in x.test.files}) == 3 * 12
         assert all(len(x.train) == 40 and not {*x.train.files} & {*x.test.files} for x in drawn)
 
-    @pytest.mark.parametrize("method", ["gmp", "logistic"])
+    @pytest.mark.parametrize("method", ["gmp", "class_token"])
     def test_a_method(self, method, data):
         job = find("photos", data, method=method)
         assert job.measure(job.recipe)["accuracy"] == 1
@@ -224,6 +237,15 @@ class TestPhotos:
         np.savez(path, fine_test=fine, **splits)
         job = find("photos", data, method="kmeans")
         assert job.measure(job.recipe) == {"accuracy": 1, "kinds_recovered": 1}
+
+    @pytest.mark.parametrize("table", ["planted", "review"])
+    def test_an_audit_is_scored(self, table, data):
+        write_colours(data / "steel", {x: [x] for x in ("black", "orange")}, 3)
+        for path in data.glob("steel/*/*"):
+            Image.open(path).save(path.with_suffix(".jpg"))
+        metrics = (job := find(table, data)).measure(job.recipe)
+        assert metrics.keys() == set(TABLES[table].metrics)
+        assert metrics["wrong_labels" if table == "planted" else "reviewed"] == 1
 
     def test_the_last_class_is_refused_and_then_enrolled(self, data):
         job = find("photo-strangers", data)

@@ -11,7 +11,17 @@ import skimage.data
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from helpers import BACKEND, assert_close, forgery, pixels, random, scan, signature
+from helpers import (
+    BACKEND,
+    assert_close,
+    forgery,
+    pixels,
+    python,
+    random,
+    scan,
+    signature,
+    small_model,
+)
 from keras_gmpcaps import layers
 from keras_gmpcaps.backbones import dinov2
 
@@ -48,6 +58,10 @@ def exported(tmp_path, monkeypatch):
     return export
 
 
+def assert_same_rows(rows, expected, tolerance=1e-3):
+    assert list(rows) == [pytest.approx(row, abs=tolerance) for row in expected]
+
+
 def batch(*scans):
     return np.array(scans, "float32")[..., None]
 
@@ -64,6 +78,7 @@ def test_a_signature_model_serves_raw_scans_as_predict_reads_them(exported, form
         assert_close(served["resemblance"], [row["resemblance"] for row in rows], 1e-3)
         assert_close(served["threshold"], [row["threshold"] for row in rows])
         assert served["accepted"].tolist() == [row["label"] is not None for row in rows]
+    assert_same_rows(gmp.predict(tmp_path, pages), rows)
     assert not serve(images=batch(np.full((90, 90), 250)))["accepted"][0]
     if KNOWN.exists():
         assert serve(images=batch(Image.open(KNOWN)))["accepted"][0]
@@ -78,6 +93,20 @@ def test_onnx_serves_real_images_and_eight_bits_keep_their_classes(
     assert_close(served["probabilities"], expected.probabilities)
     assert served["class_id"].tolist() == expected.labels.tolist()
     assert served["prototype_id"].tolist() == expected.winners.tolist()
+
+    Image.fromarray(digits.test.images[0, ..., 0]).save(picture := tmp_path.with_suffix(".png"))
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys(["keras", "tensorflow", "jax", "torch"]))
+from keras_gmpcaps import cli
+cli.app(["predict", {str(tmp_path)!r}, {str(picture)!r}, "--json"])"""
+    printed = json.loads(python("-c", script).stdout)
+    assert_same_rows([printed], gmp.predict(digits_model, picture))
+    assert gmp.evaluate(tmp_path, digits)["accuracy"] == np.mean(
+        expected.labels == digits.test.labels
+    )
+    with pytest.raises(ValueError, match="is an export"):
+        gmp.Classifier.load(tmp_path).explain(picture)
 
     served = exported("litert", digits_model, int8=True)(images=images)
     assert np.mean(served["class_id"] == expected.labels) > 0.99
@@ -96,14 +125,24 @@ def test_dinov2_serves_raw_photographs_as_predict_reads_them(exported, format, m
     monkeypatch.setattr(dinov2, "_DEPTH", 1)
     monkeypatch.setattr(dinov2, "_WIDTH", 12)
     shape, cat = (28, 42, 3), skimage.data.chelsea()
-    stack = [keras.layers.Rescaling(1 / 255), gmp.backbones.dinov2_small(shape)]
-    stack += [keras.layers.Flatten(), keras.layers.Dense(2, "softmax")]
-    classifier = gmp.Classifier(keras.Sequential([keras.Input(shape), *stack]), None, "photo")
-    serve = exported(format, classifier)
+    monkeypatch.setenv("GMPCAPS_PRECISION", "float32")
+    images = keras.Input(shape)
+    features = gmp.backbones.dinov2_small(shape)(keras.layers.Rescaling(1 / 255)(images))
+    model = keras.Model(images, gmp.capsule_head(features, 2, num_parts=2))
+    (kernel := model.get_layer("class_capsules").kernel).assign(random(*kernel.shape, scale=0.01))
+    serve = exported(format, classifier := gmp.Classifier(model, None, "photo"), evidence=True)
     for picture in (cat, cat[:, 100:200], cat[::20, ::20]):
         (row,), served = classifier.predict(picture), serve(images=picture[None].astype("float32"))
         assert str(served["class_id"][0]) == row["label"]
         assert np.max(served["probabilities"]) == pytest.approx(row["probability"], abs=1e-3)
+        evidence = classifier.engine.attribute(classifier.preprocess(picture))[1].evidence
+        assert_close(served["evidence"], evidence, 0.02)
+
+
+def test_the_papers_network_serves_its_evidence(exported):
+    model, images = small_model(parts=[(2, 2, 4)], num_iterations=1), pixels(2, 8, 8, 1)
+    served = exported("litert", model, evidence=True)(images=images)["evidence"]
+    assert_close(served, gmp.Classifier(model).engine.attribute(images)[1].evidence, 1e-3)
 
 
 @pytest.mark.parametrize("format", ["onnx", "litert"])
@@ -136,7 +175,7 @@ def test_a_sequence_model_exports_for_any_length(tmp_path):
     assert_close(served, model(steps).numpy())
 
 
-def test_the_verifier_serves_the_decisions_of_verify(exported):
+def test_the_verifier_serves_the_decisions_of_verify(exported, tmp_path):
     verifier = gmp.Classifier.load("signature_verifier")
     references = [signature(1, n, 0.13) for n in range(4)]
     scans = [signature(1, 9, 0.13), forgery(1, 9), signature(2)]
@@ -146,6 +185,7 @@ def test_the_verifier_serves_the_decisions_of_verify(exported):
     rows = verifier.verify(scans, references)
     np.testing.assert_allclose(served["score"][:3], [row["score"] for row in rows], atol=0.01)
     assert served["accepted"].tolist() == [*(row["accepted"] for row in rows), 0]
+    assert_same_rows(gmp.Classifier.load(tmp_path).verify(scans, references), rows, 0.01)
     assert served["accepted"][[0, 2]].tolist() == [1, 0]
     both = batch(scans[0], blank)
     assert not serve(images=both, references=both)["accepted"].any()

@@ -48,6 +48,7 @@ CASES = {
     "scores": (lambda: layers.ClassScores((3, 1, 2)), [(6,)], (3,)),
     "portrait": (lambda: InkPortrait((4, 6)), [(9, 7, 3)], (4, 6, 1)),
     "features": (FeatureCapsules, [(12,)], (3, 4)),
+    "patches": (lambda: layers.PatchRouting(3, 2, has_token=True), [(3, 4, 8)], (8,)),
     "sharpening": (lambda: Sharpening(3), [(5,)], (5,)),
     "selection": (lambda: layers.PrototypeSelection((1, 2)), [(6, 5)], (4, 5)),
     "length": (layers.CapsuleLength, [(6, 4)], (6,)),
