@@ -42,6 +42,7 @@ nav:
   - Guides:
       - guides/train-on-your-pictures.md
       - guides/predict-and-evaluate.md
+      - guides/explain-an-answer.md
       - guides/find-subclasses.md
       - guides/audit-a-data-set.md
       - guides/verify-signatures.md

@@ -75,12 +75,12 @@ def audit(
         raise UserError("The audit needs a model that gives each image one label.")
     _check_apart(out, source := opened.open(data, decisions))
     progress.say("Reading the pictures.")
-    if isinstance(opened, Recipe):
-        spec = recipe = store.resolve(opened, source).replace(protocol=None)
-        dataset, names = source.load(recipe, recipe.class_names, skip_bad), recipe.class_names
-    else:  # a recipe's protocol would renumber the images, and leave some out
+    if isinstance(opened, Classifier):  # a protocol would renumber the images, and leave some out
         spec, recipe = opened.spec, opened.recipe
         dataset, names = opened.load_labelled(source, skip_bad, use_protocol=False)
+    else:
+        spec = recipe = store.resolve(opened, source).replace(protocol=None)
+        dataset, names = source.load(recipe, recipe.class_names, skip_bad), recipe.class_names
     if sum(map(len, dataset.splits().values())) < _FEWEST:
         raise UserError(f"An audit needs {_FEWEST} or more pictures.")
     classifier = opened if isinstance(opened, Classifier) else None
@@ -93,7 +93,7 @@ def audit(
         paths=_paths(report.examples.data, source, out),
         terms=None if source.is_own else dataset.terms,
         skipped=dataset.skipped,
-        patches=cache and cache.weighted_patches,
+        patches=cache.weighted_patches if cache else None,
     )
     progress.say("Writing the page.")
     with manifest.publish(out, manifest.claim(out, _FILES, overwrite, "an audit")) as draft:

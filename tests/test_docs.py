@@ -80,10 +80,11 @@ def test_the_tutorial_runs(gmpcaps, capsys, tmp_path):
     assert model.history.history["val_accuracy"][-1] > 0.85
 
     shorter = "--set", "steps_per_epoch=1", "--set", "epochs=1", "--set", "discovery_epochs=1"
+    (tmp_path / "decisions.csv").write_text("file,action,label\ntrain/high/1_1.png,relabel,low\n")
     for name, *arguments in commands_of(page):
         if name != "export":  # it starts TensorFlow, and has its own tests
             assert not gmpcaps(name, *arguments, *(shorter if name == "train" else ()))[0]
-    assert (tmp_path / "prototypes.png").exists()
+    assert (tmp_path / "why" / "explanations.html").exists()
     assert (tmp_path / "report" / "index.html").exists()
 
 

@@ -4,6 +4,7 @@ import csv
 import functools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from keras import ops
@@ -56,7 +57,7 @@ def _of_digits(path: Path, recipe: Recipe) -> Metrics:
 def _of_photos(folder: Path, name: str, path: Path, recipe: Recipe) -> Metrics:
     recipe, data = photos.draw(recipe, path, _TRAINED)
     result, test = training.fit(recipe, data), data.test
-    engine = result.unseen["test"][1]
+    engine: Any = result.unseen["test"][1]
     if name == "steel":
         test = test.take(np.isin(np.array(recipe.class_names)[test.labels], _LOCAL))
     outputs, found = engine.attribute(test.images)

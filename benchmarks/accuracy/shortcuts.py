@@ -43,7 +43,7 @@ def _measure_shortcut(path: Path, method: str, recipe: Recipe) -> Metrics:
     """Test on all the other dogs and horses."""
     (names, whole), rng = photos.load(recipe, path), np.random.default_rng(recipe.seed)
     classes = np.array(names)[whole.train.labels]
-    pool = dataclasses.replace(whole.train, labels=np.int32(classes == "horse"))
+    pool = dataclasses.replace(whole.train, labels=(classes == "horse").astype("int32"))
     pool = pool.take(np.isin(classes, list(_SKETCHES)))
     groups, is_trained = 2 * pool.labels + (_styles(pool) == "sketch"), np.zeros(len(pool), bool)
     sizes = np.ravel([(_SIZE - x, x) for x in _SKETCHES.values()])

@@ -55,7 +55,9 @@ def find(
 ) -> tuple[Finding, list[Group]]:
     """Flag all of each group but the one of the highest `worth`. Conflicts and leaks come first."""
     copied = np.flatnonzero(np.bincount(numbers)[numbers] > 1)
-    copied = np.array(sorted(copied, key=lambda n: (numbers[n], worth(n)), reverse=True), int)
+    copied = np.array(
+        sorted(copied.tolist(), key=lambda n: (numbers[n], worth(n)), reverse=True), int
+    )
     members = np.split(copied, np.flatnonzero(np.diff(numbers[copied])) + 1) if len(copied) else []
     groups = [Group(x, len(set(labels[x])) > 1, len(set(splits[x])) > 1) for x in members]
     groups.sort(key=lambda x: (not x.labels_differ, not x.is_leak, -len(x.members)))

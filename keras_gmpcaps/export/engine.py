@@ -65,7 +65,7 @@ class ExportEngine:
         batches = np.array_split(images, min(math.ceil(images.size / _PIXELS_A_BATCH), len(images)))
         found = [self._serve(images=batch) for batch in batches]
         joined = {key: np.concatenate([x[key] for x in found]) for key in found[0]}
-        return tasks.Outputs(*map(joined.get, tasks.Outputs._fields))
+        return tasks.Outputs._make(map(joined.get, tasks.Outputs._fields))
 
     def survey(self, images: np.ndarray, labels: np.ndarray | None = None) -> Survey:
         outputs = self.outputs(images)
@@ -80,7 +80,7 @@ class ExportEngine:
             [self._serve(images=x, references=second)["distances"] for x in batches]
         )
 
-    def attribute(self, images: np.ndarray) -> NoReturn:
+    def attribute(self, images: np.ndarray) -> Any:
         return self.model
 
     @property

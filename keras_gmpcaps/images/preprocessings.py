@@ -225,7 +225,8 @@ def _around_ink(image: Image.Image, pixels: np.ndarray) -> Box:
     grey = np.asarray(image)
     if grey.shape == pixels.shape[:2] and np.array_equal(grey, pixels[..., 0]):
         return _everywhere(image, pixels)
-    fitted = np.reshape(Image.fromarray(pixels[..., 0] > pixels.max() / 4).getbbox(), (2, 2))
+    ink = Image.fromarray(pixels[..., 0] > pixels.max() / 4)
+    fitted = np.reshape(ink.getbbox() or (0, 0, *ink.size), (2, 2))
     found = np.reshape(_ink_mask(image).getbbox() or (0, 0, *image.size), (2, 2))
     scale = np.diff(found, axis=0) / np.diff(fitted, axis=0)
     return tuple((found[0] + scale * ([(0, 0), pixels.shape[1::-1]] - fitted[0])).ravel())

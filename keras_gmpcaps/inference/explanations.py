@@ -15,7 +15,6 @@ from keras_gmpcaps.images.preprocessings import Box
 from keras_gmpcaps.inference import queries
 from keras_gmpcaps.prototypes import neighbours
 from keras_gmpcaps.prototypes.parts import Attribution, cut_out
-from keras_gmpcaps.prototypes.surveys import by_group
 from keras_gmpcaps.tasks.base import Engine, Outputs, Prediction
 from keras_gmpcaps.utils.progress import Progress
 
@@ -153,7 +152,7 @@ def rows(
         answers: Iterator[Any] = iter(())
         if good := [x for _, x in batch if x]:
             outputs, found = classifier.engine.attribute(np.array([x.pixels for x in good]))
-            reasons = _reasons(outputs, found, good, classifier.counts, names, training)
+            reasons = _reasons(outputs, found, good, names, training)
             answers = map(operator.or_, classifier.decode(outputs, 2, threshold), reasons)
         yield from ((row | next(answers), x.picture) if x else (row, None) for row, x in batch)
 
@@ -162,20 +161,15 @@ def _reasons(
     outputs: Outputs,
     found: Attribution,
     places: Sequence[queries.Located],
-    counts: tuple[int, ...],
     names: Sequence[str],
     training: TrainingPictures | None,
 ) -> Iterator[Explanation]:
     """Yield the keys beyond `predict`'s."""
-    longest = by_group(outputs.lengths, counts).max(axis=2)
     for n, (_, picture, box) in enumerate(places):
         size = picture.size
         two = np.argsort(-outputs.probabilities[n], kind="stable")[:2]
         (votes, rival), whole = found.votes[n], float(found.whole[n, 0])
-        total, score = (
-            np.abs(votes).sum() + abs(whole) + 1e-12,
-            longest[n, two[0]] - longest[n].mean(),
-        )
+        total, score = np.abs(votes).sum() + abs(whole) + 1e-12, found.score[n]
         slots = np.argsort(-np.maximum(votes, rival))[: max(found.parts.max() + 1, _LEAST_PARTS)]
         slots = slots[np.argsort(-votes[slots], kind="stable")]
         parts: list[Any] = [
@@ -206,8 +200,8 @@ def _reasons(
 
 def _on_picture(values: np.ndarray, size: tuple[int, int], box: Box) -> np.ndarray:
     """Return a map that spans `box` as one that spans the picture. What was cut off gets zeros."""
-    cells = tuple(max(round(_SIDE * side / max(size)), 1) for side in size)
+    columns, rows = (max(round(_SIDE * side / max(size)), 1) for side in size)
     scales = np.divide(values.shape[::-1], np.subtract(box[2:], box[:2]))
     extent = (*(-np.array(box[:2]) * scales), *(np.subtract(size, box[:2]) * scales))
     source, bilinear = Image.fromarray(values.astype("float32")), Image.Resampling.BILINEAR
-    return np.array(source.transform(cells, Image.Transform.EXTENT, extent, bilinear))
+    return np.array(source.transform((columns, rows), Image.Transform.EXTENT, extent, bilinear))

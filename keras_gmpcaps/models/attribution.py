@@ -70,19 +70,19 @@ class Attributor:
         runner_up = groups.first_largest(found["probabilities"] - 2 * label)
         slopes = [self._slope(first, chosen) for chosen in (label, runner_up)]
         trace = self._of_patches if self._centring else self._of_primary
+        found["score"] = self._score(first, label)
         return found | trace(features, first, ops.stack(slopes, axis=1))
 
+    def _score(self, first: Tensor, chosen: Tensor) -> Tensor:
+        """`(b,)`, of the one-hot class `chosen`. Lengths are taken before they are raised."""
+        capsules = self._above(first, training=False)
+        lengths = ops.sum(capsules * ops.stop_gradient(unit(capsules)), axis=2)
+        lengths = groups.by_group(lengths, self._counts)
+        longest = ops.stop_gradient(groups.first_largest(lengths))
+        return ops.sum(lengths * longest * (chosen - 1 / len(self._counts))[..., None], axis=(1, 2))
+
     def _slope(self, first: Tensor, chosen: Tensor) -> Tensor:
-        """The gradient of the score of the one-hot class `chosen`."""
-
-        def score(x: Tensor) -> Tensor:
-            capsules = self._above(x, training=False)
-            lengths = ops.sum(capsules * ops.stop_gradient(unit(capsules)), axis=2)
-            lengths = groups.by_group(lengths, self._counts)
-            longest = ops.stop_gradient(groups.first_largest(lengths))
-            return ops.sum(lengths * longest * (chosen - 1 / len(self._counts))[..., None])
-
-        return gradient(score, first)
+        return gradient(lambda x: ops.sum(self._score(x, chosen)), first)
 
     def _of_patches(self, features: Tensor, first: Tensor, slopes: Tensor) -> Tensors:
         assert self._centring

@@ -109,7 +109,7 @@ class KerasEngine:
         found = {key: np.concatenate([x[key] for x in results]) for key in results[0]}
         found["winners"] = found["winners"].argmax(axis=2)
         found["parts"] = np.arange(found["presence"].shape[1]) % attributor.per_position
-        outputs = tasks.Outputs(*map(found.get, tasks.Outputs._fields))
+        outputs = tasks.Outputs._make(map(found.get, tasks.Outputs._fields))
         return outputs, Attribution(*map(found.__getitem__, Attribution._fields))
 
     def cached(self, progress: Progress) -> "KerasEngine":

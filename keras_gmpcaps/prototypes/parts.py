@@ -20,6 +20,7 @@ class Attribution(NamedTuple):
 
     Attributes:
         evidence: `(b, rows, columns)`, for the label.
+        score: `(b,)`, the label's.
         votes: `(b, 2, slots)`, each slot's term in the two scores.
         whole: `(b, 2)`, the term of the whole picture's token.
         regions: `(b, slots, rows, columns)`.
@@ -30,6 +31,7 @@ class Attribution(NamedTuple):
     """
 
     evidence: np.ndarray
+    score: np.ndarray
     votes: np.ndarray
     whole: np.ndarray
     regions: np.ndarray

@@ -71,7 +71,9 @@ def view(row: Any, picture: Image.Image) -> View:
             inside = main_piece(part["region"], picture.size)
             rim = inside & ~ndimage.binary_erosion(inside, iterations=4)
             outlined[rim] = ImageColor.getrgb(colour)
-    return View(*first, *second, outlined, heat(picture, row["evidence"]), parts)
+    return View(
+        first[0], first[1], second[0], second[1], outlined, heat(picture, row["evidence"]), parts
+    )
 
 
 def heat(picture: Image.Image, evidence: np.ndarray) -> np.ndarray:
