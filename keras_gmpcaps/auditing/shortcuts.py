@@ -17,7 +17,7 @@ from keras_gmpcaps.prototypes import subclasses
 from keras_gmpcaps.prototypes.neighbours import sample, unit
 
 _POOL, _AXES, _MOST, _ROUNDS = 4000, 12, 8, 3
-_COST = 0.06  # of a further look, which does less harm than a further subclass
+_COST = 0.055  # of a further look, which does less harm than a further subclass
 _RARE, _COMMON, _TIMES = 0.15, 0.25, 4  # shares of a class, and the least ratio between them
 _FEWEST = 4  # pictures of a minority
 _GAIN, _MENDED, _CHANCE = 0.2, 0.6, 0.05  # in its accuracy, net; the least reached; the p-value

@@ -17,7 +17,8 @@ _POOL, _LEAST_POOL = 20_000, 100  # images that are clustered: in all, and of ea
 _DIMENSIONS = 8  # of a class, at least
 _COUNTS = 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 18, 22, 27, 33, 40  # from which one is chosen
 _SMALLEST, _COUNTED = 12, 1000  # images: of a subclass on average, and that choose the count
-_LEAST_GAP, _COST, _POWER, _SLACK = 0.18, 0.1, 0.7, 0.04  # see `natural_count`
+_LEAST_GAP, _COST, _POWER, _SLACK = 0.16, 0.075, 0.7, 0.04  # see `natural_count`
+_TIGHT = 0.05  # added to the scatter, so that splitting tight clusters gains little
 _RARE = 0.2  # of a subclass, below which a dense island inside it is one of its own
 _NAMED = 0.3  # of its even share of the named images, which a subclass needs to have a name
 
@@ -88,7 +89,8 @@ def natural_count(points: np.ndarray, most: int = _COUNTS[-1], cost: float = _CO
     blobs = np.random.default_rng(0).normal(0, real.std(axis=0), (3, *real.shape))
 
     def scatter(x: np.ndarray, count: int, tries: int) -> float:
-        return np.log(KMeans(count, n_init=tries, random_state=0).fit(unit(x)).inertia_ + 1e-9)
+        inertia = KMeans(count, n_init=tries, random_state=0).fit(unit(x)).inertia_
+        return np.log(inertia / len(x) + _TIGHT)
 
     gaps: list[float] = []
     for count in (x for x in _COUNTS if x <= most):

@@ -204,7 +204,8 @@ def test_no_command_writes_over_it(gmpcaps, tmp_path):
     name = written(listing("1", "2").replace("in/", f"{tmp_path}/in/"))
     assert gmpcaps("audit", "digits_gmp", "--data", name, "--out=report")[0] == 0
     before, table = contents(tmp_path), "report/images.csv"
-    assert read(table) == read(name)
+    again = {Path(x).resolve().as_posix(): label for x, label in read(table)["train"].items()}
+    assert again == read(name)["train"]
     again = gmpcaps("audit", "digits_gmp", "--data", table, "--out=report", "--overwrite")
     assert "is an input" in again[0]
     for command in "train", "search":

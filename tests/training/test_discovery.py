@@ -58,16 +58,13 @@ def test_a_model_of_kinds_enrols(trained, tmp_path, monkeypatch):
 
 
 @once
-def test_auto_is_saved_as_counts_and_builds_nothing_before_training(trained, tmp_path):
+def test_auto_is_saved_as_counts_and_builds_three_before_training(trained, tmp_path):
     auto = trained.recipe.replace(num_prototypes="auto")
     gmp.zoo.save(gmp.zoo.load(trained.folder), auto, tmp_path)
     assert gmp.zoo.info(tmp_path).recipe == trained.recipe
-    with pytest.raises(ValueError, match="found in training"):
-        gmp.zoo.build(auto)
+    assert gmp.Classifier(gmp.zoo.build(auto)).counts == (3, 3)
     with pytest.raises(ValueError, match="Set num_prototypes to a number"):
         gmp.tuning.HyperModel(auto, num_prototypes="auto")
-    with pytest.raises(ValueError, match="needs `discovery_epochs`"):
-        auto.replace(discovery_epochs=0)
     with pytest.raises(ValueError, match="each of the 2 classes"):
         auto.replace(num_prototypes=[1, 2, 3])
 

@@ -16,7 +16,7 @@ def mixed(**changes):
 
 @pytest.mark.once
 def test_a_run_trains_in_bfloat16_and_keeps_float32(digits, monkeypatch):
-    monkeypatch.setattr(machine, "has_amx", lambda: True)
+    monkeypatch.setattr(machine, "has_bfloat16", lambda: True)
     seen = []
 
     class Watch(keras.callbacks.Callback):
@@ -31,10 +31,10 @@ def test_a_run_trains_in_bfloat16_and_keeps_float32(digits, monkeypatch):
 
 
 @pytest.mark.skipif(not on_cpu(), reason="an accelerator always mixes")
-@pytest.mark.parametrize("has_amx", [False, True])
-def test_a_cpu_mixes_only_where_that_is_faster(monkeypatch, has_amx):
-    monkeypatch.setattr(machine, "has_amx", lambda: has_amx)
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+def test_a_cpu_mixes_only_where_that_is_faster(monkeypatch, has_bfloat16):
+    monkeypatch.setattr(machine, "has_bfloat16", lambda: has_bfloat16)
     monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS", raising=False)
     with devices.precision(True) as is_mixed:
-        assert is_mixed == (has_amx and BACKEND != "jax")
+        assert is_mixed == (has_bfloat16 and BACKEND != "jax")
         assert keras.layers.Dense(1).compute_dtype == ("bfloat16" if is_mixed else "float32")

@@ -46,9 +46,9 @@ def work(prepared, gmpcaps, tmp_path, monkeypatch):
     """The working folder, with a model `m`. An export's graph is its class names."""
 
     class Served:
-        def __init__(self, classifier):
+        def __init__(self, classifier, evidence):
             self.class_names = classifier.class_names
-            self.agrees = self.milliseconds = lambda *_: 1
+            self.agrees = self.milliseconds = self.description = lambda *_: 1
 
     def write(served, folder):
         (folder / "model.onnx").write_text(f"prototype_id {len(served.class_names)}")
@@ -56,7 +56,7 @@ def work(prepared, gmpcaps, tmp_path, monkeypatch):
     monkeypatch.setattr(enrolment, "_STEPS", 2)
     monkeypatch.setattr(writing, "Call", InProcess)
     monkeypatch.setitem(serving.SERVED, gmp.Classifier.load(prepared / "m").task, Served)
-    monkeypatch.setitem(FORMATS, "onnx", FORMATS["onnx"]._replace(write=write))
+    monkeypatch.setitem(FORMATS, "onnx", FORMATS["onnx"]._replace(write=write, open=str))
     return shutil.copytree(prepared, tmp_path, dirs_exist_ok=True)
 
 
