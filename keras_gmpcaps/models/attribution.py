@@ -103,8 +103,8 @@ class Attributor:
         spread = regions / ops.sqrt(ops.sum(regions, axis=1, keepdims=True) + 1e-30)  # less peaked
         is_token = ops.cast(np.arange(channels) >= d, slopes.dtype)
         return {
-            # A patch's features also describe its neighbours.
-            "evidence": smoothed(ops.reshape(ops.sum(terms[:, 0], axis=1), (-1, *self._grid))),
+            # A patch's features also describe its neighbours, and at the edge they are less sure.
+            "evidence": smoothed(ops.reshape(ops.sum(terms[:, 0], axis=1), (-1, *self._grid)), 0),
             "votes": ops.sum(terms, axis=3),
             "whole": ops.sum(slopes * is_token * ops.reshape(first, (-1, 1, channels)), axis=2),
             "regions": ops.reshape(spread, (-1, self.per_position, *self._grid)),

@@ -21,7 +21,7 @@ from keras_gmpcaps.tasks.base import check_finite
 CLASSES, VIEWS, SUBCLASSES = "classes", "views", "kinds"  # the outputs' names
 _FEATURES, _PROJECTION = 128, 64  # of the contrastive model
 _TRUSTED = 0.3  # of an image's neighbours must have its label
-_LIGHTEST, _HEAVIEST, _IMAGES_A_UNIT = 0.03, 0.3, 300  # of a cached head's subclass loss
+_LIGHTER = 0.3  # a cached head's subclass loss, unless a user has named the subclasses
 
 
 class Assignment(NamedTuple):
@@ -95,12 +95,8 @@ class Subclasses(Objective):
     """The labels, and an auxiliary loss that gives each subclass a prototype of its own."""
 
     def trainer(self, network: Network, model: keras.Model, train: Split, steps: int) -> Any:
-        weight, start = 1.0, model.inputs[0]
-        # Small subclasses only cost a cached head accuracy, unless a user has asked for them.
-        if network.recipe.head.is_cached and train.kinds is None:
-            size = len(train) / sum(probes.counts(network.model))
-            weight = float(np.clip(size / _IMAGES_A_UNIT, _LIGHTEST, _HEAVIEST))
-        start = start if model is network.model else network.cached_features
+        weight = _LIGHTER if network.recipe.head.is_cached and train.kinds is None else 1.0
+        start = model.inputs[0] if model is network.model else network.cached_features
         both, loss = with_subclass_output(network.model, start), losses.CompetitiveCrossEntropy()
         return _with_two_losses(network, both, steps, SUBCLASSES, loss, weight)
 

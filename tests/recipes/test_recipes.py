@@ -62,7 +62,9 @@ def test_each_head_has_its_own_defaults_which_are_those_of_its_function():
     for name, resolved in ("gmp_capsnet", for_images), ("capsule_head", {}):
         bare = Recipe.from_fields({"input_shape": [8, 8, 1], "network": name})
         own = getattr(gmp, name).__kwdefaults__ | resolved
-        assert {key: getattr(bare, key) for key in own.keys() - {"output", "has_token"}}.items() <= own.items()
+        assert {
+            key: getattr(bare, key) for key in own.keys() - {"output", "has_token"}
+        }.items() <= own.items()
 
 
 @pytest.mark.parametrize("network", HEADS)
