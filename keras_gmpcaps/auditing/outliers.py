@@ -6,7 +6,7 @@ from keras_gmpcaps.auditing.examples import Examples, Finding
 from keras_gmpcaps.prototypes.neighbours import unit
 from keras_gmpcaps.prototypes.subclasses import centres
 
-_FAR = 0.33  # of the median picture's cosine with its nearest class
+_FAR = 0.29  # of the median picture's cosine with its nearest class
 
 
 def find(examples: Examples) -> Finding:
