@@ -107,7 +107,8 @@ class Classifier:
         if not isinstance(model, str | Path):
             return cls(model)
         if is_export(model):
-            return cls(Path(model).expanduser())
+            path = Path(model).expanduser()
+            return cls(path.parent if path.is_file() else path)
         if is_keras_file(model):
             return cls(_engine_for(Path(model).expanduser()).model)
         entry = store.trained(model)
@@ -268,7 +269,7 @@ class Classifier:
         if self.memory:
             return self.memory
         if self.recipe is None:
-            cure = "Only the model folders that `train` writes have one."
+            cure = "Only the model folders that `train` writes can have one, and their exports."
         elif not self.recipe.reads("remember"):
             cure = "That needs a network with prototypes, and one label an image."
         elif self.recipe.remember:
@@ -377,9 +378,11 @@ def is_keras_file(name: str | Path) -> bool:
 
 
 def is_export(name: str | Path) -> bool:
+    """Whether `name` is an export's folder, or the graph in it."""
     path, graphs = Path(name).expanduser(), ("saved_model.pb", "model.onnx", "model.tflite")
     is_other = name in store.names() or (path / RECIPE).exists()
-    return not is_other and any((path / graph).is_file() for graph in graphs)
+    files = [path] if path.name in graphs else [path / graph for graph in graphs]
+    return not is_other and any(map(Path.is_file, files))
 
 
 def _engine_for(model: Any) -> Any:

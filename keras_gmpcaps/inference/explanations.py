@@ -1,5 +1,6 @@
 """Why a picture got its label: the rows of `Classifier.explain`."""
 
+import copy
 import functools
 import itertools
 import operator
@@ -52,6 +53,7 @@ class Part(TypedDict, total=False):
         prototype: The one that won.
         evidence: Its term in the label's `score`.
         share: That term, over the summed sizes of all terms.
+        share_2: Its share of the runner-up's score, likewise.
         speaks_for: The label or the runner-up, whichever it gives more.
         region: A map like the row's `evidence`, of where it is. The highest of all parts is 1.
         looks_like: With `data`, the most similar patches of that part in similar pictures.
@@ -61,6 +63,7 @@ class Part(TypedDict, total=False):
     prototype: int
     evidence: float
     share: float
+    share_2: float
     speaks_for: str
     region: np.ndarray
     looks_like: list[Example]
@@ -75,8 +78,9 @@ class Explanation(Prediction, total=False):
         score: The length of the label's longest prototype, less the mean of those of all classes.
         whole: The term of the whole picture's token, which has no place.
         whole_share: That term, over the summed sizes of all terms.
-        rest: The terms of the parts that are not listed, in a network with parts at every
-            position. In a capsule head it is zero, but for rounding.
+        rest: What those and the listed parts leave of the score. In a capsule head it is zero, but
+            for rounding. In `gmp_capsnet` it holds the other positions' parts, and the error of
+            taking the hidden layers as linear.
         parts: Those that matter most, the strongest for the label first.
         examples: With `data`, the most similar training pictures.
         unfamiliar: With `data`, whether it resembles none of them.
@@ -142,17 +146,19 @@ def rows(
     classifier: "Classifier", pictures: queries.Pictures, data: Data | None, progress: Progress
 ) -> Iterator[tuple[Any, Image.Image | None]]:
     """Yield each picture's row and, if it can be read, the upright picture."""
-    training, names, threshold = None, classifier.class_names, classifier.refusal_threshold()
+    training, threshold = None, classifier.refusal_threshold()
     if data is not None:
-        dataset, theirs = classifier.load_labelled(classifier.open(data), skip_bad=True)
+        dataset, names = classifier.load_labelled(classifier.open(data), skip_bad=True)
+        classifier = copy.copy(classifier)
+        classifier.class_names = tuple(names)  # the data's, if it has none
         split = dataset.train or dataset.test
-        training = TrainingPictures(classifier.for_data(progress), split, theirs, progress)
+        training = TrainingPictures(classifier.for_data(progress), split, names, progress)
     waiting = queries.located(pictures, classifier.spec, classifier.engine)
     while batch := list(itertools.islice(waiting, _AT_ONCE)):
         answers: Iterator[Any] = iter(())
         if good := [x for _, x in batch if x]:
             outputs, found = classifier.engine.attribute(np.array([x.pixels for x in good]))
-            reasons = _reasons(outputs, found, good, names, training)
+            reasons = _reasons(outputs, found, good, classifier.class_names, training)
             answers = map(operator.or_, classifier.decode(outputs, 2, threshold), reasons)
         yield from ((row | next(answers), x.picture) if x else (row, None) for row, x in batch)
 
@@ -169,7 +175,7 @@ def _reasons(
         size = picture.size
         two = np.argsort(-outputs.probabilities[n], kind="stable")[:2]
         (votes, rival), whole = found.votes[n], float(found.whole[n, 0])
-        total, score = np.abs(votes).sum() + abs(whole) + 1e-12, found.score[n]
+        totals = np.abs(found.votes[n]).sum(axis=1) + np.abs(found.whole[n]) + 1e-12
         slots = np.argsort(-np.maximum(votes, rival))[: max(found.parts.max() + 1, _LEAST_PARTS)]
         slots = slots[np.argsort(-votes[slots], kind="stable")]
         parts: list[Any] = [
@@ -177,7 +183,8 @@ def _reasons(
                 "part": int(found.parts[slot]),
                 "prototype": int(found.winners[n, slot]),
                 "evidence": float(votes[slot]),
-                "share": float(votes[slot] / total),
+                "share": float(votes[slot] / totals[0]),
+                "share_2": float(rival[slot] / totals[1]),
                 "speaks_for": names[two[int(rival[slot] > votes[slot])]],
                 "region": _on_picture(region / (found.regions[n].max() or 1), size, box),
             }
@@ -187,10 +194,10 @@ def _reasons(
         cell = (box[2] - box[0]) * (box[3] - box[1]) / found.evidence[n].size  # in pixels
         row: Explanation = {
             "evidence": evidence * np.float32(size[0] * size[1] / evidence.size / cell),
-            "score": float(score),
+            "score": float(found.score[n]),
             "whole": whole,
-            "whole_share": float(whole / total),
-            "rest": float(score - whole - votes[slots].sum()),
+            "whole_share": float(whole / totals[0]),
+            "rest": float(found.score[n] - whole - votes[slots].sum()),
             "parts": parts,
         }
         if training:

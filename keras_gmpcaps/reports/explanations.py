@@ -45,7 +45,11 @@ def write(
         (data := classifier.open(data)).check_apart(out)
     rows = classifier.iter_explain(files, data, verbose=True)
     explained = [(row, picture and view(row, picture)) for row, picture in rows]
-    values = {"model": classifier.name, "explained": explained, "has_data": data is not None}
+    values = {
+        "model": Path(model).name if isinstance(model, str | Path) else classifier.name,
+        "explained": explained,
+        "has_data": data is not None,
+    }
     manifest.claim(out, [PAGE], overwrite, "explanations")  # a file may have come meanwhile
     with manifest.publish(out) as draft:
         (draft / PAGE).write_bytes(pages.render(__package__, PAGE, **values))
@@ -63,10 +67,12 @@ def view(row: Any, picture: Image.Image) -> View:
         second = row["label_2"], row["probability_2"]
     pixels = np.asarray(picture := ImageOps.contain(picture, (_SIDE, _SIDE)))
     outlined, colours, parts = pixels.copy(), iter(_COLOURS), dict[str, list]()
-    for name, most in (first[0], _FOR_LABEL), (second[0], _FOR_RIVAL):
-        own = [x for x in row["parts"] if x["speaks_for"] == name and x["region"].any()]
-        own = (own if name == first[0] else own[::-1])[:most]
-        parts[name] = [(x, next(colours), cut_out(pixels, x["region"])) for x in own]
+    for name, most, key in (first[0], _FOR_LABEL, "share"), (second[0], _FOR_RIVAL, "share_2"):
+        own = [x | {"share": x[key]} for x in row["parts"] if x["speaks_for"] == name]
+        own = sorted((x for x in own if x["share"] > 0), key=lambda x: -x["share"])[:most]
+        parts[name] = [
+            (x, next(colours), cut_out(pixels, x["region"])) for x in own if x["region"].any()
+        ]
         for part, colour, _ in parts[name]:
             inside = main_piece(part["region"], picture.size)
             rim = inside & ~ndimage.binary_erosion(inside, iterations=4)

@@ -106,7 +106,7 @@ cli.app(["predict", {str(tmp_path)!r}, {str(picture)!r}, "--json"])"""
         expected.labels == digits.test.labels
     )
     with pytest.raises(ValueError, match="is an export"):
-        gmp.Classifier.load(tmp_path).explain(picture)
+        gmp.Classifier.load(tmp_path / "model.onnx").explain(picture)
 
     served = exported("litert", digits_model, int8=True)(images=images)
     assert np.mean(served["class_id"] == expected.labels) > 0.99

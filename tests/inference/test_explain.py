@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 import keras_gmpcaps as gmp
-from helpers import SHALLOW, assert_close, numpy, pixels, random, scan, small_model
+from helpers import SHALLOW, assert_close, numpy, pixels, random, scan, small_model, write_colours
+from keras_gmpcaps.reports import explanations
 
 once = pytest.mark.once
 
@@ -127,3 +128,16 @@ def test_the_commands_write_a_page_and_a_gallery_of_parts(gmpcaps, digits):
     assert Image.open("parts.png").width > 100
     with pytest.raises(ValueError, match="verif"):
         gmp.Classifier.load("signature_verifier").explain("<b>.png")
+
+
+@once
+def test_a_model_without_names_takes_the_datas_and_each_part_shows_under_its_class(
+    fitted, tmp_path
+):
+    folder = write_colours(tmp_path, {"a": ["red"], "b": ["blue"]}, 3)
+    with pytest.warns(UserWarning, match="no names"):
+        (row,) = gmp.Classifier(fitted.model).explain(image := spotted(1)[0], folder)
+    assert (row["label"], row["label_2"]) == ("a", "b")
+    shown = explanations.view(row, Image.fromarray(np.uint8(image[0]))).parts
+    assert shown["a"][0][0]["part"] == row["parts"][0]["part"]
+    assert all(part["share"] > 0 for parts in shown.values() for part, _, _ in parts)
