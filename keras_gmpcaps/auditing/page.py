@@ -106,6 +106,7 @@ def _overview(report: Report, about: About, files: list[str]) -> dict[str, Any]:
         "kinds": [
             x._asdict()
             | {"members": x.members[:12].tolist(), "errors": x.errors.tolist()}
+            | {"open": x.errors[~report.examples.reviewed[x.errors]].tolist()}
             | {"size": len(x.members), "is_rare": bool(x.is_rare)}
             for x in report.kinds
         ],

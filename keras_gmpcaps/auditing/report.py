@@ -102,16 +102,14 @@ def examine(
     folds = Folds(examples, groups_of(examples.data, copied))
     progress.say("Looking for shortcuts, and judging the labels.")
     looks = shortcuts.looks(examples)
-    minorities = shortcuts.find(folds, looks) if examples.is_pretrained else []
-    is_minority = shortcuts.members(minorities, given, looks)
+    nothing = list[shortcuts.Minority](), np.zeros(count, bool)
+    minorities, is_minority = shortcuts.find(folds, looks) if examples.is_pretrained else nothing
     probe = _with_model(labels.judge(folds, shortcuts.weights(given, is_minority)), opinions)
     strays = outliers.find(examples)
     # Each picture is put to the reviewer once, for the cause that explains its other symptoms.
     is_stray = strays.flags & ~spoiled.flags & ~is_minority
-    wrong, is_right = (
-        labels.find(given, probe.probabilities),
-        probe.probabilities.argmax(1) == given,
-    )
+    wrong = labels.find(given, probe.probabilities)
+    is_right = probe.probabilities.argmax(axis=1) == given
     is_wrong = wrong.flags & ~is_minority & ~is_stray & ~spoiled.flags
 
     def worth(n: int) -> tuple:

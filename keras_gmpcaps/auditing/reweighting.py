@@ -19,7 +19,7 @@ def find(examples: Examples) -> np.ndarray:
     if not (is_large := np.bincount(given)[given] >= _FEWEST).any():
         return np.ones(len(given))
     folds, looks = Folds(examples, groups_of(examples.data)), shortcuts.looks(examples)
-    is_minority = shortcuts.members(shortcuts.find(folds, looks), given, looks)
+    is_minority = shortcuts.find(folds, looks)[1]
     weights = shortcuts.weights(given, is_minority)
     is_doubtful = labels.find(given, labels.judge(folds, weights).probabilities).flags
     if not (is_doubtful := is_doubtful & is_large & ~is_minority & ~examples.reviewed).any():

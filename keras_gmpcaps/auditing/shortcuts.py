@@ -71,37 +71,31 @@ def rare_looks(labels: np.ndarray, looks: np.ndarray) -> np.ndarray:
     return ((table <= _RARE) & (elsewhere >= np.maximum(_COMMON, _TIMES * table)))[labels, looks]
 
 
-def find(folds: Folds, looks: np.ndarray) -> list[Minority]:
-    """Return the minorities of the shortcuts, the worst off first."""
-    labels = folds.examples.labels
+def find(folds: Folds, looks: np.ndarray) -> tuple[list[Minority], np.ndarray]:
+    """Return the minorities, the worst off first, and the pictures on either side of a shortcut."""
+    labels, found = folds.examples.labels, []
+    is_minority = np.zeros(len(labels), bool)
     if not (is_rare := rare_looks(labels, looks)).any():
-        return []
-    before, after = (
-        folds.fit(x).probabilities.argmax(axis=1) for x in (1, weights(labels, is_rare))
-    )
-    was, now, found = before == labels, after == labels, []
+        return [], is_minority
+    before = folds.fit().probabilities.argmax(axis=1)
+    was = before == labels
+    now = folds.fit(weights(labels, is_rare)).probabilities.argmax(axis=1) == labels
     for label in np.unique(labels[is_rare & ~was]).tolist():
-        rare = is_rare & (labels == label)
-        rival = int(np.bincount(before[rare & ~was]).argmax())
-        theirs = (labels == rival) & ~is_rare & np.isin(looks, looks[rare])
-        if rare.sum() >= _FEWEST and theirs.any():
-            gain = now[rare].mean() - was[rare].mean() + now[theirs].mean() - was[theirs].mean()
-            changed = now[is_rare & np.isin(labels, (label, rival)) & (was != now)]
-            chance = stats.binom.sf(changed.sum() - 1, len(changed), 0.5)
-            if gain >= _GAIN and now[rare].mean() >= _MENDED and chance < _CHANCE:
-                accuracies = (
-                    was[rare].mean(),
-                    was[(labels == label) & ~rare].mean(),
-                    now[rare].mean(),
-                )
-                found.append(Minority(label, rival, np.flatnonzero(rare), *map(float, accuracies)))
-    return sorted(found, key=lambda minority: minority.accuracy)
-
-
-def members(found: list[Minority], labels: np.ndarray, looks: np.ndarray) -> np.ndarray:
-    """Return whether each picture is of a minority, on either side of a shortcut."""
-    classes = [label for minority in found for label in (minority.label, minority.taken_for)]
-    return rare_looks(labels, looks) & np.isin(labels, classes)
+        pair = label, int(np.bincount(before[is_rare & ~was & (labels == label)]).argmax())
+        # What is taken for a third class is more likely a wrong label.
+        both = is_rare & np.isin(labels, pair) & np.isin(before, pair)
+        rare = both & (labels == label)
+        theirs = (labels == pair[1]) & ~is_rare & np.isin(looks, looks[rare])
+        if rare.sum() < _FEWEST or not theirs.any():
+            continue
+        gain = now[rare].mean() - was[rare].mean() + now[theirs].mean() - was[theirs].mean()
+        changed = now[both & (was != now)]
+        chance = stats.binom.sf(changed.sum() - 1, len(changed), 0.5)
+        if gain >= _GAIN and now[rare].mean() >= _MENDED and chance < _CHANCE:
+            shares = was[rare], was[(labels == label) & ~rare], now[rare]
+            found.append(Minority(*pair, np.flatnonzero(rare), *(float(x.mean()) for x in shares)))
+            is_minority |= both
+    return sorted(found, key=lambda minority: minority.accuracy), is_minority
 
 
 def weights(labels: np.ndarray, is_minority: np.ndarray) -> np.ndarray:

@@ -240,12 +240,13 @@ def explain(
     files: Files,
     out: Annotated[Path, Option(help="The folder for explanations.html.")],
     data: Data = None,
+    decisions: Decisions = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a page with the evidence and the parts behind each picture's label."""
     from keras_gmpcaps.reports import explanations
 
-    for error in (errors := explanations.write(model, files, out, data, overwrite)):
+    for error in (errors := explanations.write(model, files, out, data, decisions, overwrite)):
         printing.note(f"Error: {error}")
     print(f"Saved {out / explanations.PAGE}")
     sys.exit(int(bool(errors)))

@@ -151,7 +151,9 @@ def rows(
         dataset, names = classifier.load_labelled(classifier.open(data), skip_bad=True)
         classifier = copy.copy(classifier)
         classifier.class_names = tuple(names)  # the data's, if it has none
-        split = dataset.train or dataset.test
+        split, seen = dataset.train or dataset.test, classifier.trained_on()
+        if seen is not None and (is_seen := np.isin(split.content_hashes(), seen)).any():
+            split = split.take(is_seen)  # without what a review has dropped
         training = TrainingPictures(classifier.for_data(progress), split, names, progress)
     waiting = queries.located(pictures, classifier.spec, classifier.engine)
     while batch := list(itertools.islice(waiting, _AT_ONCE)):

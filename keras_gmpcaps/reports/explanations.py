@@ -34,7 +34,12 @@ class View(NamedTuple):
 
 
 def write(
-    model: Model, files: Sequence[str], out: Path, data: Data | None, overwrite: bool
+    model: Model,
+    files: Sequence[str],
+    out: Path,
+    data: Data | None,
+    decisions: Path | None,
+    overwrite: bool,
 ) -> list[str]:
     """Write the page into the folder `out`. Return the errors of the files that cannot be read."""
     if (count := sum(len(queries.pages_of(file)) for file in files)) > _MOST:
@@ -42,7 +47,7 @@ def write(
     manifest.claim(out := out.expanduser(), [PAGE], overwrite, "explanations")
     classifier = Classifier.load(model)
     if data is not None:
-        (data := classifier.open(data)).check_apart(out)
+        (data := classifier.open(data, decisions)).check_apart(out)
     rows = classifier.iter_explain(files, data, verbose=True)
     explained = [(row, picture and view(row, picture)) for row, picture in rows]
     values = {

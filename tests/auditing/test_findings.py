@@ -115,6 +115,17 @@ def test_a_shortcut_is_found_and_its_minority_is_weighed_up_and_not_doubted():
     assert np.flatnonzero(reweighting.find(made) > 1).tolist() == minority
 
 
+def test_a_wrong_label_from_a_third_class_is_no_minority():
+    made, minority = with_shortcut()
+    made.features[370:380] += np.random.default_rng(2).normal(size=64)
+    made.labels[371:380] = 2
+    report = made_up.report(made)
+    assert (370 in flagged(report)["labels"], sorted(flagged(report)["shortcuts"])) == (
+        True,
+        minority,
+    )
+
+
 def test_a_check_that_did_not_run_has_no_count():
     made = dataclasses.replace(made_up.examples(side=8), is_pretrained=False)
     summary = made_up.report(made).summary()

@@ -91,6 +91,10 @@ def test_the_loop_from_an_audit_to_a_model_that_answers_with_the_kinds_names(
     tab.reload()
     assert (tab.inner_text("#place"), tab.inner_text("#status")) == ("2 of 2", "1 decision")
     press(tab, "r")
+    tab.click("nav >> text=Browse")
+    tab.fill("#search", "blue1.png")
+    tab.click(".tile")
+    press(tab, "l", "Escape", "d")
     tab.click("nav >> text=Kinds")
     for kind in tab.locator("section:first-child .kind").all():
         colour = "red" if "red" in kind.locator(".tile").first.get_attribute("title") else "yellow"
@@ -98,6 +102,7 @@ def test_the_loop_from_an_audit_to_a_model_that_answers_with_the_kinds_names(
         kind.locator("input").press("Enter")
     rows = saved(tab, "downloads/decisions.csv")
     assert {x: row["label"] for x, row in rows.items() if row["action"]} == {
+        "b/blue1.png": "",
         "b/red0.png": "a",
         "b/red1.png": "a",
     }
@@ -109,6 +114,8 @@ def test_the_loop_from_an_audit_to_a_model_that_answers_with_the_kinds_names(
     answers = gmp.predict("model", [f"../pictures/{x}" for x in asked])
     expected = [("a", "red one"), ("a", "yellow one"), ("b", None)]
     assert [(row["label"], row["kind"]) for row in answers] == expected
+    (why,) = gmp.Classifier.load("model").explain("../pictures/b/blue1.png", "../pictures")
+    assert not any("blue1.png" in x["file"] for x in why["examples"])  # it was dropped
     assert gmpcaps("audit", *decided, "--out=again")[0] == 0
     tab.goto(Path("again/index.html").absolute().as_uri())
     assert tab.locator("#task-labels").count() == 0

@@ -45,7 +45,7 @@ const queues = {
   outliers: { name: "Pictures that do not belong", items: alone(audit.findings.outliers.pictures) },
   quality: { name: "Spoiled pictures", items: alone(audit.findings.quality.pictures) },
   copies: { name: "Copies", items: audit.copies.filter((x) => !isGrave(x)).map((x) => x.members) },
-  errors: { name: "Mistakes on a weak kind", items: alone(audit.kinds.filter((x) => x.is_often_wrong).flatMap((x) => x.errors)) },
+  errors: { name: "Mistakes on a weak kind", items: alone(audit.kinds.filter((x) => x.is_often_wrong).flatMap((x) => x.open)) },
 };
 
 // Builds an element. Text is only ever added as text.

@@ -22,7 +22,7 @@ function kindsView() {
   fill("", 20);
   return [
     h("h2", null, "Kinds"),
-    h("p", { class: "note" }, "A kind is a group of similar pictures inside a class. Name it, and the next model answers with that name. Give two kinds one name to merge them. To move or split off some pictures, select them in Browse."),
+    h("p", { class: "note" }, "A kind is a group of similar pictures inside a class. Name it, and the next model answers with that name. Give two kinds one name to merge them. To move or split off some pictures, select them in Browse and name them there; the next audit shows them as a kind."),
     kindsOf.size > 6 && h("p", { class: "actions" }, h("input", { type: "search", placeholder: "Find a class", "aria-label": "Find a class", oninput: (event) => fill(event.target.value, 20) })),
     list,
   ];

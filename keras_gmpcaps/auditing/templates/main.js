@@ -26,6 +26,7 @@ function go(address) {
 }
 
 addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && event.target.id === "other") return main.focus({ preventScroll: true });
   if (event.altKey || event.ctrlKey || event.metaKey || event.target.matches("input:not([type=checkbox]), select")) return;
   const key = event.key.length > 1 ? event.key : event.key.toLowerCase();
   const target = key === "u" ? document.getElementById("undo") : [...main.querySelectorAll("[data-key]")].find((x) => x.dataset.key === key);

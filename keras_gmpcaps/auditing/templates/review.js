@@ -7,8 +7,9 @@ function keyed(tag, key, attributes, ...text) {
 
 function facts(picture) {
   const kind = kindOf[picture];
-  return h("p", { class: "note" }, h("span", { id: "file" }, named(details.files[picture])), ` · ${audit.splitNames[splits[picture]]} · `,
-    h("a", { href: link("browse", { class: labels[picture], kind }) }, named(titleOfKind(kind))));
+  const hasLeft = decided.get(picture)?.action === "relabel";
+  const own = pictureKinds.has(picture) ? named(pictureKinds.get(picture)) : !hasLeft && h("a", { href: link("browse", { class: labels[picture], kind }) }, named(titleOfKind(kind)));
+  return h("p", { class: "note" }, h("span", { id: "file" }, named(details.files[picture])), ` · ${audit.splitNames[splits[picture]]}`, own && [" · ", own]);
 }
 
 function pictureCard(picture, question, then) {

@@ -16,15 +16,15 @@ function shortcutAdvice() {
     `${counted(x.members.length, "picture")} of `, className(x.label), " have the look of ", className(x.taken_for),
     `. A plain model gets ${percent(x.accuracy)} of them right, and ${percent(x.usual)} of the rest.`,
   ]);
-  return [...each, "Training now counts them more. The cure is more pictures like these, so keep those whose label is right."];
+  return [...each, "Training counts them more where that helps. The cure is more pictures like these, so keep those whose label is right."];
 }
 
 function checks() {
   const clean = {
-    shortcuts: ["Shortcuts", "No style or background gives a label away."],
+    shortcuts: ["Shortcuts", "None was found. One with fewer than ten exceptions can be missed."],
     labels: ["Labels", "No label looks wrong."],
     copies: ["Copies", "No picture is there twice."],
-    outliers: ["Strays", "Every picture is like some class."],
+    outliers: ["Strays", "No picture is far from every class."],
     quality: ["Spoiled pictures", "None is dark, washed out, blurred or nearly empty."],
   };
   const lines = Object.entries(clean).map(([key, [name, text]]) => {
