@@ -7,6 +7,7 @@ from keras_gmpcaps.auditing.examples import Examples, counted
 from keras_gmpcaps.auditing.folds import Folds, groups_of
 
 _DOUBTFUL = 0.05  # the weight of a doubtful label
+_BEYOND = 3  # times the rest of its class that a minority counts: a head soon fits so few
 _FEWEST = 10  # pictures of a class. With fewer, an unusual one cannot be spared.
 
 
@@ -20,7 +21,7 @@ def find(examples: Examples) -> np.ndarray:
         return np.ones(len(given))
     folds, looks = Folds(examples, groups_of(examples.data)), shortcuts.looks(examples)
     is_minority = shortcuts.find(folds, looks)[1]
-    weights = shortcuts.weights(given, is_minority)
+    weights = shortcuts.weights(given, is_minority) * np.where(is_minority, _BEYOND, 1)
     is_doubtful = labels.find(given, labels.judge(folds, weights).probabilities).flags
     if not (is_doubtful := is_doubtful & is_large & ~is_minority & ~examples.reviewed).any():
         return weights
