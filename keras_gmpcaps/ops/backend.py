@@ -18,6 +18,8 @@ from keras_gmpcaps.utils.errors import UserError
 Tensor: TypeAlias = Any  # of whichever backend is in use
 Step: TypeAlias = Callable[[Tensor, Sequence[Tensor]], tuple[Tensor, Sequence[Tensor]]]
 
+USUAL_BATCH = 64  # where its size is not known
+_WORTH_COMPILING = 2**17  # numbers in a function's largest argument
 _PIXELS_A_BATCH = 200_000
 _portable = contextvars.ContextVar("portable", default=False)
 
@@ -142,7 +144,8 @@ def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """On TensorFlow, run `function` under XLA even inside an uncompiled model.
 
     XLA speeds capsule arithmetic up several times on a CPU, but slows convolutions down, so
-    compiling the whole model is no substitute. JAX compiles everything already.
+    compiling the whole model is no substitute. JAX compiles everything already. Small arguments
+    are left alone: compiling for each batch size would take longer than most runs on them gain.
     """
     if keras.backend.backend() != "tensorflow":
         return function
@@ -155,7 +158,11 @@ def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         args = keras.tree.map_structure(
             lambda x: tf.convert_to_tensor(x) if isinstance(x, keras.Variable) else x, args
         )
-        return (function if is_portable() or tf.executing_eagerly() else compiled)(*args)
+        if is_portable() or tf.executing_eagerly():
+            return function(*args)
+        shapes = (x.shape for x in keras.tree.flatten(args) if tf.is_tensor(x))
+        size = max(math.prod(side or USUAL_BATCH for side in shape) for shape in shapes)
+        return (compiled if size >= _WORTH_COMPILING else function)(*args)
 
     return wrapper
 

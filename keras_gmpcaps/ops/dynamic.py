@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from keras import ops
 
-from keras_gmpcaps.ops.backend import Tensor, fused, is_portable, on_cpu, scan
+from keras_gmpcaps.ops.backend import USUAL_BATCH, Tensor, fused, is_portable, on_cpu, scan
 from keras_gmpcaps.ops.vectors import squash_sums, widen
 from keras_gmpcaps.utils.errors import UserError
 
@@ -21,7 +21,6 @@ _FEW_IMAGES, _FEW_PRODUCTS, _FEW_DIMENSIONS = 4, 2**24, 32
 # The most numbers in a chunk's (j,i,d,b) intermediates.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**19, 2**24
 _FEWEST_CHILDREN = 8  # in a chunk; with fewer, adding up its parents is most of the work
-_USUAL_BATCH = 64  # where its size is not known
 
 
 def plain_routing(
@@ -151,7 +150,7 @@ def _squash(sums: Tensor, gain: float, offset: float) -> Tensor:
 def split(children: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
     """`(b,i,d)` and `(i,j,d,e)` as `n` chunks, `(n,i,d,b)` and `(n,i,j,d,e)`."""
     i, j, d, e = kernel.shape
-    batch = children.shape[0] if isinstance(children.shape[0], int) else _USUAL_BATCH
+    batch = children.shape[0] if isinstance(children.shape[0], int) else USUAL_BATCH
     budget = _CPU_CHUNK if on_cpu() else _ACCELERATOR_CHUNK
     most = min(max(budget // max(j * d * batch, 1), _FEWEST_CHILDREN), i)
     size = next((size for size in range(most, most // 2, -1) if i % size == 0), most)
