@@ -128,8 +128,8 @@ class PatchRouting(FullPrecisionLayer):
 
 def weigh_patches(features: Tensor, has_token: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the patches `(b,n,d)`, any token, and the patches' weights, which sum to one."""
-    d = features.shape[-1] // (1 + has_token)
-    x = ops.reshape(features, (-1, math.prod(ops.shape(features)[1:-1]), features.shape[-1]))
+    sides, d = ops.shape(features)[1:-1], features.shape[-1] // (1 + has_token)
+    x = ops.reshape(features, (-1, math.prod(sides), features.shape[-1]))
     patches, token = x[:, :, :d], x[:, 0, d:] if has_token else None
     logits = ops.zeros_like(patches[:, :, 0])
     if has_token:
@@ -137,9 +137,9 @@ def weigh_patches(features: Tensor, has_token: bool) -> tuple[Tensor, Tensor, Te
         cosines = _cosines(patches, ops.transpose(_unit(ends), (0, 2, 1)))
         logits = _FOCUS * (cosines[:, :, 0] - cosines[:, :, 1])
         if len(features.shape) == 4:  # what stands out alone, or at the edge, is an artefact
-            grid = ops.reshape(logits, ops.shape(features)[:3])
-            grid = smoothed(grid) + ops.log(smoothed(ops.ones_like(grid), beyond=0))
-            logits = ops.reshape(grid, ops.shape(logits))
+            inside = smoothed(ops.ones((1, *sides), logits.dtype), beyond=0)
+            grid = smoothed(ops.reshape(logits, (-1, *sides))) + ops.log(inside)
+            logits = ops.reshape(grid, (-1, math.prod(sides)))
     return patches, token, ops.softmax(logits, axis=1)
 
 

@@ -1,5 +1,6 @@
 """The layers of a vision transformer."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,8 @@ from keras import ops
 
 from keras_gmpcaps.layers.base import Shape, Sides, check_axes, pair
 from keras_gmpcaps.ops.backend import Tensor, attention, fused, infers_in_bfloat16, is_portable
+
+_fused = functools.partial(fused, least=0)  # its rows are all the tokens of a batch
 
 
 @keras.saving.register_keras_serializable("keras_gmpcaps")
@@ -115,7 +118,7 @@ def _residual(x: Tensor, mix: Callable, weights: list[keras.Variable], dtype: st
     return _added(x, scale, _dense(y, out_kernel, out_bias))
 
 
-@fused
+@_fused
 def _normalized(x: Tensor, gamma: Tensor, beta: Tensor, dtype: str) -> Tensor:
     if not is_portable():
         return ops.cast(ops.layer_normalization(x, gamma, beta, epsilon=EPSILON), dtype)
@@ -124,7 +127,7 @@ def _normalized(x: Tensor, gamma: Tensor, beta: Tensor, dtype: str) -> Tensor:
     return ops.cast(centred / deviation * gamma + beta, dtype)
 
 
-@fused
+@_fused
 def _added(x: Tensor, scale: Tensor, y: Tensor) -> Tensor:
     return x + scale * ops.cast(y, x.dtype)
 

@@ -101,10 +101,11 @@ class Attributor:
         )
         terms = regions[:, None] * (own[:, :, None] - usual[..., None])  # (b, 2, parts, patches)
         spread = regions / ops.sqrt(ops.sum(regions, axis=1, keepdims=True) + 1e-30)  # less peaked
+        patchwise = ops.sum(regions, axis=1) * (own[:, 0] - slopes[:, 0, :d] @ mean[:d, None])
         is_token = ops.cast(np.arange(channels) >= d, slopes.dtype)
         return {
             # A patch's features also describe its neighbours, and at the edge they are less sure.
-            "evidence": smoothed(ops.reshape(ops.sum(terms[:, 0], axis=1), (-1, *self._grid)), 0),
+            "evidence": smoothed(ops.reshape(patchwise, (-1, *self._grid)), 0),
             "votes": ops.sum(terms, axis=3),
             "whole": ops.sum(slopes * is_token * ops.reshape(first, (-1, 1, channels)), axis=2),
             "regions": ops.reshape(spread, (-1, self.per_position, *self._grid)),

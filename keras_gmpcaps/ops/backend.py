@@ -140,12 +140,12 @@ def counted_once(loss: Tensor) -> Tensor:
     return loss - (1 - first) * ops.stop_gradient(loss)
 
 
-def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def fused(function: Callable[..., Tensor], least: int = _WORTH_COMPILING) -> Callable[..., Tensor]:
     """On TensorFlow, run `function` under XLA even inside an uncompiled model.
 
     XLA speeds capsule arithmetic up several times on a CPU, but slows convolutions down, so
-    compiling the whole model is no substitute. JAX compiles everything already. Small arguments
-    are left alone: compiling for each batch size would take longer than most runs on them gain.
+    compiling the whole model is no substitute. JAX compiles everything already. Arguments of
+    fewer than `least` numbers are left alone: compiling would take longer than most runs gain.
     """
     if keras.backend.backend() != "tensorflow":
         return function
@@ -162,7 +162,7 @@ def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             return function(*args)
         shapes = (x.shape for x in keras.tree.flatten(args) if tf.is_tensor(x))
         size = max(math.prod(side or USUAL_BATCH for side in shape) for shape in shapes)
-        return (compiled if size >= _WORTH_COMPILING else function)(*args)
+        return (compiled if size >= least else function)(*args)
 
     return wrapper
 
