@@ -51,7 +51,7 @@ def describe(
         numbers, sizes = np.unique(prototypes[own], return_counts=True)
         for number in numbers[np.argsort(-sizes, kind="stable")].tolist():
             members = own[prototypes[own] == number]
-            errors, is_rare = members[is_error[members]], len(members) < _RARE * sizes.mean()
+            errors, is_rare = members[is_error[members]], bool(len(members) < _RARE * sizes.mean())
             fails = is_often_wrong(len(errors), len(members), is_error.sum(), len(labels))
             kinds.append(
                 Kind(label, number, named.get(number, ""), members, errors, is_rare, fails)

@@ -107,7 +107,7 @@ def _overview(report: Report, about: About, files: list[str]) -> dict[str, Any]:
             x._asdict()
             | {"members": x.members[:12].tolist(), "errors": x.errors.tolist()}
             | {"open": x.errors[~report.examples.reviewed[x.errors]].tolist()}
-            | {"size": len(x.members), "is_rare": bool(x.is_rare)}
+            | {"size": len(x.members)}
             for x in report.kinds
         ],
         "accuracy": summary["accuracy"],
