@@ -114,10 +114,8 @@ def _measure_cifar(path: Path, column: str, method: str, recipe: Recipe) -> Metr
     order, count = np.random.default_rng(recipe.seed).permutation(len(data.train)), len(data.train)
     train = dataclasses.replace(data.train, labels=archive[column].astype("int32")).take(order)
     if method == "peers":
-        both, pixels = (
-            arrays.joined(train, data.test),
-            (archive["x_train"][order], archive["x_test"]),
-        )
+        both = arrays.joined(train, data.test)
+        pixels = archive["x_train"][order], archive["x_test"]
         with tempfile.TemporaryDirectory() as folder:
             files = [f"{folder}/{n}.png" for n in range(len(both))]
             for file, image in zip(files, np.concatenate(pixels), strict=True):
@@ -125,10 +123,8 @@ def _measure_cifar(path: Path, column: str, method: str, recipe: Recipe) -> Metr
             found = peers.find(photos.features(recipe, both.images), both.labels, files)
     else:
         found = audit(recipe.replace(class_names=names), Dataset(train, data.test))
-    is_wrong, (copies, originals) = (
-        train.labels != archive["clean_train"][order],
-        archive["copies"].T,
-    )
+    is_wrong = train.labels != archive["clean_train"][order]
+    copies, originals = archive["copies"].T
     in_test, in_train = found["copies"][count:], found["copies"][order.argsort()]
     return {
         "accuracy": found["is_right"].mean(),

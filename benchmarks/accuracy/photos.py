@@ -168,10 +168,8 @@ def logistic(recipe: Recipe, data: Dataset, halves: Sequence[int] = (0, 1)) -> P
 
 def _kmeans(recipe: Recipe, data: Dataset) -> Predictions:
     """Cluster centred features of unit length, which suit k-means better than the raw ones."""
-    of, counts = (
-        functools.partial(features, recipe),
-        np.resize(recipe.num_prototypes, len(recipe.class_names)).tolist(),
-    )
+    of = functools.partial(features, recipe)
+    counts = np.resize(recipe.num_prototypes, len(recipe.class_names)).tolist()
     origin = of(data.train.images).mean(axis=0)
     return subclasses.kmeans(data, lambda x: normalize(of(x) - origin), counts, recipe.seed)
 

@@ -117,10 +117,10 @@ def examine(
 
     copy_finding, groups = copies.find(_unsettled(copied, is_open), given, splits, worth)
     shortcut = Finding(is_minority & is_open, wrong.scores)
+    if not examples.is_pretrained:
+        shortcut = Finding.not_run(count, _NEEDS_BACKBONE)
     findings = {
-        "shortcuts": shortcut
-        if examples.is_pretrained
-        else Finding.not_run(count, _NEEDS_BACKBONE),
+        "shortcuts": shortcut,
         "copies": copy_finding,
         "labels": wrong._replace(flags=is_wrong & is_open),
         "outliers": strays._replace(flags=is_stray & is_open),

@@ -17,6 +17,7 @@ def render(report: Report, paths: Sequence[str]) -> bytes:
     originals = {
         copy: files[x.members[0]] for x in report.groups for copy in x.members[1:].tolist()
     }
+    trained = [""] * len(files) if report.trained is None else (1 * report.trained).tolist()
     columns = {
         "file": files,
         "label": names[data.labels],
@@ -27,9 +28,7 @@ def render(report: Report, paths: Sequence[str]) -> bytes:
         "likely_wrong": findings["labels"].flags.astype(int).tolist(),
         "typicality": _rounded(report.typicality),
         "split": report.splits.tolist(),
-        "trained_on": [""] * len(files)
-        if report.trained is None
-        else (1 * report.trained).tolist(),
+        "trained_on": trained,
         "duplicate_of": [originals.get(index, "") for index in range(len(files))],
         "outlier": findings["outliers"].flags.astype(int).tolist(),
         "quality": np.where(findings["quality"].flags, report.faults, "").tolist(),

@@ -37,21 +37,11 @@ class ExportEngine:
         except msgspec.DecodeError as error:
             raise UserError(f"{path} is damaged, or needs a newer keras-gmpcaps: {error}") from None
         form.require(form.runtime)
-        self._run, self._lock, self.name = (
-            form.open(folder),
-            threading.Lock(),
-            folder.resolve().name,
-        )
-        self.task, self.counts, self.input_shape = (
-            _TASKS[about.task],
-            about.counts,
-            about.input.input_shape,
-        )
-        self.threshold, self.usual, self.reads_signatures = (
-            about.threshold,
-            about.usual,
-            about.reads_signatures,
-        )
+        self._run, self._lock = form.open(folder), threading.Lock()
+        self.name, self.task = folder.resolve().name, _TASKS[about.task]
+        self.counts, self.input_shape = about.counts, about.input.input_shape
+        self.threshold, self.usual = about.threshold, about.usual
+        self.reads_signatures = about.reads_signatures
 
     @property
     def about(self) -> dict[str, Any]:

@@ -107,8 +107,7 @@ class Classifier:
         if not isinstance(model, str | Path):
             return cls(model)
         if is_export(model):
-            path = Path(model).expanduser()
-            return cls(path.parent if path.is_file() else path)
+            return cls(Path(model).expanduser())
         if is_keras_file(model):
             return cls(_engine_for(Path(model).expanduser()).model)
         entry = store.trained(model)
@@ -239,11 +238,8 @@ class Classifier:
 
     def columns(self, top_k: int = 1, rejects: bool = False) -> list[str]:
         """Return all keys that one of its rows can have."""
-        further = ["kind"] * bool(self.kind_names) + [
-            "nearest",
-            "resemblance",
-            "threshold",
-        ] * rejects
+        further = ["kind"] * bool(self.kind_names)
+        further += ["nearest", "resemblance", "threshold"] * rejects
         return self.task.columns(min(top_k, len(self.class_names))) + further
 
     def refusal_threshold(
@@ -389,7 +385,7 @@ def _engine_for(model: Any) -> Any:
     if isinstance(model, Path) and is_export(model):
         from keras_gmpcaps.export.engine import ExportEngine
 
-        return ExportEngine(model)
+        return ExportEngine(model.parent if model.is_file() else model)
     from keras_gmpcaps.models.engine import engine_for  # imports Keras, so only on demand
 
     return engine_for(model)

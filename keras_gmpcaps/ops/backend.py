@@ -336,6 +336,5 @@ class Runner:
 def _layouts(devices: list[str]) -> tuple[Any, Any]:
     """JAX's layouts for a batch that the devices share, and for a weight that each has whole."""
     mesh = keras.distribution.DeviceMesh((len(devices),), ["batch"], devices)
-    return keras.distribution.TensorLayout(["batch"], mesh), keras.distribution.TensorLayout(
-        [], mesh
-    )
+    layout = keras.distribution.TensorLayout
+    return layout(["batch"], mesh), layout([], mesh)

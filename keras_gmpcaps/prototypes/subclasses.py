@@ -165,12 +165,9 @@ def _with_islands(features: np.ndarray, clusters: np.ndarray, is_pooled: np.ndar
         pooled = is_pooled[own]
         if _RARE * _distinct(features[own[pooled]]) < _SMALLEST:
             continue
-        points = PCA(min(_DIMENSIONS, features.shape[1]), random_state=0).fit_transform(
-            features[own]
-        )
-        islands = (
-            HDBSCAN(_SMALLEST, copy=False).fit_predict(points[pooled]) + 1
-        )  # 0 is between them
+        axes = PCA(min(_DIMENSIONS, features.shape[1]), random_state=0)
+        points = axes.fit_transform(features[own])
+        islands = 1 + HDBSCAN(_SMALLEST, copy=False).fit_predict(points[pooled])  # 0 is the sea
         means, sizes = centres(points[pooled], islands), np.bincount(islands)
         for island in 1 + np.flatnonzero(sizes[1:] < _RARE * sizes[1:].max(initial=0)):
             is_nearer = points @ means[island] > means[island] @ means[island] / 2
