@@ -29,7 +29,8 @@ class Reseeding(keras.callbacks.Callback):
         self._seed = seed
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        keras.utils.set_random_seed(self._seed + epoch)
+        if keras.backend.backend() == "torch":  # TensorFlow would optimise its graphs again
+            keras.utils.set_random_seed(self._seed + epoch)
 
 
 class Shuffling(keras.callbacks.Callback):
