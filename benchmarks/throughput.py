@@ -74,7 +74,11 @@ def main() -> None:
     runs = [{x: workers[x].submit(_timed, y).result() for x in _WAYS} for y in (warm_up, *rounds)]
     truth = [file.parent.name for own in rounds for file in own]
     labels = {way: np.concatenate([run[way][1] for run in runs[1:]]) for way in _WAYS}
-    print("| way | pictures a second | speed-up (range) | right | as in float32 |\n" + "|---" * 5)
+    print(
+        "| way | pictures a second | speed-up (range) | right | as in float32 |\n"
+        + "|---" * 5
+        + "|"
+    )
     for way in _WAYS:
         rate = options.pictures / statistics.median(run[way][0] for run in runs[1:])
         ratios = [run[_WAYS[0]][0] / run[way][0] for run in runs[1:]]
