@@ -12,12 +12,14 @@ import numpy as np
 from keras_gmpcaps.auditing import alignment, pixels
 from keras_gmpcaps.auditing.examples import Examples, Finding
 from keras_gmpcaps.datasets import arrays, duplicates
+from keras_gmpcaps.prototypes.neighbours import sample
 from keras_gmpcaps.utils.progress import Progress
 
 _PROPOSED = 3  # neighbours of each picture
 # A pair's distance, as a share of that to its pictures' further neighbours, at which it is a copy
 # whatever its pixels; at which these correlations confirm it; and without that, the higher one.
 _SURE, _CLOSE, _ALIKE, _SAME = 0.2, 0.55, 0.38, 0.55
+_CONTROLS = 128  # pictures that are aligned with their furthest neighbour
 _SMALLEST = 24  # pixels a side, for an alignment
 
 
@@ -33,7 +35,7 @@ def link(examples: Examples, is_blank: np.ndarray, progress: Progress) -> np.nda
     """Return a number for each picture, which its copies share. Blank ones all look alike."""
     images, (cosines, indices) = examples.data.images, examples.neighbours
     links = [duplicates.within(images)]
-    if min(images.shape[1:3]) >= _SMALLEST and indices.shape[1] > _PROPOSED:
+    if _alignment_tells(images, indices):
         reach = np.mean(1 - cosines[:, indices.shape[1] // 4 : indices.shape[1] // 2 + 1], axis=1)
         reach = reach.clip(np.median(reach) / 2 + 1e-9)  # or a long burst would hide itself
         own, near = np.arange(len(images))[:, None], indices[:, :_PROPOSED]
@@ -48,6 +50,15 @@ def link(examples: Examples, is_blank: np.ndarray, progress: Progress) -> np.nda
         needed = np.select([distances < _SURE, distances < _CLOSE], [0, _ALIKE], _SAME)
         links.append(pairs[alignment.correlations(images, pairs, progress) >= needed].T)
     return arrays.components(np.concatenate(links, axis=1), len(images))
+
+
+def _alignment_tells(images: np.ndarray, neighbours: np.ndarray) -> bool:
+    """It does not where pictures that are merely similar align too, as simple shapes do."""
+    if min(images.shape[1:3]) < _SMALLEST or neighbours.shape[1] <= _PROPOSED:
+        return False
+    some = sample(np.arange(len(images)), _CONTROLS)
+    pairs = np.stack([some, neighbours[some, -1]], axis=1)
+    return bool(np.quantile(alignment.correlations(images, pairs, Progress(False)), 0.75) < _ALIKE)
 
 
 def find(

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
 import made_up
-from keras_gmpcaps.auditing import kinds, reweighting
+from keras_gmpcaps.auditing import kinds, pixels, reweighting
+from keras_gmpcaps.auditing.examples import Examples
 
 pytestmark = pytest.mark.once
 
@@ -86,6 +87,15 @@ def test_different_documents_on_one_form_are_no_copies():
             pen.text((6, top), str(rng.integers(10**5)), "black")
         made_up.copy(made, 0, index, form)
     assert made_up.report(made).groups == []
+
+
+def test_enlarged_digits_are_no_copies_of_each_other(digits):
+    few = digits.train.sample(300)
+    large = [np.asarray(Image.fromarray(x[..., 0]).resize((28, 28))) for x in few.images]
+    data = dataclasses.replace(few, images=np.array(large)[..., None])
+    data.images[1] = data.images[0]
+    groups = made_up.report(Examples(data, pixels.descriptors(data.images))).groups
+    assert [sorted(x.members) for x in groups] == [[0, 1]]
 
 
 def test_strays_are_found_though_they_resemble_each_other():
