@@ -8,7 +8,7 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
@@ -104,11 +104,25 @@ def _write_onnx(served: "Served", folder: Path) -> None:
 
     function = tf.function(served.serve, autograph=False)
     graph, _ = tf2onnx.convert.from_function(function, served.signature, opset=18)
+    _spell_gelu_for_fusion(graph.graph)
     onnx.helper.set_model_props(graph, {"class_names": json.dumps(served.classifier.class_names)})
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(folder / "model.onnx")
     onnxruntime.InferenceSession(graph.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def _spell_gelu_for_fusion(graph: Any) -> None:
+    """The runtime fuses a GELU that divides by √2, which TensorFlow has turned into a product."""
+    from onnx import numpy_helper
+
+    constants = {x.name: x for x in graph.initializer}
+    arguments = {node.input[0] for node in graph.node if node.op_type == "Erf"}
+    for node in (x for x in graph.node if x.op_type == "Mul" and x.output[0] in arguments):
+        if factor := constants.get(node.input[1]):
+            node.op_type, node.input[1] = "Div", f"{node.output[0]}/divisor"
+            divisor = np.asarray(1 / numpy_helper.to_array(factor))
+            graph.initializer.append(numpy_helper.from_array(divisor, node.input[1]))
 
 
 def _open_onnx(folder: Path) -> Runtime:

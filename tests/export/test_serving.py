@@ -24,6 +24,7 @@ from helpers import (
 )
 from keras_gmpcaps import layers
 from keras_gmpcaps.backbones import dinov2
+from keras_gmpcaps.layers import transformer
 
 pytestmark = pytest.mark.skipif(BACKEND != "tensorflow", reason="TensorFlow makes the exports")
 
@@ -137,6 +138,22 @@ def test_dinov2_serves_raw_photographs_as_predict_reads_them(exported, format, m
         assert np.max(served["probabilities"]) == pytest.approx(row["probability"], abs=1e-3)
         evidence = classifier.engine.attribute(classifier.preprocess(picture))[1].evidence
         assert_close(served["evidence"], evidence, 0.02)
+
+
+def test_onnx_runtime_fuses_a_transformers_normalisations_and_gelu(exported, tmp_path):
+    import onnx
+    import onnxruntime
+
+    front = [keras.Input((2, 2, 1)), keras.layers.Rescaling(1 / 255), keras.layers.Dense(8)]
+    block = [transformer.Tokens(), transformer.TransformerBlock(2), keras.layers.Flatten()]
+    model = keras.Sequential([*front, *block, keras.layers.Dense(2, "softmax")])
+    model.set_weights([x + random(*x.shape, scale=0.1) for x in model.get_weights()])
+    exported("onnx", model)
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
+    operators = [node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node]
+    assert (operators.count("LayerNormalization"), operators.count("Gelu")) == (2, 1)
 
 
 def test_the_papers_network_serves_its_evidence(exported):
