@@ -81,6 +81,29 @@ class InputSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         return PREPROCESSINGS[self.preprocessing].finds_ink
 
 
+class Cleaned(np.ndarray):
+    """Scans that say which `preprocessing` made them, since a second one would spoil them."""
+
+    preprocessing: str | None
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.preprocessing = cleaned_by(source)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]  # arithmetic makes other pictures, or plain numbers
+
+
+def mark_cleaned(images: np.ndarray, spec: InputSpec) -> np.ndarray:
+    """Return a model's inputs as `Cleaned`, if they are scans."""
+    marked = images.view(Cleaned)
+    marked.preprocessing = spec.preprocessing
+    return marked if spec.reads_scans else images
+
+
+def cleaned_by(images: Any) -> str | None:
+    return images.preprocessing if isinstance(images, Cleaned) else None
+
+
 def _one_by_one(fit: Fit, **options: Any) -> Preprocessing:
     def clean(images: np.ndarray, shape: Shape) -> np.ndarray:
         is_ready = images.shape[1:] == tuple(shape)

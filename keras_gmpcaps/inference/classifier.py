@@ -12,7 +12,7 @@ from PIL import Image
 
 from keras_gmpcaps import store
 from keras_gmpcaps.datasets import Data, Dataset, Source, decided, open_source
-from keras_gmpcaps.images import InputSpec
+from keras_gmpcaps.images.preprocessings import InputSpec, mark_cleaned
 from keras_gmpcaps.inference import explanations, queries
 from keras_gmpcaps.inference.explanations import Explanation
 from keras_gmpcaps.inference.queries import Pictures, Region
@@ -197,7 +197,8 @@ class Classifier:
             `(count, rows, columns, channels)`, with pixels from 0 to 255.
         """
         batches = queries.strict_batches(files_or_images, self.spec, self.engine)
-        return np.concatenate([np.zeros((0, *self.spec.input_shape), "uint8"), *batches])
+        empty = np.zeros((0, *self.spec.input_shape), "uint8")
+        return mark_cleaned(np.concatenate([empty, *batches]), self.spec)
 
     def iter_predict(
         self,

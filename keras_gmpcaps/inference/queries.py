@@ -15,7 +15,7 @@ from PIL import Image
 from keras_gmpcaps.datasets import Split, checks
 from keras_gmpcaps.datasets.readers import folders, layouts
 from keras_gmpcaps.images import InputSpec, decoding, pages, reading
-from keras_gmpcaps.images.preprocessings import Box
+from keras_gmpcaps.images.preprocessings import Box, cleaned_by
 from keras_gmpcaps.images.reading import Part, Pending, deferred_error
 from keras_gmpcaps.tasks import VERIFICATION, Engine
 from keras_gmpcaps.utils.errors import BadFiles, UserError
@@ -170,6 +170,7 @@ def _listed(pictures: Any, spec: InputSpec) -> Iterable[Any]:
         # Three axes are one picture if the last can be channels, and else a batch of grey ones.
         has_channels = array.ndim == 3 and array.shape[2] in (1, 3, 4, spec.input_shape[2])
         single = array.ndim < 3 or (has_channels and array.shape[1:] != spec.input_shape[:2])
+        array = pictures if cleaned_by(pictures) else array
         return [array] if single else array
     if not isinstance(pictures, Iterable) or isinstance(pictures, bytes):
         raise UserError(
@@ -199,7 +200,10 @@ def _from_array(picture: Any, name: str, spec: InputSpec, engine: Engine, part: 
     try:
         array = checks.plain(picture)
         shape = (*array.shape, 1) if array.ndim == 2 else array.shape
-        if shape == spec.input_shape and not (spec.reads_scans or part.region):
+        is_clean = cleaned_by(picture) == spec.preprocessing
+        if is_clean and part.region and not part.is_reference:
+            raise UserError("It is preprocessed already. A region needs the whole page.")
+        if is_clean or (shape == spec.input_shape and not (spec.reads_scans or part.region)):
             return engine.check_images(array[None])[0].view
         if len(shape) != 3 or shape[2] not in (1, 3, 4):
             raise UserError(f"Expected (rows, columns) and 1, 3 or 4 channels. Received: {shape}")

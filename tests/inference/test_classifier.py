@@ -57,6 +57,26 @@ def test_a_raw_scan_is_cleaned_as_its_file_is_and_nothing_is_loaded_again(tmp_pa
     assert [row["label"] for row in classifier.predict(forms, reject_unknown=True)] == [None] * 3
 
 
+def test_scans_from_preprocess_are_not_cleaned_again():
+    classifier = gmp.Classifier(small_model(), None, "ink")
+    pages = [scan(n) for n in range(3)]
+    rows, images = classifier.predict(pages), classifier.preprocess(pages)
+    for form in images, list(images), images[[0, 1, 2], ..., 0].astype("float32"):
+        assert np.array_equal(classifier.preprocess(form), images)
+    assert answers(classifier.explain(images)) == answers(rows)
+    assert "preprocessed already" in classifier.predict(images, region=(0, 0, 1, 1))[0]["error"]
+
+    labels = np.array([int(row["label"]) for row in rows])
+    assert gmp.evaluate(classifier, (images, labels)) == gmp.evaluate(
+        classifier, (np.stack(pages), labels)
+    )
+    expected = classifier.model.predict(np.array(images), verbose=0)
+    assert_close(classifier.model.predict(images, verbose=0), expected)
+    assert_close(classifier.model(images), expected)
+    assert isinstance(images.max(), np.uint8)
+    assert type(255 - images) is np.ndarray  # other pictures, which are raw
+
+
 @once
 def test_a_bad_picture_gets_its_own_error(classifier, digits):
     image = digits.test.images[0]

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from keras_gmpcaps.datasets import checks
 from keras_gmpcaps.datasets.arrays import NOTHING, Dataset, Split
 from keras_gmpcaps.datasets.source import SPLITS, Source, number_classes
-from keras_gmpcaps.images import InputSpec
+from keras_gmpcaps.images.preprocessings import InputSpec, cleaned_by
 from keras_gmpcaps.utils import mapped
 from keras_gmpcaps.utils.errors import UserError
 
@@ -120,7 +120,8 @@ def _as_split(part: Any, class_names: Sequence[str]) -> Split:
     if class_names and not checks.is_multi_hot(labels):
         labels = np.array(class_names)[checks.check_labels(labels, len(labels), len(class_names))]
     files = None if part.files is None else np.asarray(part.files, object)
-    return dataclasses.replace(part, labels=labels, files=files)
+    preprocessing = part.preprocessing or cleaned_by(part.images)
+    return dataclasses.replace(part, labels=labels, files=files, preprocessing=preprocessing)
 
 
 def _number_labels(split: Split, class_names: Sequence[str]) -> Split:
