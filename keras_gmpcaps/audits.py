@@ -6,11 +6,11 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_gmpcaps import store, tasks, training
+from keras_gmpcaps import store, tasks
 from keras_gmpcaps.auditing import page, pixels, table
 from keras_gmpcaps.auditing.examples import Examples
 from keras_gmpcaps.auditing.report import Opinions, Report, examine
@@ -18,13 +18,14 @@ from keras_gmpcaps.datasets import Data, Dataset, Source, Split, arrays
 from keras_gmpcaps.images import decoding
 from keras_gmpcaps.inference import Classifier, Model
 from keras_gmpcaps.inference.classifier import is_export, is_keras_file
-from keras_gmpcaps.models import Network
-from keras_gmpcaps.models.feature_cache import FeatureCache
 from keras_gmpcaps.prototypes.surveys import by_group
 from keras_gmpcaps.recipes import Recipe
 from keras_gmpcaps.store import manifest
 from keras_gmpcaps.utils.errors import UserError
 from keras_gmpcaps.utils.progress import Progress
+
+if TYPE_CHECKING:
+    from keras_gmpcaps.models.feature_cache import FeatureCache
 
 TABLE = "images.csv"
 _FILES = page.PAGE, TABLE, page.FOLDER
@@ -118,7 +119,7 @@ def _report(
     dataset: Dataset,
     names: Sequence[str],
     progress: Progress,
-) -> tuple[Report, FeatureCache | None]:
+) -> tuple[Report, "FeatureCache | None"]:
     """A pretrained backbone's features need no training. Any other network only finds the kinds."""
     splits = dataset.splits()
     data = arrays.joined(*(_with_files(name, split) for name, split in splits.items()))
@@ -130,6 +131,8 @@ def _report(
         is_frozen = classifier and recipe.freeze_backbone
         cache = engine.cache.features if engine and is_frozen else _cache(recipe, progress)
     elif recipe and not classifier:
+        from keras_gmpcaps import training  # imports Keras, so only on demand
+
         result = training.fit(recipe, dataset, verbose=progress.verbose)
         engine, seen = result.classifier.engine, result.trained_on.content_hashes()
     examples = cache.examples(data) if cache else Examples(data, pixels.descriptors(data.images))
@@ -142,7 +145,10 @@ def _report(
     return examine(examples, names, parts, opinions, size, progress), cache
 
 
-def _cache(recipe: Recipe, progress: Progress) -> FeatureCache:
+def _cache(recipe: Recipe, progress: Progress) -> "FeatureCache":
+    from keras_gmpcaps.models import Network
+    from keras_gmpcaps.models.feature_cache import FeatureCache
+
     return FeatureCache(Network.initial(recipe.replace(num_prototypes=1)).model, progress)
 
 

@@ -14,7 +14,7 @@ def test_recipes_pictures_data_and_model_folders_need_no_backend():
 import sys
 import keras_gmpcaps as gmp
 from keras_gmpcaps import auditing, cli, images, reports, store
-gmp.Classifier, gmp.evaluate, gmp.Parts, gmp.prototypes.Survey
+gmp.Classifier, gmp.audit, gmp.evaluate, gmp.Parts, gmp.prototypes.Survey
 assert len(store.trained("digits_gmp").recipe.load_data().train) > 1000
 page = {str(STORED.with_name("pages") / "plain.png")!r}
 assert images.reading.read(page, store.find_recipe("cedar_gmp")).any()
